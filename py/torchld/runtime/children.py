@@ -1,0 +1,71 @@
+"""The environment that child processes inherit. It holds as little as will do."""
+
+from __future__ import annotations
+
+import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+_STARTUP_TAIL = os.path.join("torchld", "runtime", "startup")
+_STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
+# The entries of LD_LIBRARY_PATH that are ours, so that a child with other wheels can drop them.
+_EXPORTED = "_TORCHLD_EXPORTED"
+
+
+class Inexpressible(ValueError):
+    """A folder's name cannot be written in a search path."""
+
+
+def set_python_hook(enabled: bool) -> None:
+    """Make Python children start the launcher, through the `sitecustomize` in `startup`."""
+    entries = [entry for entry in _get("PYTHONPATH") if not entry.endswith(_STARTUP_TAIL)]
+    _set("PYTHONPATH", [_STARTUP, *entries] if enabled else entries)
+
+
+def prepend_python_path(folders: list[str]) -> None:
+    _require_expressible(folders, "PYTHONPATH", (os.pathsep,))
+    _set("PYTHONPATH", [*folders, *_get("PYTHONPATH")])
+
+
+def prepend_library_path(folders: list[str]) -> None:
+    if folders:
+        tokens = [f"${b}{t}" for b in ("", "{") for t in ("ORIGIN", "LIB", "PLATFORM")]
+        _require_expressible(folders, "LD_LIBRARY_PATH", (":", ";", *tokens))
+        inherited = _get("LD_LIBRARY_PATH")
+        _set(_EXPORTED, [*_get(_EXPORTED), *(f for f in folders if f not in inherited)])
+        _set("LD_LIBRARY_PATH", [*folders, *inherited])
+
+
+def users_library_path() -> str:
+    """`LD_LIBRARY_PATH` without what a launcher put there."""
+    ours = _get(_EXPORTED)
+    entries = os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
+    return os.pathsep.join(entry for entry in entries if entry not in ours)
+
+
+def drop_parents_library_path() -> None:
+    if _EXPORTED in os.environ:
+        _set("LD_LIBRARY_PATH", users_library_path().split(os.pathsep))
+        del os.environ[_EXPORTED]
+
+
+def _require_expressible(folders: list[str], variable: str, forbidden: Iterable[str]) -> None:
+    for text in forbidden:
+        for folder in folders:
+            if text in folder:
+                raise Inexpressible(f"{folder}: {variable} cannot hold a name with {text!r} in it")
+
+
+def _get(variable: str) -> list[str]:
+    value = os.environ.get(variable)
+    return value.split(os.pathsep) if value else []
+
+
+def _set(variable: str, entries: list[str]) -> None:
+    # An empty entry would mean the current directory.
+    if value := os.pathsep.join(dict.fromkeys(filter(None, entries))):
+        os.environ[variable] = value
+    else:
+        os.environ.pop(variable, None)

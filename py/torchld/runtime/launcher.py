@@ -1,0 +1,171 @@
+"""Plans and preloads in this process, just before native code loads."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+import threading
+import warnings
+
+from torchld.runtime import children, host, library_path, linker, owners, policy, roots, switches
+from torchld.runtime.hook import Refused
+from torchld.runtime.plan import Plan, unseen_files, walk
+from torchld.runtime.search import Search
+
+_lock = threading.RLock()
+_roots: tuple[list[str], roots.Roots] | None = None  # With the sys.path that they came from.
+_prepared_packages: set[str] = set()
+_reported: set[str] = set()
+
+
+def before_load(name: str) -> str:
+    """Preload what a file will need. Returns what to open, as a bare name may be a locked file."""
+    search = _search()
+    path = os.path.abspath(name) if "/" in name else _locked_copy(search, name)
+    if path is None:
+        return name
+    if "torch" not in sys.modules and _needs_torch(search, path):
+        switches.log(f"importing torch for {path}")
+        importlib.import_module("torch")
+    _serve(search, [path])
+    return name if "/" in name else path
+
+
+def catch_up() -> None:
+    """Serve the files that were loaded before the launcher was active."""
+    search = _search()
+    mapped = owners.mapped_libraries()
+    _object_to_foreign(search, [path for path in mapped if _is_foreign_cuda(search, path)])
+    places = filter(None, map(search.roots.locate, mapped))
+    _serve(search, [os.path.join(*place) for place in places])
+
+
+def explain(path: str, error: Exception, check_command: str) -> None:
+    """Add to the loader's error what it leaves out: who needs the library, and what to run."""
+    global _roots
+    search, text = _search(), str(error)
+    if "/" not in path or not search.header(path):
+        return
+    _roots = None  # Whatever gets installed in answer to this error must be seen.
+    for link in walk(search, os.path.abspath(path), linker.loaded):
+        if text.startswith(f"{link.name}: cannot open"):
+            needer = search.roots.relative(link.needer)
+            fault = "could not be preloaded" if link.meant else "is in none of the locked wheels"
+            text += f"\ntorchld: {link.name}, needed by {needer}, {fault}."
+            text += f" Run `{check_command}` for the cause and the fix."
+            error.args = (text, *error.args[1:])
+            if isinstance(error, ImportError):
+                error.msg = text
+
+
+def _search() -> Search:
+    global _roots
+    current = _roots
+    if current is None or current[0] != sys.path:
+        current = _roots = list(sys.path), roots.of_this_process()
+    this_host = host.of_this_process()
+    if switches.strict():
+        this_host = this_host._replace(system_folders=host.system_folders)
+    return Search(current[1], policy.of_this_process(), this_host)
+
+
+def _locked_copy(search: Search, name: str) -> str | None:
+    if name in search.policy.host or not roots.is_library_name(name):
+        return None
+    if linker.loaded(name):
+        return None
+    # ctypes searches on behalf of the interpreter, which must also be of the library's machine.
+    link = search.link((os.path.realpath(sys.executable),), name, thorough=True)
+    if link.meant is None and link.found and name in search.policy.cuda:
+        _object_to_foreign(search, [link.found], is_loaded=False)
+    return link.meant
+
+
+def _needs_torch(search: Search, path: str) -> bool:
+    return any(
+        link.astray and link.name in search.policy.torch
+        for link in walk(search, path, linker.loaded, thorough=False)
+    ) and not search.roots.relative(path).startswith("torch/")
+
+
+def _serve(search: Search, paths: list[str]) -> None:
+    already_there: list[str] = []
+
+    def loaded(name: str) -> str | None:
+        path = linker.loaded(name)
+        if path and _is_foreign_cuda(search, path):
+            already_there.append(path)
+        return path
+
+    with _lock:
+        plan = Plan(search, loaded)
+        for path in paths:
+            plan.add(path)
+        places = filter(None, map(search.roots.locate, paths))
+        packages = [p for p in {p.package_folder: 0 for p in places} if p not in _prepared_packages]
+        helpers: list[str] = []
+        for package in packages:
+            libraries, programs = unseen_files(search, package)
+            helpers += programs
+            for library in libraries:
+                plan.add_late(library)
+        from_host = [*paths, *(link.found for link in plan.unlocked if link.found)]
+        _object_to_foreign(
+            search, [path for path in from_host if _is_foreign_cuda(search, path)], is_loaded=False
+        )
+        _apply(search, plan)
+        _prepared_packages.update(packages)
+        if helpers and switches.exporting():
+            _export_for(search, helpers)
+    _object_to_foreign(search, already_there)
+
+
+def _apply(search: Search, plan: Plan) -> None:
+    for link in plan.preloads:
+        error = linker.preload(str(link.meant))
+        outcome = f"could not preload {link.meant} ({error})" if error else f"preloaded {link.meant}"
+        otherwise = f"would take {link.found}" if link.found else "would miss it or take the host's"
+        switches.log(f"{outcome} for {search.roots.relative(link.needer)}: glibc {otherwise}")
+    for link in plan.beyond_repair:
+        switches.log(f"preloading cannot give {link.meant} to {link.needer}; try strategy env")
+    for link in plan.unlocked:
+        switches.log(f"no locked wheel has {link.name} for {link.needer}; left to the host")
+
+
+def _export_for(search: Search, programs: list[str]) -> None:
+    folders = library_path.for_programs(search.roots, search.policy, programs)
+    children.prepend_library_path(folders)
+    for folder in folders:
+        switches.log(f"exported {folder} on LD_LIBRARY_PATH for helper programs")
+
+
+def _is_foreign_cuda(search: Search, path: str) -> bool:
+    return os.path.basename(path) in search.policy.cuda and not search.roots.holds(path)
+
+
+def _object_to_foreign(search: Search, paths: list[str], *, is_loaded: bool = True) -> None:
+    """Refuse the host's CUDA libraries in strict mode; else warn of one that got in first."""
+    for path in paths:
+        if switches.strict():
+            raise Refused(f"torchld: TORCHLD_STRICT refuses {path}: it is not from a locked wheel")
+        header = search.header(path)
+        if not (is_loaded and header and header.soname) or path in _reported:
+            continue
+        _reported.add(path)
+        if locked := list(filter(search.is_public, search.roots.libraries.get(header.soname, ()))):
+            warnings.warn(
+                f"torchld was too late: {path} is already loaded, so {locked[0]} will not be used."
+                " Start the launcher before anything loads CUDA, and check LD_PRELOAD.",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+
+
+def _renew_lock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+# A fork may catch the lock held by a thread that the child does not have.
+os.register_at_fork(after_in_child=_renew_lock)

@@ -1,0 +1,46 @@
+"""Talks to the dynamic linker of this process."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+
+_RTLD_DI_LINKMAP = 2
+
+
+class _LinkMap(ctypes.Structure):
+    _fields_ = (("address", ctypes.c_void_p), ("path", ctypes.c_char_p))
+
+
+# PyDLL keeps the GIL, as an import does. The functions are bound now because looking one up
+# would clear the error that `dlerror` is about to report.
+_libc = ctypes.PyDLL(None)
+_dlopen, _dlclose, _dlinfo, _dlerror = _libc.dlopen, _libc.dlclose, _libc.dlinfo, _libc.dlerror
+_dlopen.argtypes, _dlopen.restype = (ctypes.c_char_p, ctypes.c_int), ctypes.c_void_p
+_dlclose.argtypes = (ctypes.c_void_p,)
+_dlinfo.argtypes = (ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)
+_dlerror.restype = ctypes.c_char_p
+
+
+def preload(path: str) -> str | None:
+    """Open a library for good, and return the error if that fails.
+
+    Binding is lazy, which `ctypes.CDLL` does not offer, so that a library may call functions
+    that only its eventual user supplies.
+    """
+    if _dlopen(os.fsencode(path), os.RTLD_LAZY | os.RTLD_LOCAL):
+        return None
+    return os.fsdecode(_dlerror() or b"unknown error")
+
+
+def loaded(name: str) -> str | None:
+    """The path of the library that already answers to this name."""
+    handle = _dlopen(os.fsencode(name), os.RTLD_LAZY | os.RTLD_NOLOAD)
+    if not handle:
+        _dlerror()
+        return None
+    link_map = ctypes.POINTER(_LinkMap)()
+    _dlinfo(handle, _RTLD_DI_LINKMAP, ctypes.byref(link_map))
+    path = os.fsdecode(link_map.contents.path)
+    _dlclose(handle)
+    return path or name

@@ -1,0 +1,97 @@
+"""Runs a program's real main from a generated one, as if it had been started directly."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from torchld.runtime import children, hook, switches
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import TracebackType
+    from typing import Any
+
+_RESTARTED = "_TORCHLD_RESTARTED"
+
+
+def start_launcher(strategy: str, opens: str, check_command: str) -> None:
+    """Under the `env` strategy this starts the interpreter again, and returns in the new one."""
+    if not switches.enabled():
+        return
+    hook.check_command = check_command
+    if opens:
+        os.environ[switches.OPENS] = opens
+    if os.environ.pop(_RESTARTED, None) != str(os.getpid()):
+        children.drop_parents_library_path()
+        if strategy == "env":
+            try:
+                _restart_with_library_path()
+            except Exception as error:
+                sys.stderr.write(f"torchld: preloading, since strategy env failed: {error}\n")
+    hook.install()
+
+
+def _restart_with_library_path() -> None:
+    from torchld.runtime import library_path, policy, roots
+
+    folders = library_path.for_everything(roots.of_this_process(), policy.of_this_process())
+    if folders:
+        children.prepend_library_path(folders)
+        switches.log(f"starting again with LD_LIBRARY_PATH={os.environ['LD_LIBRARY_PATH']}")
+        with open("/proc/self/cmdline", "rb") as file:
+            arguments = file.read().split(b"\0")[:-1]
+        os.execve(sys.executable, arguments, {**os.environ, _RESTARTED: str(os.getpid())})
+
+
+def run_main(namespace: dict[str, Any], path: str, module: str) -> None:
+    """Turn `namespace`, the generated main's globals, into the file `path` or the `module`."""
+    generated = namespace["__file__"]
+    for name in [name for name in namespace if not name.startswith("__")]:
+        del namespace[name]
+    _replace_script_folder(generated, path)
+    try:
+        if module:
+            import runpy
+
+            runpy.run_module(module, run_name="__main__", alter_sys=True)
+            return
+        sys.argv[0] = namespace["__file__"] = path
+        if loader := namespace.get("__loader__"):
+            namespace["__loader__"] = type(loader)("__main__", path)
+        with open(path, "rb") as file:
+            source = file.read()
+        exec(compile(source, path, "exec", dont_inherit=True), namespace)
+    except SystemExit:
+        raise
+    except BaseException:
+        _hide_frames(generated)
+        raise
+
+
+def _replace_script_folder(generated: str, path: str) -> None:
+    # Python itself follows symlinks to a script's folder. The bootstraps of rules_python do not.
+    if getattr(sys.flags, "safe_path", False) or sys.flags.isolated:
+        return
+    for resolve in (os.fspath, os.path.realpath):
+        if sys.path[:1] == [os.path.dirname(resolve(generated))]:
+            sys.path[:1] = [os.path.dirname(resolve(path))] if path else []
+            return
+
+
+def _hide_frames(generated: str) -> None:
+    """Keep the generated main and this file out of the traceback that is about to be printed."""
+    programs_hook = sys.excepthook
+
+    def excepthook(kind: Any, error: BaseException, traceback: TracebackType | None) -> None:
+        sys.excepthook = programs_hook
+        kept = []
+        while traceback:
+            if traceback.tb_frame.f_code.co_filename not in (generated, __file__):
+                kept.append(traceback)
+            traceback = traceback.tb_next
+        for entry in reversed(kept):
+            entry.tb_next, traceback = traceback, entry
+        programs_hook(kind, error.with_traceback(traceback), traceback)
+
+    sys.excepthook = excepthook

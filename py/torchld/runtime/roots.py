@@ -1,0 +1,191 @@
+"""The import roots, seen as the single `site-packages` that their wheels were built for."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+_METADATA = (".dist-info", ".egg-info")
+
+
+def is_library_name(name: str) -> bool:
+    return name.endswith(".so") or name.partition(".so.")[2][:1].isdigit()
+
+
+def is_extension_name(name: str) -> bool:
+    """Whether the name has an ABI tag. Extension modules need not have one."""
+    return name.endswith(".so") and (".cpython-" in name or ".abi3" in name)
+
+
+def listdir(folder: str) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))
+    except OSError:
+        return []
+
+
+def has_distributions(folder: str) -> bool:
+    return any(name.endswith(_METADATA) for name in listdir(folder))
+
+
+class Place(NamedTuple):
+    root: str
+    relative: str
+
+    @property
+    def package(self) -> str:
+        """The top-level folder. Several roots may hold parts of it, as they do of `nvidia`."""
+        return self.relative.partition("/")[0]
+
+    @property
+    def package_folder(self) -> str:
+        return os.path.join(self.root, self.package)
+
+
+class Roots:
+    def __init__(self, folders: Iterable[str]) -> None:
+        self.folders = tuple(dict.fromkeys(os.path.abspath(folder) for folder in folders))
+        self._is_root = frozenset(self.folders)
+        self._walked: dict[str, list[str]] = {}
+        self._places: dict[str, Place | None] = {}
+
+    def locate(self, path: str) -> Place | None:
+        """Where a file is in the roots, even if it is named by the target of their symlink."""
+        if path not in self._places:
+            self._places[path] = self.enclosing(path) or self._behind_symlink(path)
+        return self._places[path]
+
+    def relative(self, path: str) -> str:
+        place = self.locate(path)
+        return place.relative if place else path
+
+    def enclosing(self, path: str) -> Place | None:
+        folder = path = os.path.normpath(path)
+        while folder not in self._is_root:
+            folder, name = os.path.split(folder)
+            if not name:
+                return None
+        return Place(folder, path[len(folder) :].lstrip("/"))
+
+    def holds(self, path: str) -> bool:
+        """Whether a file is locked: in a root, or among the data files of a root's wheels."""
+        return bool(self.locate(path)) or os.path.dirname(path) in self.data_folders
+
+    def merged(self, relative: str) -> list[str]:
+        """The paths that would be one, `relative`, if the roots were merged."""
+        roots = self._by_package.get(relative.partition("/")[0], ()) if relative else self.folders
+        return [os.path.join(root, relative) for root in roots]
+
+    def native_files(self, folder: str) -> list[str]:
+        """The files below a folder that, by their names, may be libraries or programs."""
+        if folder not in self._walked:
+            self._walked[folder] = sorted(self._walk(folder))
+        return self._walked[folder]
+
+    @cached_property
+    def libraries(self) -> dict[str, list[str]]:
+        """Every library by file name. This walks all the roots, so it is the last resort."""
+        paths = [path for root in self.folders for path in self.native_files(root)]
+        paths += [os.path.join(data, name) for data in self.data_folders for name in listdir(data)]
+        index: dict[str, list[str]] = {}
+        for path in paths:
+            if is_library_name(name := os.path.basename(path)):
+                index.setdefault(name, []).append(path)
+        return index
+
+    @cached_property
+    def data_folders(self) -> tuple[str, ...]:
+        """The `lib` folders outside the roots where wheels such as MKL, and conda, put files."""
+        folders = []
+        for root in self.folders:
+            parent, name = os.path.split(root)
+            if name == "site-packages":
+                lib = os.path.dirname(parent)
+                marks = (os.path.join(lib, os.pardir, m) for m in ("pyvenv.cfg", "conda-meta"))
+                is_prefix = any(map(os.path.exists, marks))
+                folders.append(lib if is_prefix else os.path.join(parent, "data", "lib"))
+        return tuple(filter(os.path.isdir, dict.fromkeys(folders)))
+
+    @cached_property
+    def _by_package(self) -> dict[str, list[str]]:
+        index: dict[str, list[str]] = {}
+        for root in self.folders:
+            for name in listdir(root):
+                index.setdefault(name, []).append(root)
+        return index
+
+    def _behind_symlink(self, path: str) -> Place | None:
+        parts = os.path.normpath(path).split("/")
+        for start in range(1, len(parts)):
+            for candidate in self.merged("/".join(parts[start:])):
+                if os.path.exists(candidate) and same_file(candidate, path):
+                    return self.enclosing(candidate)
+        return None
+
+    def _walk(self, top: str) -> Iterator[str]:
+        pending, followed = [top], set()
+        while pending:
+            folder = pending.pop()
+            try:
+                entries = list(os.scandir(folder))
+            except OSError:
+                continue
+            for entry in entries:
+                name = entry.name
+                if not _is_folder(entry):
+                    if "." not in name or is_library_name(name):
+                        yield entry.path
+                    continue
+                if _holds_no_libraries(name) or entry.path in self._is_root:
+                    continue
+                if entry.is_symlink():
+                    target = os.path.join(os.path.realpath(entry.path), "")
+                    if target in followed or (os.path.realpath(folder) + "/").startswith(target):
+                        continue
+                    followed.add(target)
+                pending.append(entry.path)
+
+
+def _holds_no_libraries(name: str) -> bool:
+    is_hidden = name.startswith(".") and name != ".libs"
+    return is_hidden or name in ("__pycache__", "include") or name.endswith(_METADATA)
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    if not entry.is_symlink():
+        return entry.is_dir()
+    # Bazel makes each file a symlink. Following them all would cost a system call apiece.
+    return ("." not in entry.name or entry.name.endswith(".libs")) and os.path.isdir(entry.path)
+
+
+def same_file(one: str, other: str) -> bool:
+    return one == other or os.path.realpath(one) == os.path.realpath(other)
+
+
+def importable(sys_path: Iterable[str], standard_library: str) -> list[str]:
+    """The entries of a `sys.path` that can hold wheels."""
+    return [
+        entry
+        for entry in sys_path
+        if os.path.isabs(entry)
+        and os.path.isdir(entry)
+        and entry != standard_library
+        and os.path.basename(entry) != "lib-dynload"
+    ]
+
+
+def of_this_process() -> Roots:
+    """The roots on `sys.path`, less the working or script folder that Python adds by itself."""
+    implicit = {os.path.realpath(os.curdir)}
+    if script := getattr(sys.modules.get("__main__"), "__file__", None):
+        implicit.add(os.path.dirname(os.path.realpath(script)))
+    implicit.difference_update(os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    entries = [entry for entry in sys.path if isinstance(entry, str)]
+    return Roots(
+        entry
+        for entry in importable(entries, os.path.dirname(os.__file__))
+        if entry not in implicit or ".runfiles" in entry or has_distributions(entry)
+    )

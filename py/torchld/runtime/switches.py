@@ -1,0 +1,31 @@
+"""The environment variables that steer the launcher, and its log."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+# Carries the user's additions to the policy's `opens`, as JSON, to every launched process.
+OPENS = "_TORCHLD_OPENS"
+
+
+def _is_on(name: str, default: bool = False) -> bool:
+    value = os.environ.get(name, "").strip().lower()
+    return value not in ("0", "false", "no", "off") if value else default
+
+
+def enabled() -> bool:
+    return sys.platform == "linux" and not _is_on("TORCHLD_DISABLE")
+
+
+def strict() -> bool:
+    return _is_on("TORCHLD_STRICT")
+
+
+def exporting() -> bool:
+    return _is_on("TORCHLD_EXPORT", default=True)
+
+
+def log(message: str) -> None:
+    if _is_on("TORCHLD_LOG") and sys.stderr:
+        sys.stderr.write(f"torchld[{os.getpid()}]: {message}\n")
