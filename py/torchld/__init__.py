@@ -8,9 +8,12 @@ from __future__ import annotations
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    import os
+
+    from torchld.checker.findings import Report
     from torchld.runtime.owners import LoadedLibrary
 
-__all__ = ["activate", "loaded"]
+__all__ = ["activate", "check", "loaded"]
 __version__ = "0.1.0"
 
 
@@ -30,3 +33,29 @@ def loaded() -> list[LoadedLibrary]:
     from torchld.runtime import owners
 
     return owners.loaded_libraries()
+
+
+def check(
+    *paths: str | os.PathLike[str],
+    launcher: bool = True,
+    live: bool = False,
+    strict: bool = False,
+    platform: str | None = None,
+    settings: str | os.PathLike[str] | None = None,
+) -> Report:
+    """Check the paths, or this interpreter's `sys.path`, as `torchld check` does.
+
+    The report is true if it has no errors, so `assert torchld.check()` is a whole test.
+    Raises `ValueError` if a path or a setting cannot be used.
+    """
+    import os
+
+    from torchld import checker
+    from torchld.settings import load
+
+    chosen = load(os.fspath(settings) if settings else None)
+    chosen = chosen.overridden(strict=strict, platform=platform)
+    with checker.open_inventory(
+        [os.fspath(path) for path in paths], None, chosen, launcher=launcher, whole_wheels=live
+    ) as inventory:
+        return checker.report(inventory, live_seconds=checker.LIVE_SECONDS if live else None)

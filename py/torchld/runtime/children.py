@@ -8,6 +8,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
+OPENS = "_TORCHLD_OPENS"
 _STARTUP_TAIL = os.path.join("torchld", "runtime", "startup")
 _STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
 # The entries of LD_LIBRARY_PATH that are ours, so that a child with other wheels can drop them.
@@ -31,11 +32,22 @@ def prepend_python_path(folders: list[str]) -> None:
 
 def prepend_library_path(folders: list[str]) -> None:
     if folders:
-        tokens = [f"${b}{t}" for b in ("", "{") for t in ("ORIGIN", "LIB", "PLATFORM")]
-        _require_expressible(folders, "LD_LIBRARY_PATH", (":", ";", *tokens))
+        require_library_path_can_hold(folders)
         inherited = _get("LD_LIBRARY_PATH")
         _set(_EXPORTED, [*_get(_EXPORTED), *(f for f in folders if f not in inherited)])
         _set("LD_LIBRARY_PATH", [*folders, *inherited])
+
+
+def require_library_path_can_hold(folders: list[str]) -> None:
+    tokens = [f"${brace}{name}" for brace in ("", "{") for name in ("ORIGIN", "LIB", "PLATFORM")]
+    _require_expressible(folders, "LD_LIBRARY_PATH", (":", ";", *tokens))
+
+
+def set_opens(opens: str) -> None:
+    """Pass on the user's additions to the policy's `opens`, as JSON, in place of a parent's."""
+    os.environ.pop(OPENS, None)
+    if opens != "{}":
+        os.environ[OPENS] = opens
 
 
 def users_library_path() -> str:

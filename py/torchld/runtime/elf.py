@@ -72,8 +72,7 @@ class _Reader:
         strings = self._dynamic_strings(machine, by_kind.get(_PT_DYNAMIC), loads)
         last = {tag: values[-1] for tag, values in strings.items()}
         rpath, runpath = (
-            tuple(last[tag].split(":")) if last.get(tag) else ()
-            for tag in (_DT_RPATH, _DT_RUNPATH)
+            tuple(last[tag].split(":")) if last.get(tag) else () for tag in (_DT_RPATH, _DT_RUNPATH)
         )
         stack = by_kind.get(_PT_GNU_STACK)
         return Header(

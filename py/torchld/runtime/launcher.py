@@ -124,7 +124,9 @@ def _serve(search: Search, paths: list[str]) -> None:
 def _apply(search: Search, plan: Plan) -> None:
     for link in plan.preloads:
         error = linker.preload(str(link.meant))
-        outcome = f"could not preload {link.meant} ({error})" if error else f"preloaded {link.meant}"
+        outcome = (
+            f"could not preload {link.meant} ({error})" if error else f"preloaded {link.meant}"
+        )
         otherwise = f"would take {link.found}" if link.found else "would miss it or take the host's"
         switches.log(f"{outcome} for {search.roots.relative(link.needer)}: glibc {otherwise}")
     for link in plan.beyond_repair:

@@ -52,7 +52,7 @@ class Owners:
                 for name, digest, size in native_records(info):
                     path = os.path.normpath(os.path.join(folder, name))
                     recorded.setdefault(path, []).append(Claim(info, digest, size))
-            is_sole = len(infos) == 1 and not os.path.exists(os.path.join(infos[0], "RECORD"))
+            is_sole = len(infos) == 1 and not recorded
             self._folders[folder] = recorded, [Claim(infos[0])] if is_sole else []
         return self._folders[folder]
 

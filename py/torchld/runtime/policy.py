@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from torchld.runtime import switches
+from torchld.runtime import children
 
 
 def is_pattern(text: str) -> bool:
@@ -22,7 +22,9 @@ class Patterns:
     def __init__(self, globs: Iterable[str]) -> None:
         self.globs = tuple(globs)
         # Comparing the literal start first spares compiling most of the globs at launch.
-        self._starts = [glob.replace("?", "*").replace("[", "*").split("*")[0] for glob in self.globs]
+        self._starts = [
+            glob.replace("?", "*").replace("[", "*").split("*")[0] for glob in self.globs
+        ]
 
     def __contains__(self, path: str) -> bool:
         name = path.rpartition("/")[2]
@@ -71,4 +73,4 @@ def default() -> Policy:
 
 
 def of_this_process() -> Policy:
-    return default().also_opening(json.loads(os.environ.get(switches.OPENS, "{}")))
+    return default().also_opening(json.loads(os.environ.get(children.OPENS, "{}")))

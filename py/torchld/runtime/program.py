@@ -20,8 +20,7 @@ def start_launcher(strategy: str, opens: str, check_command: str) -> None:
     if not switches.enabled():
         return
     hook.check_command = check_command
-    if opens:
-        os.environ[switches.OPENS] = opens
+    children.set_opens(opens)
     if os.environ.pop(_RESTARTED, None) != str(os.getpid()):
         children.drop_parents_library_path()
         if strategy == "env":

@@ -106,7 +106,9 @@ class Search:
         if header and header.runpath:
             source = f"RUNPATH of {os.path.basename(chain[0])}"
             yield from (Step(source, folder) for folder in self._own_folders(chain[0])[0])
-        yield from (Step("system", folder) for folder in host.system_folders(name))
+        yield from (
+            Step("ld.so.cache and default folders", folder) for folder in host.system_folders(name)
+        )
 
     def meant_folders(self, chain: Chain) -> Iterator[str]:
         """Where the chain's RPATHs and RUNPATHs would lead if the roots were merged."""

@@ -5,9 +5,6 @@ from __future__ import annotations
 import os
 import sys
 
-# Carries the user's additions to the policy's `opens`, as JSON, to every launched process.
-OPENS = "_TORCHLD_OPENS"
-
 
 def _is_on(name: str, default: bool = False) -> bool:
     value = os.environ.get(name, "").strip().lower()

@@ -1,0 +1,5 @@
+import sys
+
+from torchld.cli import main
+
+sys.exit(main())

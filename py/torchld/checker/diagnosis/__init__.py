@@ -1,0 +1,32 @@
+"""Turns scopes into findings: one for each cause, with its fix. Each module has one kind."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from torchld.checker.diagnosis import files, host, libraries, requirements, symbols
+from torchld.checker.findings import Finding
+from torchld.checker.inventory import Inventory
+from torchld.checker.scopes import Scope
+
+
+def findings(inventory: Inventory, scopes: Sequence[Scope]) -> list[Finding]:
+    found = [
+        *libraries.missing(inventory, scopes),
+        *symbols.missing(inventory, scopes),
+        *files.damaged(inventory, scopes),
+        *files.for_another_machine(inventory),
+        *files.for_another_python(inventory, scopes),
+        *libraries.beyond_repair(inventory, scopes),
+        *host.too_old(inventory, scopes),
+    ]
+    # These would often be the same cause again, so each is told what has been said.
+    found += files.rivals(inventory, scopes, found)
+    found += host.shadowing(inventory, scopes, found)
+    found += requirements.unmet(inventory, found)
+    return [
+        *found,
+        *libraries.no_variant_loads(inventory, scopes),
+        *host.executable_stacks(inventory, scopes),
+        *libraries.repaired(inventory, scopes),
+    ]

@@ -1,0 +1,199 @@
+"""Findings about symbols that nothing in a file's scope offers, grouped by who should have."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from torchld.checker import knowledge
+from torchld.checker.diagnosis import host, requirements, torch_builds
+from torchld.checker.distributions import Distribution
+from torchld.checker.findings import Finding, Severity
+from torchld.checker.inventory import Inventory
+from torchld.checker.scopes import Scope
+from torchld.checker.symbols import Reference
+
+_TORCH = "torch"  # Stands for all of torch's libraries where a culprit is named.
+_SHORTEST_FAMILY_PREFIX = 4
+
+
+@dataclass
+class _Gap:
+    """What the files of one distribution fail to get from one library."""
+
+    severity: Severity
+    scope: Scope
+    needers: list[str] = field(default_factory=list)
+    names: list[bytes] = field(default_factory=list)
+
+
+def missing(inventory: Inventory, scopes: Sequence[Scope]) -> Iterator[Finding]:
+    gaps: dict[tuple[str | None, Distribution | str | None], _Gap] = {}
+    for scope in scopes:
+        for path in scope.new:
+            if not inventory.is_judged(path):
+                continue
+            for culprit, name in _unresolved(inventory, scope, path):
+                # A library that is too old is one cause, however many packages it fails.
+                is_shared_cause = culprit not in (None, _TORCH)
+                package = None if is_shared_cause else inventory.catalog.owner(path) or path
+                gap = gaps.setdefault((culprit, package), _Gap(scope.severity, scope))
+                gap.needers.append(path)
+                gap.names.append(name)
+    for (culprit, package), gap in gaps.items():
+        # Symbols that no library is blamed for go with torch's, if the package lacks those too.
+        if culprit is not None or (_TORCH, package) not in gaps:
+            yield from _finding(inventory, culprit, gap)
+
+
+def _unresolved(
+    inventory: Inventory, scope: Scope, path: str
+) -> Iterator[tuple[str | None, bytes]]:
+    """Each symbol or version that a file will not get, with the library that is to blame."""
+    symbols = inventory.symbols(path)
+    if symbols is None:
+        return
+    tables = [t for t in map(inventory.symbols, (*scope.shared, *scope.members)) if t]
+    unread = _unread_libraries(inventory, scope)
+    references = [
+        each for each in symbols.references if not (each.version and each.version.library in unread)
+    ]
+    for table in tables:
+        references = [each for each in references if not table.offers(each)]
+    named = {each.version for each in references}
+    for version in symbols.needed_versions.values():
+        provider = scope.loaded.get(version.library)
+        theirs = inventory.symbols(provider) if provider else None
+        offered = theirs.defined_versions.values() if theirs else ()
+        if offered and version.name not in offered and version not in named:
+            yield provider, os.fsencode(f"version {version.name}")
+    unknown = [name for name in unread if not knowledge.exports_are_known(name)]
+    is_torch_unknown = any(name in inventory.policy.torch for name in unknown)
+    for reference in references:
+        if reference.version:
+            yield scope.loaded.get(reference.version.library), reference.name
+        elif scope.after_torch and torch_builds.is_torch_symbol(reference.name):
+            if not is_torch_unknown:
+                yield _TORCH, reference.name
+        elif not (
+            unknown
+            or knowledge.host_supplies(reference.name, unread)
+            or _may_come_from_own_package(inventory, scope, path, reference)
+        ):
+            yield _likeliest_source(inventory, scope, path, reference.name), reference.name
+
+
+def _unread_libraries(inventory: Inventory, scope: Scope) -> set[str]:
+    """The libraries in a scope whose symbols are not at hand: missing, damaged, or the host's."""
+    headers = filter(None, map(inventory.search.header, scope.members))
+    return {
+        name
+        for header in headers
+        for name in header.needed
+        if name not in scope.loaded or not inventory.symbols(scope.loaded[name])
+    }
+
+
+def _may_come_from_own_package(
+    inventory: Inventory, scope: Scope, path: str, reference: Reference
+) -> bool:
+    """Packages often open a library of their own RTLD_GLOBAL first, which headers do not show."""
+    owner = inventory.catalog.owner(path)
+    siblings = inventory.files_of(owner) if owner and scope.severity != "error" else []
+    return any(table.offers(reference) for table in map(inventory.symbols, siblings) if table)
+
+
+def _likeliest_source(inventory: Inventory, scope: Scope, path: str, name: bytes) -> str | None:
+    """The linked library with the most names of this one's family, as `nccl` is."""
+    header = inventory.search.header(path)
+    linked = [scope.loaded[n] for n in (header.needed if header else ()) if n in scope.loaded]
+    linked = [each for each in linked if not inventory.is_from_host(os.path.basename(each))]
+    # A mangled name's family is its namespace, which follows a prefix that all such names share.
+    family = name[: _SHORTEST_FAMILY_PREFIX * (2 if name.startswith(b"_Z") else 1)]
+    counts = {
+        each: sum(defined.startswith(family) for defined in table.definitions)
+        for each in linked
+        if (table := inventory.symbols(each))
+    }
+    best = max(counts, key=counts.__getitem__, default=None)
+    if best is None or not (counts[best] or len(counts) == 1):
+        return None
+    is_torchs = best in inventory.policy.torch and not inventory.name(path).startswith("torch/")
+    return _TORCH if is_torchs else best
+
+
+def _finding(inventory: Inventory, culprit: str | None, gap: _Gap) -> Iterator[Finding]:
+    needer, *others = dict.fromkeys(gap.needers)
+    owner = inventory.catalog.owner(needer)
+    names = list(dict.fromkeys(name.decode(errors="replace") for name in gap.names))
+    what = names[0] if len(names) == 1 else f"{len(names)} symbols, such as {names[0]},"
+    text = f"{inventory.describe(needer)} needs {what}"
+    code, library = "missing-symbol", None
+    if culprit == _TORCH:
+        if torch_builds.cuda_mismatch(inventory, needer, "") and _lacks_library(inventory, gap):
+            return  # The missing CUDA library has told this story.
+        code = "torch-mismatch"
+        text += f" that {inventory.catalog.named('torch') or 'torch'} does not have."
+        text += torch_builds.built_for(inventory, owner) or " It was built for another torch."
+        abi, fix = _abi_mismatch(inventory, gap), torch_builds.fix(inventory, owner)
+        if abi is not None:
+            text += f" It uses the other C++ ABI: this torch has _GLIBCXX_USE_CXX11_ABI={abi}."
+            fix = fix if owner else f"{fix[:-1]}, with `-D_GLIBCXX_USE_CXX11_ABI={abi}`."
+    elif culprit:
+        library = next(name for name, path in gap.scope.loaded.items() if path == culprit)
+        cause, fix = _why_lacking(inventory, gap.scope, culprit)
+        text += f" that {cause}"
+    else:
+        text += " that nothing in its scope defines."
+        fix = f"Take another release of {owner.name}." if owner else "Link it with their library."
+    yield Finding(
+        code,
+        gap.severity,
+        text,
+        fix,
+        library=library,
+        needed_by=inventory.name(needer),
+        distribution=owner.name if owner else None,
+        also_needed_by=tuple(map(inventory.name, others)),
+        symbols=tuple(names),
+    )
+
+
+def _lacks_library(inventory: Inventory, gap: _Gap) -> bool:
+    return any(not n.provider and n.link.name in inventory.policy.cuda for n in gap.scope.needs)
+
+
+def _abi_mismatch(inventory: Inventory, gap: _Gap) -> int | None:
+    """Torch's `_GLIBCXX_USE_CXX11_ABI`, if the missing names show that the file has the other."""
+    libraries = [path for path in gap.scope.members if path in inventory.policy.torch]
+    torch_is_new = any(
+        b"cxx11" in name and torch_builds.is_torch_symbol(name)
+        for table in filter(None, map(inventory.symbols, libraries))
+        for name in table.definitions
+    )
+    file_is_new = any(b"cxx11" in name for name in gap.names)
+    file_is_old = not file_is_new and any(b"Ss" in name for name in gap.names)  # std::string
+    return int(torch_is_new) if (file_is_old if torch_is_new else file_is_new) else None
+
+
+def _why_lacking(inventory: Inventory, scope: Scope, library: str) -> tuple[str, str]:
+    if not inventory.is_judged(library):
+        return host.lacks_symbols(inventory, scope, library)
+    text = f"{inventory.describe(library)} does not have."
+    claimants = inventory.catalog.claimants(library)
+    if len(claimants) > 1:
+        winner, loser = claimants[:2]
+        return (
+            f"{text} {winner} overwrote the copy from {loser}.",
+            f"Remove {winner.name} from your requirements, then reinstall `{loser.pin}`.",
+        )
+    if claimants and (broken := requirements.broken_by(inventory, claimants[0])):
+        requirement, asker = broken
+        text += f" {asker} requires {requirement.name}{requirement.specifier}."
+        return text, requirements.repin(requirement)
+    for other in inventory.other_copies(library):
+        text += f" It hides {inventory.describe(other)}."
+        return text, f"Remove {claimants[0].name if claimants else library} from your requirements."
+    name = claimants[0].name if claimants else os.path.basename(library)
+    return text, f"Take the release of {name} that it was built against."

@@ -1,0 +1,168 @@
+"""The installed wheels and conda packages: what they own, and what they ask for."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from email.parser import HeaderParser
+from functools import cached_property
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion
+
+from torchld.errors import InputError
+from torchld.runtime import owners
+from torchld.runtime.roots import Roots, is_library_name
+
+
+@dataclass(frozen=True)
+class Distribution:
+    name: str
+    version: str
+    location: str  # Its dist-info folder, or its file in conda-meta.
+
+    def __str__(self) -> str:
+        return f"{'conda package ' if self.is_conda else ''}{self.name} {self.version}"
+
+    @property
+    def is_conda(self) -> bool:
+        return self.location.endswith(".json")
+
+    @property
+    def pin(self) -> str:
+        return f"{self.name}=={self.version}"
+
+    @cached_property
+    def tags(self) -> list[tuple[str, ...]]:
+        """Each as (interpreter, ABI, platform)."""
+        rows = [tag.strip().lower().split("-") for tag in self._field("WHEEL", "Tag")]
+        return [
+            (*row[:2], platform) for row in rows if len(row) == 3 for platform in row[2].split(".")
+        ]
+
+    @cached_property
+    def requirements(self) -> list[Requirement]:
+        parsed = []
+        for text in self._field("METADATA", "Requires-Dist"):
+            try:
+                parsed.append(Requirement(" ".join(text.split())))
+            except InvalidRequirement:
+                continue  # Old wheels have such lines, and installers took them.
+        return parsed
+
+    def lists(self, name: str) -> bool:
+        """Whether its RECORD has a file of this name."""
+        return any(os.path.basename(row[0]) == name for row in owners.native_records(self.location))
+
+    def satisfies(self, requirement: Requirement) -> bool:
+        try:
+            return requirement.specifier.contains(self.version, prereleases=True)
+        except InvalidVersion:
+            return True
+
+    def _field(self, file: str, name: str) -> list[str]:
+        try:
+            text = Path(self.location, file).read_text("utf-8-sig", errors="replace")
+        except OSError:
+            return []
+        return HeaderParser().parsestr(text.partition("\n\n")[0]).get_all(name, [])
+
+
+class Catalog:
+    def __init__(self, roots: Roots, conda_prefixes: Iterable[str]) -> None:
+        self._roots = roots
+        self._owners = owners.Owners()
+        self._wheels = {
+            info: Distribution(*owners.name_and_version(info), info)
+            for root in roots.folders
+            for info in owners.dist_infos(root)
+        }
+        self._conda = {path: owner for p in conda_prefixes for path, owner in _conda_files(p)}
+        self._by_name = {each.name: each for each in reversed(self._wheels.values())}
+
+    def __iter__(self) -> Iterator[Distribution]:
+        return iter(self._wheels.values())
+
+    def named(self, name: str) -> Distribution | None:
+        return self._by_name.get(canonicalize_name(name))
+
+    def owner(self, path: str) -> Distribution | None:
+        return next(iter(self.claimants(path)), None)
+
+    def claimants(self, path: str) -> list[Distribution]:
+        """Who installed a file there. If they disagree on its content, the one on disk is first."""
+        if conda := self._conda.get(path):
+            return [conda]
+        place = self._roots.locate(path)
+        if place is None:
+            return []
+        claims = self._owners.claims(os.path.join(*place))
+        if not claims:  # Merged wheels without RECORD files: go by the package's name.
+            namesake = self.named(place.package.removesuffix(".libs"))
+            return [namesake] if namesake and namesake.location.startswith(place.root) else []
+        if len({claim.digest for claim in claims}) > 1:
+            claims = sorted(claims, key=lambda claim: not _is_on_disk(claim, claims, path))
+        else:
+            claims = claims[:1]
+        return [
+            self._wheels.get(info) or Distribution(*owners.name_and_version(info), info)
+            for info, _, _ in claims
+        ]
+
+    def requirements(self, of: Distribution, markers: Mapping[str, str]) -> list[Requirement]:
+        """What a distribution asks for, also through the extras of others that it names."""
+        found: list[Requirement] = []
+        pending, done = [(of, "")], set()
+        while pending:
+            entry = distribution, extra = pending.pop(0)
+            if entry in done:
+                continue
+            done.add(entry)
+            for requirement in distribution.requirements:
+                if _applies(requirement, {**markers, "extra": extra}):
+                    found.append(requirement)
+                    if other := self.named(requirement.name):
+                        pending += [(other, each) for each in sorted(requirement.extras)]
+        return found
+
+
+def pin_of(requirement: Requirement) -> str:
+    """A requirement as one would write it in a requirements file, without its marker."""
+    extras = f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else ""
+    return f"{requirement.name}{extras}{requirement.specifier}"
+
+
+def _applies(requirement: Requirement, markers: dict[str, str]) -> bool:
+    try:
+        return requirement.marker is None or requirement.marker.evaluate(markers)
+    except (ValueError, KeyError):
+        return False
+
+
+def _is_on_disk(claim: owners.Claim, rivals: list[owners.Claim], path: str) -> bool:
+    if len({rival.size for rival in rivals}) == len(rivals):
+        return claim.size == str(os.path.getsize(path))
+    digest = hashlib.sha256()
+    with open(path, "rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return claim.digest == "sha256=" + base64.urlsafe_b64encode(digest.digest()).decode().rstrip(
+        "="
+    )
+
+
+def _conda_files(prefix: str) -> Iterator[tuple[str, Distribution]]:
+    for file in sorted(Path(prefix, "conda-meta").glob("*.json")):
+        try:
+            record = json.loads(file.read_bytes())
+            package = Distribution(str(record["name"]), str(record["version"]), str(file))
+            names = [name for name in record.get("files", ()) if is_library_name(Path(name).name)]
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            raise InputError(f"{file}: not a conda package record ({error!r})") from error
+        yield from ((os.path.join(prefix, name), package) for name in names)

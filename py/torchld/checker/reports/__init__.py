@@ -1,0 +1,1 @@
+"""Ways to show a result. Whatever comes from a wheel is shown as text, never as markup."""

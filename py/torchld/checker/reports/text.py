@@ -1,0 +1,94 @@
+"""The report for people: each cause with its fix, the worst first, then the verdict."""
+
+from __future__ import annotations
+
+import os
+import textwrap
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import TextIO
+
+from torchld.checker.findings import SEVERITIES, Finding, Report
+
+_WIDTH = 100
+_STYLES = {"error": "1;31", "warning": "1;33", "note": "36", "fix": "1;32", "ok": "1;32"}
+_HOST_PARTS = {"glibc": "glibc {}", "libstdc++": "libstdc++ with {}", "driver": "NVIDIA driver {}"}
+
+
+def wants_colour(stream: TextIO) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def printable(text: str) -> str:
+    """Escape what a terminal would act on."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def render(report: Report, *, colour: bool = False, verbose: bool = False) -> str:
+    def paint(style: str, text: str) -> str:
+        return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if colour else text
+
+    # Findings with one fix have one cause, as the libraries of a dropped wheel do.
+    causes: dict[object, list[Finding]] = {}
+    for finding in report.findings:
+        if verbose or finding.severity != "note":
+            is_mergeable = finding.code == "missing-library" and not verbose
+            key = (finding.severity, finding.fix) if is_mergeable else finding
+            causes.setdefault(key, []).append(finding)
+    lines = []
+    for first, *rest in causes.values():
+        head = f"{first.severity}[{first.code}]"
+        lines.append(
+            paint(first.severity, head) + _wrap(f"{head}: {first.message}", "")[len(head) :]
+        )
+        if first.fix:
+            lines.append(f"  {paint('fix', 'fix:')} {printable(first.fix)}")  # Unwrapped, to paste.
+        lines += [*(_wrap(detail, "  ") for detail in _details(first, rest)), ""]
+    counts = Counter(finding.severity for finding in report.findings)
+    tally = ", ".join(_count(counts[severity], severity) for severity in SEVERITIES)
+    lines.append(
+        f"{paint('ok', 'OK') if report.ok else paint('error', 'FAILED')}: {tally}"
+        + (" (--verbose shows notes)" if counts["note"] and not verbose else "")
+    )
+    return "\n".join([*lines, *_summary(report)]) + "\n"
+
+
+def _details(first: Finding, rest: Sequence[Finding]) -> Iterator[str]:
+    if first.waived:
+        yield f"waived: {first.waived}"
+    if rest:
+        yield f"also missing: {', '.join(f'{each.library} for {each.needed_by}' for each in rest)}"
+    if others := first.also_needed_by:
+        more = f" and {len(others) - 3} more" if len(others) > 3 else ""
+        yield f"also needed by: {', '.join(others[:3])}{more}"
+    if first.searched:
+        yield f"looked in: {', '.join(first.searched)}"
+
+
+def _summary(report: Report) -> Iterator[str]:
+    files, wheels = (
+        _count(report.files, "native file"),
+        _count(report.distributions, "distribution"),
+    )
+    yield f"Checked {files} of {wheels} for {report.platform}."
+    if repairs := sum(finding.code == "repaired" for finding in report.findings):
+        yield f"The launcher supplies {_count(repairs, 'library')} that glibc alone would not find."
+    if report.minimum_host:
+        parts = (_HOST_PARTS[part].format(version) for part, version in report.minimum_host.items())
+        yield f"Minimum host: {', '.join(parts)}."
+
+
+def _count(number: int, noun: str) -> str:
+    plural = f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
+    return f"{number} {noun if number == 1 else plural}"
+
+
+def _wrap(text: str, indent: str) -> str:
+    return textwrap.fill(
+        printable(text),
+        _WIDTH,
+        initial_indent=indent,
+        subsequent_indent=indent + "  ",
+        break_long_words=False,
+        break_on_hyphens=False,
+    )

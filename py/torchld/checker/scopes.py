@@ -1,0 +1,193 @@
+"""Loads every native file on paper, with the launcher's own search.
+
+A file is judged in the scope of whatever loads it, never alone: it may rely on the RPATH of the
+file above it, on that file's symbols, or on what `import torch` has loaded.
+"""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from torchld.checker.findings import SEVERITIES, Severity, mildest
+from torchld.checker.inventory import Inventory
+from torchld.runtime.plan import Plan, nothing_loaded, walk
+from torchld.runtime.search import Link
+
+# What `import torch` opens, in order. The first is opened RTLD_GLOBAL.
+_TORCH_GLOBAL, _TORCH_MODULE = "torch/lib/libtorch_global_deps.so", "torch/_C.*"
+
+
+@dataclass(frozen=True)
+class Need:
+    link: Link
+    provider: str | None  # The file that it ends up with. None if missing, or left to the host.
+    severity: Severity
+
+
+@dataclass(frozen=True)
+class Scope:
+    """One `dlopen`, or one helper program."""
+
+    root: str
+    severity: Severity  # Of a failure to load it.
+    opened_by: Link | None
+    needs: tuple[Need, ...]  # Those that were searched for, as nothing loaded had met them.
+    loaded: Mapping[str, str]  # The files in the process afterwards, by each of their names.
+    members: tuple[str, ...]  # The root and all that it links.
+    shared: tuple[str, ...]  # Files whose symbols are global.
+    new: tuple[str, ...]  # The members that no earlier scope has. They are judged in this one.
+    after_torch: bool
+    beyond_repair: tuple[Link, ...]
+
+
+def of(inventory: Inventory) -> list[Scope]:
+    """The scopes that cover all loadable files, the most severe first."""
+    return list(_Loader(inventory).scopes())
+
+
+class _Loader:
+    def __init__(self, inventory: Inventory) -> None:
+        self._inventory = inventory
+        self._search = inventory.search
+        self._covered: set[str] = set()
+        self._torch: Mapping[str, str] = {}
+        self._shared: tuple[str, ...] = ()
+
+    def scopes(self) -> Iterator[Scope]:
+        inventory = self._inventory
+        headers = {
+            path: header
+            for path in inventory.files
+            if (header := self._search.header(path))
+            and header.machine == inventory.baseline.machine
+        }
+        entries: list[Scope] = []
+        for glob in (_TORCH_GLOBAL, _TORCH_MODULE):
+            for path in [path for path in headers if fnmatchcase(inventory.name(path), glob)][:1]:
+                entries.append(self._load(path, severity_of(inventory, path), self._torch, True))
+                self._torch = entries[-1].loaded
+                if glob == _TORCH_GLOBAL:
+                    self._shared = entries[-1].members
+        for scope in entries:
+            yield from self._with_opened(scope)
+
+        linked = {name for header in headers.values() for name in header.needed}
+        links_torch = {path: self._links_torch(path) for path in headers}
+        severities = {path: severity_of(inventory, path, links_torch[path]) for path in headers}
+        for path in sorted(
+            headers, key=lambda p: (SEVERITIES.index(severities[p]), os.path.basename(p) in linked)
+        ):
+            if os.path.realpath(path) not in self._covered:
+                in_torch = inventory.name(path).startswith("torch/")
+                after_torch = (links_torch[path] or in_torch) and not headers[path].is_program
+                before = self._torch if after_torch else {}
+                yield from self._with_opened(
+                    self._load(path, severities[path], before, after_torch)
+                )
+
+    def _links_torch(self, path: str) -> bool:
+        links = walk(self._search, path, nothing_loaded)
+        return any(link.name in self._inventory.policy.torch for link in links)
+
+    def _with_opened(self, first: Scope) -> Iterator[Scope]:
+        pending = deque([first])
+        while pending:
+            yield (scope := pending.popleft())
+            for need in scope.needs:
+                path = need.provider
+                if need.link.by_name and path and os.path.realpath(path) not in self._covered:
+                    severity = scope.severity
+                    if self._inventory.name(path) in self._inventory.optional:
+                        severity = "note"
+                    pending.append(
+                        self._load(path, severity, scope.loaded, scope.after_torch, need.link)
+                    )
+
+    def _load(
+        self,
+        root: str,
+        severity: Severity,
+        before: Mapping[str, str],
+        after_torch: bool,
+        opened_by: Link | None = None,
+    ) -> Scope:
+        loaded = dict(before)
+        links = list(walk(self._search, root, before.get, self._provider))
+        needs = [Need(link, self._provider(link), severity) for link in links]
+        chains = [(root,), *((n.provider, *n.link.chain) for n in needs if n.provider)]
+        loaded.update((need.link.name, need.provider) for need in needs if need.provider)
+        for path, *_ in chains:
+            if (header := self._search.header(path)) and header.soname:
+                loaded.setdefault(header.soname, path)
+        members = self._members(root, loaded)
+        new = [path for path in members if os.path.realpath(path) not in self._covered]
+        self._covered.update(map(os.path.realpath, new))
+        for chain in chains:
+            if chain[0] in new:
+                needs += self._opened_needs(chain, loaded, severity)
+        plan = Plan(self._search, before.get)
+        header = self._search.header(root)
+        is_preloading = self._inventory.launcher and self._inventory.settings.strategy == "preload"
+        if is_preloading and header and not header.is_program and any(n.link.astray for n in needs):
+            plan.add(root)
+        return Scope(
+            root,
+            severity,
+            opened_by,
+            tuple(needs),
+            loaded,
+            members,
+            shared=self._shared if after_torch else (),
+            new=tuple(new),
+            after_torch=after_torch,
+            beyond_repair=tuple(plan.beyond_repair),
+        )
+
+    def _opened_needs(
+        self, chain: tuple[str, ...], loaded: Mapping[str, str], severity: Severity
+    ) -> Iterator[Need]:
+        certain = self._inventory.policy.opened_by(self._inventory.name(chain[0]))
+        for link in self._search.opened_links(chain):
+            if link.name not in loaded:
+                floor: Severity = "error" if link.name in certain else "note"
+                yield Need(link, self._provider(link), mildest(severity, floor))
+
+    def _provider(self, link: Link) -> str | None:
+        if self._inventory.launcher:
+            return link.meant
+        if link.found or not link.meant:
+            return link.found
+        # With no RPATH to a library of its own, a package opens it by path first.
+        owner = self._inventory.catalog.owner
+        return link.meant if owner(link.meant) and owner(link.meant) == owner(link.needer) else None
+
+    def _members(self, root: str, loaded: Mapping[str, str]) -> tuple[str, ...]:
+        members = [root]
+        for path in members:
+            header = self._search.header(path)
+            for name in header.needed if header else ():
+                if name in loaded and loaded[name] not in members:
+                    members.append(loaded[name])
+        return tuple(members)
+
+
+def severity_of(inventory: Inventory, path: str, links_torch: bool = False) -> Severity:
+    """How bad it is if this file does not load."""
+    name = inventory.name(path)
+    if name in inventory.optional:
+        return "note"
+    if name in inventory.required:
+        return "error"
+    if inventory.policy.is_dispensable(name):
+        return "note"
+    header = inventory.search.header(path)
+    if name in inventory.policy.required:
+        return "error"
+    needed = header.needed if header else ()
+    if links_torch or any(library in inventory.policy.torch for library in needed):
+        return "note" if header and header.is_program else "error"
+    return "warning" if inventory.is_extension(path) else "note"

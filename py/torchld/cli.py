@@ -1,0 +1,162 @@
+"""The `torchld` command. Each subcommand imports only what it uses."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+from torchld import __version__, inputs, launch, settings
+from torchld.errors import InputError
+from torchld.runtime.children import Inexpressible
+
+_PATH_HELP = (
+    "an import root, a venv or conda prefix, a .whl, a folder of wheels, a runfiles tree or a"
+    " shared library (default: the sys.path of --python)"
+)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(
+                errors="surrogateescape" if stream is sys.stdout else "backslashreplace"
+            )
+    options = _parse(sys.argv[1:] if arguments is None else list(arguments))
+    try:
+        chosen = settings.load(options.settings).overridden(
+            **{key: getattr(options, key, None) for key in ("strategy", "platform", "strict")}
+        )
+        status: int = options.action(options, chosen)
+        sys.stdout.flush()
+        return status
+    except (InputError, Inexpressible) as error:
+        print(f"torchld: {' '.join(str(error).splitlines())}", file=sys.stderr)
+        return 2
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as error:
+        print(f"torchld: {error.filename or 'cannot go on'}: {error.strerror}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+
+
+def _run(options: argparse.Namespace, chosen: settings.Settings) -> int:
+    command = options.command[1:] if options.command[:1] == ["--"] else options.command
+    if not command:
+        raise InputError(
+            "nothing to run; write the command after --, as in: run -- python train.py"
+        )
+    launch.run(command, options.path, chosen)
+
+
+def _env(options: argparse.Namespace, chosen: settings.Settings) -> int:
+    sys.stdout.write(launch.shell_exports(inputs.resolve(options.paths, options.python), chosen))
+    return 0
+
+
+def _check(options: argparse.Namespace, chosen: settings.Settings) -> int:
+    from torchld import checker
+    from torchld.checker.reports import structured, text
+
+    seconds = checker.LIVE_SECONDS if options.timeout is None else options.timeout
+    if not 0 < seconds < 1e6:
+        raise InputError(f"--timeout {seconds:g}: expected a number of seconds above 0")
+    with checker.open_inventory(
+        options.paths, options.python, chosen, launcher=options.launcher, whole_wheels=options.live
+    ) as inventory:
+        report = checker.report(inventory, live_seconds=seconds if options.live else None)
+    if options.format == "json":
+        sys.stdout.write(structured.render(report))
+    else:
+        colour = text.wants_colour(sys.stdout)
+        sys.stdout.write(text.render(report, colour=colour, verbose=options.verbose))
+    return 0 if report.ok else 1
+
+
+def _explain(options: argparse.Namespace, chosen: settings.Settings) -> int:
+    from torchld import checker
+    from torchld.checker import scopes
+    from torchld.checker.reports import graph, why
+
+    with checker.open_inventory(
+        options.paths, options.python, chosen, launcher=options.launcher
+    ) as inventory:
+        loads = scopes.of(inventory)
+        if options.subcommand == "why":
+            sys.stdout.write(why.render(inventory, loads, options.library))
+        else:
+            findings = checker.report(inventory).findings
+            sys.stdout.write(graph.render(inventory, loads, findings, options.format))
+    return 0
+
+
+def _parse(arguments: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="torchld",
+        description="Launch a program with its locked native libraries, or check that they load.",
+    )
+    parser.add_argument("--version", action="version", version=f"torchld {__version__}")
+    commands = parser.add_subparsers(dest="subcommand", metavar="COMMAND", required=True)
+
+    def command(name: str, action: object, summary: str) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        sub.set_defaults(action=action)
+        sub.add_argument(
+            "--settings", metavar="FILE", help="default: the nearest torchld.toml or pyproject.toml"
+        )
+        return sub
+
+    run = command("run", _run, "run a command with the locked libraries")
+    run.usage = "torchld run [options] -- PYTHON [ARGS ...]"
+    run.add_argument(
+        "--path", action="append", default=[], help="an import root or venv to add; repeatable"
+    )
+    run.add_argument(
+        "command", nargs=argparse.REMAINDER, help="Python, or a command that starts it"
+    )
+    env = command(
+        "env", _env, "print LD_LIBRARY_PATH for the locked libraries, for a shell to eval"
+    )
+    check = command("check", _check, "check, with no GPU, that every required library will load")
+    why = command("why", _explain, "show who needs a library, and where it is looked for")
+    why.add_argument("library", metavar="LIBRARY", help="such as libcudnn.so.9, or cudnn")
+    graph = command("graph", _explain, "draw the distributions and their libraries")
+
+    for sub in (run, check):
+        sub.add_argument("--strategy", choices=settings.STRATEGIES, help="default: preload")
+    for sub in (env, check, why, graph):
+        sub.add_argument("paths", nargs="*", metavar="PATH", help=_PATH_HELP)
+        sub.add_argument("--python", metavar="EXE", help="default: the current interpreter")
+    for sub in (check, why, graph):
+        sub.add_argument(
+            "--no-launcher",
+            dest="launcher",
+            action="store_false",
+            help="judge it as plain Python would load it on this host",
+        )
+        sub.add_argument(
+            "--platform", metavar="TAG", help="the oldest host (default: the wheels' highest tag)"
+        )
+    check.add_argument(
+        "--live", action="store_true", help="also load each file, in a child process"
+    )
+    check.add_argument(
+        "--timeout", type=float, metavar="SECONDS", help="how long each live load may take"
+    )
+    check.add_argument("--strict", action="store_true", default=None, help="make warnings errors")
+    check.add_argument("--verbose", "-v", action="store_true", help="show notes too")
+    check.add_argument("--format", choices=("text", "json"), default="text")
+    graph.add_argument("--format", choices=("dot", "mermaid"), default="dot")
+
+    # argparse takes PATHs only in one run; people put options between them.
+    options, rest = parser.parse_known_args(arguments)
+    if rest and (options.subcommand == "run" or any(word.startswith("-") for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest:
+        options.paths += rest
+    return options

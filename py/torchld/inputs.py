@@ -1,0 +1,222 @@
+"""Turns the PATHs that a user names into import roots."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from torchld.errors import InputError
+from torchld.runtime import roots as runtime_roots
+from torchld.runtime.roots import Roots, has_distributions, is_library_name, listdir
+
+# Unpacks wheel files and returns one import root for each.
+Unpack = Callable[[Sequence[Path]], list[str]]
+
+_ASK_INTERPRETER = """
+import sys
+del sys.path[: sys.path[:1] == [""]]
+import json, os, sysconfig
+answer = [sys.path, os.path.dirname(os.__file__), sysconfig.get_config_var("SOABI")]
+print("\\n" + json.dumps(answer))
+"""
+
+
+@dataclass(frozen=True)
+class Install:
+    """Everything that one program could import or load."""
+
+    roots: tuple[str, ...] = ()  # Searched for libraries, and all their native files are judged.
+    other_roots: tuple[str, ...] = ()  # Only searched.
+    files: tuple[str, ...] = ()  # Further native files to judge.
+    conda_prefixes: tuple[str, ...] = ()
+    python: str | None = None
+    python_abi: str | None = None  # As in "311" or "313t".
+
+    def __add__(self, other: Install) -> Install:
+        return Install(
+            self.roots + other.roots,
+            self.other_roots + other.other_roots,
+            self.files + other.files,
+            self.conda_prefixes + other.conda_prefixes,
+            self.python or other.python,
+            self.python_abi or other.python_abi,
+        )
+
+    def all_roots(self) -> Roots:
+        return Roots(self.roots + self.other_roots)
+
+
+def resolve(paths: Sequence[str], python: str | None, unpack: Unpack | None = None) -> Install:
+    """With no paths, the `sys.path` of `python`, or else of this interpreter."""
+    if not paths:
+        return of_interpreter(python) if python else _of_this_process()
+    install = Install()
+    if python:
+        asked = of_interpreter(python)
+        install = Install(python=asked.python, python_abi=asked.python_abi)
+    wheels: list[Path] = []
+    for text in paths:
+        path = Path(os.path.abspath(text))
+        if not (text and os.path.exists(path)):
+            cause = "it is a broken symlink" if os.path.islink(path) else "no such file or folder"
+            raise InputError(f"{text or repr(text)}: {cause}")
+        if not os.access(path, os.R_OK):
+            raise InputError(f"{text}: permission denied")
+        if found := _wheels_at(path):
+            if unpack is None:
+                raise InputError(f"{text}: a wheel must be installed before it can be run")
+            wheels += found
+        else:
+            install += _of_folder(path) if path.is_dir() else _of_file(path)
+    return install + Install(tuple(unpack(wheels))) if unpack and wheels else install
+
+
+def of_interpreter(python: str) -> Install:
+    executable = shutil.which(python)
+    if executable is None:
+        raise InputError(f"{python}: no such program")
+    try:
+        asked = subprocess.run(
+            [executable, "-c", _ASK_INTERPRETER],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            check=True,
+            timeout=120,
+        )
+        sys_path, standard_library, abi = json.loads(asked.stdout.splitlines()[-1])
+    except (OSError, subprocess.SubprocessError, ValueError, IndexError, TypeError) as error:
+        raise InputError(f"{python}: it does not answer as a Python interpreter") from error
+    return _of_sys_path(runtime_roots.importable(sys_path, standard_library), executable, abi)
+
+
+def of_runfiles(tree: Path, imports: Iterable[str], files: Iterable[str]) -> Install:
+    """A Bazel program, from its import folders and its files, all relative to the tree."""
+    paths = [path for path in files if not _is_interpreter(tree / path.partition("/")[0])]
+    folders = [*imports, *(p.partition("/site-packages/")[0] + "/site-packages" for p in paths)]
+    # A repository's own site-packages. A venv's lies deeper, and only links to those.
+    wheels = [f for f in folders if re.fullmatch("[^/]+/site-packages", f) and (tree / f).is_dir()]
+    repositories = {wheel.partition("/")[0] for wheel in wheels}
+    own = [
+        path
+        for path in paths
+        if is_library_name(path.rpartition("/")[2])
+        and path.partition("/")[0] not in repositories
+        and ".venv/" not in path
+    ]
+    others = [*imports, *(path.partition("/")[0] for path in own)]
+
+    def in_tree(relative: list[str]) -> tuple[str, ...]:
+        return tuple(str(tree / path) for path in dict.fromkeys(relative))
+
+    return Install(in_tree(wheels), in_tree(others), in_tree(own))
+
+
+def _of_this_process() -> Install:
+    folders = runtime_roots.of_this_process().folders
+    return _of_sys_path(folders, sys.executable, sysconfig.get_config_var("SOABI"))
+
+
+def _of_sys_path(folders: Sequence[str], python: str, soabi: str | None) -> Install:
+    abi = re.match(r"cpython-(\d+t?)", soabi or "")
+    install = Install(python=python, python_abi=abi and abi[1])
+    for folder in map(Path, folders):
+        if folder.suffix == ".runfiles" or _is_interpreter(folder):
+            continue  # Bazel puts both on sys.path.
+        install += _of_root(folder)
+    return install
+
+
+def _wheels_at(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path] if path.suffix.lower() == ".whl" else []
+    names = listdir(str(path))
+    if has_distributions(str(path)) or _is_prefix(path):
+        return []
+    return [path / name for name in names if name.lower().endswith(".whl")]
+
+
+def _of_file(path: Path) -> Install:
+    if (runfiles := Path(f"{path}.runfiles")).is_dir():
+        return _of_folder(runfiles)
+    if is_library_name(path.name):
+        return Install(files=(str(path),))
+    raise InputError(f"{path}: not a wheel, a shared library or a built Bazel program")
+
+
+def _of_folder(path: Path) -> Install:
+    if _is_prefix(path):
+        return _of_prefix(path)
+    if path.suffix == ".runfiles" or (path / "_repo_mapping").exists():
+        return _of_runfiles_tree(path)
+    if not has_distributions(str(path)):
+        children = [path / name for name in listdir(str(path))]
+        installed = [child for child in children if has_distributions(str(child))]
+        if installed and all(child in installed for child in children if child.is_dir()):
+            return Install(tuple(map(str, installed)))
+        if not _has_code(path):
+            raise InputError(f"{path}: nothing of Python there")
+    return _of_root(path)
+
+
+def _has_code(folder: Path) -> bool:
+    names = (name for _, _, names in os.walk(folder) for name in names)
+    return any(name.endswith((".py", ".pyc")) for name in names) or any(
+        is_library_name(os.path.basename(path)) for path in Roots([]).native_files(str(folder))
+    )
+
+
+def _of_root(path: Path) -> Install:
+    prefix = path.parent.parent.parent
+    is_conda = path.name == "site-packages" and (prefix / "conda-meta").is_dir()
+    return Install((str(path),), conda_prefixes=(str(prefix),) if is_conda else ())
+
+
+def _is_prefix(path: Path) -> bool:
+    return (path / "pyvenv.cfg").is_file() or (path / "conda-meta").is_dir()
+
+
+def _is_interpreter(folder: Path) -> bool:
+    return any(folder.glob("lib/python3*/os.py"))
+
+
+def _of_prefix(prefix: Path) -> Install:
+    # conda links python3.1 to python3.11, and a venv links lib64 to lib.
+    sites = [
+        site
+        for site in sorted(prefix.glob("lib*/python3*/site-packages"))
+        if not (site.parent.is_symlink() or site.parent.parent.is_symlink())
+    ]
+    if not sites:
+        raise InputError(f"{prefix}: it has no lib/python3.*/site-packages")
+    python, version = prefix / "bin" / "python", sites[0].parent.name.removeprefix("python")
+    install = Install(python=str(python) if python.exists() else None)
+    for site in sites:
+        install += _of_root(site) + Install(tuple(_pth_folders(site)))
+    return replace(install, python_abi=version.replace(".", "") if "." in version else None)
+
+
+def _pth_folders(site: Path) -> list[str]:
+    lines = [
+        line.strip()
+        for file in sorted(site.glob("*.pth"))
+        if os.access(file, os.R_OK) and file.is_file()
+        for line in file.read_text("utf-8-sig", errors="replace").splitlines()
+    ]
+    folders = (os.path.normpath(site / line) for line in lines if line and line[0] != "#")
+    return list(filter(os.path.isdir, folders))
+
+
+def _of_runfiles_tree(tree: Path) -> Install:
+    wheels = [
+        f"{n}/site-packages" for n in listdir(str(tree)) if (tree / n / "site-packages").is_dir()
+    ]
+    files = Roots(str(tree / wheel) for wheel in wheels).native_files(str(tree))
+    return of_runfiles(tree, wheels, (os.path.relpath(file, tree) for file in files))

@@ -1,0 +1,144 @@
+"""Reads the user's settings: `torchld.toml`, or `[tool.torchld]` in `pyproject.toml`."""
+
+from __future__ import annotations
+
+import codecs
+import difflib
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any
+
+from torchld.errors import InputError
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+STRATEGIES = ("preload", "env")
+
+
+@dataclass(frozen=True)
+class Waiver:
+    code: str
+    reason: str
+    library: str = "*"
+    distribution: str = "*"
+
+
+@dataclass(frozen=True)
+class Settings:
+    strategy: str = "preload"
+    platform: str | None = None
+    strict: bool = False
+    host_libraries: tuple[str, ...] = ()
+    required: tuple[str, ...] = ()
+    optional: tuple[str, ...] = ()
+    opens: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    waivers: tuple[Waiver, ...] = ()
+
+    def overridden(self, **values: Any) -> Settings:
+        """With the flags, arguments or attributes that were given in place of the file's values."""
+        return replace(self, **{key: value for key, value in values.items() if value})
+
+
+def load(path: str | None) -> Settings:
+    """Read the given file, or else the nearest one at or above the current directory."""
+    if path is not None:
+        return _parse(Path(path)) or Settings()
+    for folder in (Path.cwd(), *Path.cwd().parents):
+        for file in (folder / "torchld.toml", folder / "pyproject.toml"):
+            if file.is_file() and (settings := _parse(file, discovered=True)):
+                return settings
+        if (folder / ".git").exists():
+            break
+    return Settings()
+
+
+def parse_toml(text: str) -> dict[str, Any]:
+    return tomllib.loads(text)
+
+
+def _parse(file: Path, discovered: bool = False) -> Settings | None:
+    is_shared = file.name.lower() == "pyproject.toml"
+    try:
+        data = file.read_bytes()
+        is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = data.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
+        if is_shared and discovered and "torchld" not in text.lower():
+            return None  # Another tool's file: its faults are not ours to report.
+        table = _folded(parse_toml(text.replace("\r\n", "\n").replace("\r", "\n")))
+        if is_shared or "tool" in table:
+            tools = _folded(_typed("tool", table.get("tool", {}), dict))
+            if "torchld" not in tools:
+                return None
+            table = _folded(_typed("tool.torchld", tools["torchld"], dict))
+        return _settings(table)
+    except OSError as error:
+        raise InputError(f"{file}: {error.strerror}") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{file}: {error}") from error
+
+
+def _settings(table: dict[str, Any]) -> Settings:
+    _reject_unknown(table, (each.name for each in fields(Settings)), "key")
+    values: dict[str, Any] = {}
+    for key, value in table.items():
+        if key == "strict":
+            values[key] = _typed(key, value, bool)
+        elif key in ("strategy", "platform"):
+            values[key] = _typed(key, value, str).strip().lower()
+        elif key == "opens":
+            values[key] = {
+                k: _strings(f"opens.{k}", v) for k, v in _typed(key, value, dict).items()
+            }
+        elif key == "waivers":
+            values[key] = tuple(_waiver(entry) for entry in _typed(key, value, list))
+        else:
+            values[key] = _strings(_spelled(key), value)
+    if values.get("strategy", "preload") not in STRATEGIES:
+        raise ValueError(f'strategy must be "preload" or "env", not "{values["strategy"]}"')
+    return Settings(**values)
+
+
+def _waiver(entry: Any) -> Waiver:
+    table = _folded(_typed("a waiver", entry, dict))
+    _reject_unknown(table, (each.name for each in fields(Waiver)), "waiver key")
+    values = {key: _typed(f"a waiver's {key}", value, str).strip() for key, value in table.items()}
+    for key in ("code", "reason"):
+        if not values.get(key):
+            raise ValueError(f"a waiver needs a {key}: {entry}")
+    return Waiver(**values)
+
+
+def _folded(table: Mapping[str, Any]) -> dict[str, Any]:
+    folded = {key.lower().replace("-", "_"): value for key, value in table.items()}
+    if len(folded) < len(table):
+        raise ValueError(f"one key is spelled in two ways among {', '.join(table)}")
+    return folded
+
+
+def _spelled(key: str) -> str:
+    return key.replace("_", "-")
+
+
+def _reject_unknown(table: Mapping[str, Any], names: Iterable[str], kind: str) -> None:
+    known = [_spelled(name) for name in names]
+    for key in map(_spelled, table):
+        if key not in known:
+            close = difflib.get_close_matches(key, known, n=1)
+            hint = f'did you mean "{close[0]}"?' if close else f"the keys are {', '.join(known)}"
+            raise ValueError(f'unknown {kind} "{key}"; {hint}')
+
+
+def _strings(key: str, value: Any) -> tuple[str, ...]:
+    return tuple(_typed(f"each of {key}", item, str).strip() for item in _typed(key, value, list))
+
+
+def _typed(key: str, value: Any, kind: type) -> Any:
+    if not isinstance(value, kind):
+        wanted = {bool: "true or false", str: "a string", list: "a list", dict: "a table"}[kind]
+        raise ValueError(f"{key} must be {wanted}, not {value!r}")
+    return value
