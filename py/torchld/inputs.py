@@ -9,7 +9,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -97,26 +97,38 @@ def of_interpreter(python: str) -> Install:
     return _of_sys_path(runtime_roots.importable(sys_path, standard_library), executable, abi)
 
 
-def of_runfiles(tree: Path, imports: Iterable[str], files: Iterable[str]) -> Install:
+def of_runfiles(tree: Path, imports: Sequence[str], files: Sequence[str]) -> Install:
     """A Bazel program, from its import folders and its files, all relative to the tree."""
-    paths = [path for path in files if not _is_interpreter(tree / path.partition("/")[0])]
-    folders = [*imports, *(p.partition("/site-packages/")[0] + "/site-packages" for p in paths)]
-    # A repository's own site-packages. A venv's lies deeper, and only links to those.
-    wheels = [f for f in folders if re.fullmatch("[^/]+/site-packages", f) and (tree / f).is_dir()]
-    repositories = {wheel.partition("/")[0] for wheel in wheels}
-    own = [
-        path
-        for path in paths
-        if is_library_name(path.rpartition("/")[2])
-        and path.partition("/")[0] not in repositories
-        and ".venv/" not in path
+    repositories = {path.partition("/")[0] for path in files}
+    interpreters = tuple(f"{name}/" for name in repositories if _is_interpreter(tree / name))
+    # A venv that rules_python builds only links to what the repositories hold.
+    files = [path for path in files if not path.startswith(interpreters) and ".venv/" not in path]
+    installed = [path.rsplit("/", 2)[0] for path in files if path.endswith(".dist-info/METADATA")]
+    wheels = [
+        folder
+        for folder in dict.fromkeys([*imports, *filter(_is_wheel_repository, installed)])
+        if _is_wheel_repository(folder) or has_distributions(str(tree / folder))
     ]
-    others = [*imports, *(path.partition("/")[0] for path in own)]
+    theirs = tuple(
+        f"{w.removesuffix('/site-packages') if _is_wheel_repository(w) else w}/" for w in wheels
+    )
+    own = [path for path in files if not path.startswith(theirs)]
+    libraries = [
+        file
+        for path in (str(tree / path) for path in own)
+        for file in (Roots([]).native_files(path) if os.path.isdir(path) else [path])
+        if is_library_name(os.path.basename(file))
+    ]
+    others = dict.fromkeys([*imports, *(path.partition("/")[0] for path in own)])
+    return Install(
+        tuple(str(tree / folder) for folder in wheels),
+        tuple(str(tree / folder) for folder in others),
+        tuple(libraries),
+    )
 
-    def in_tree(relative: list[str]) -> tuple[str, ...]:
-        return tuple(str(tree / path) for path in dict.fromkeys(relative))
 
-    return Install(in_tree(wheels), in_tree(others), in_tree(own))
+def _is_wheel_repository(folder: str) -> bool:
+    return folder.partition("/")[2] == "site-packages"
 
 
 def _of_this_process() -> Install:
@@ -215,8 +227,18 @@ def _pth_folders(site: Path) -> list[str]:
 
 
 def _of_runfiles_tree(tree: Path) -> Install:
-    wheels = [
-        f"{n}/site-packages" for n in listdir(str(tree)) if (tree / n / "site-packages").is_dir()
-    ]
-    files = Roots(str(tree / wheel) for wheel in wheels).native_files(str(tree))
-    return of_runfiles(tree, wheels, (os.path.relpath(file, tree) for file in files))
+    wheels: list[str] = []
+    files: list[str] = []
+    for folder, subfolders, names in os.walk(tree):
+        relative = os.path.relpath(folder, tree)
+        if _is_wheel_repository(relative) or has_distributions(folder):
+            wheels.append(relative)
+            subfolders.clear()
+            continue
+        subfolders[:] = sorted(
+            name
+            for name in subfolders
+            if not (name.endswith(".venv") or _is_interpreter(Path(folder, name)))
+        )
+        files += [os.path.join(relative, name) for name in sorted(names) if is_library_name(name)]
+    return of_runfiles(tree, wheels, files)

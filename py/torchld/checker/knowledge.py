@@ -19,7 +19,9 @@ class Shipper(NamedTuple):
     project: str
     extra: str | None = None
 
-    def is_named(self, name: str) -> bool:
+    def is_named(self, name: str, cuda: int | None) -> bool:
+        if cuda:
+            return name == self.name_for(cuda)
         return re.fullmatch(re.escape(self.project) + r"(-cu\d+)?", name) is not None
 
     def name_for(self, cuda: int | None) -> str:

@@ -15,8 +15,8 @@ from torchld.runtime import children, switches
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
     from importlib.machinery import ModuleSpec
+    from types import TracebackType
     from typing import Any
 
 # What a failed load tells the user to run.
@@ -62,13 +62,15 @@ def _wrap_loaders() -> None:
         path = spec.origin
         if not path or os.path.basename(os.path.dirname(path)) == "lib-dynload":
             return real_create(spec, *arguments)
-        return _load(ImportError, path, lambda _: real_create(spec, *arguments))
+        with _Load(ImportError, path):
+            return real_create(spec, *arguments)
 
     def dlopen(name: Any, *mode: int) -> Any:
         is_probe = any(flags & os.RTLD_NOLOAD for flags in mode)
         if is_probe or not (name and isinstance(name, (str, bytes, os.PathLike))):
             return real_dlopen(name, *mode)
-        return _load(OSError, os.fsdecode(name), lambda path: real_dlopen(path, *mode))
+        with _Load(OSError, os.fsdecode(name)) as path:
+            return real_dlopen(path, *mode)
 
     vars(_imp)["create_dynamic"] = create_dynamic
     vars(_ctypes)["dlopen"] = dlopen
@@ -76,13 +78,23 @@ def _wrap_loaders() -> None:
         vars(sys.modules["ctypes"])["_dlopen"] = dlopen
 
 
-def _load(failure: type[Exception], name: str, load: Callable[[str], Any]) -> Any:
-    path = _guarded(failure, "before_load", name) or name
-    try:
-        return load(path)
-    except failure as error:
-        _guarded(failure, "explain", path, error, check_command)
-        raise
+class _Load:
+    """Prepares a load on entry, and explains its `failure` on exit."""
+
+    def __init__(self, failure: type[Exception], name: str) -> None:
+        self._failure, self._name = failure, name
+
+    def __enter__(self) -> str:
+        self._name = _guarded(self._failure, "before_load", self._name) or self._name
+        return self._name
+
+    def __exit__(
+        self, _: object, error: BaseException | None, frames: TracebackType | None
+    ) -> None:
+        if isinstance(error, self._failure):
+            _guarded(self._failure, "explain", self._name, error, check_command)
+        if error is not None and frames:
+            error.__traceback__ = frames.tb_next  # Leave the wrapper out.
 
 
 def _guarded(failure: type[Exception], function: str, *arguments: Any) -> Any:

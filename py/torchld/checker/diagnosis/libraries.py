@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from torchld.checker import baseline, knowledge
 from torchld.checker.diagnosis import requirements, torch_builds
-from torchld.checker.distributions import pin_of
+from torchld.checker.distributions import Distribution, pin_of
 from torchld.checker.findings import Finding, worst
 from torchld.checker.inventory import Inventory
 from torchld.checker.scopes import Need, Scope
@@ -80,10 +80,7 @@ def _cause(inventory: Inventory, scope: Scope, link: Link) -> tuple[str, str]:
     if namesake := _for_another_machine(inventory, link):
         return f" {namesake}.", f"Lock the wheels for {inventory.baseline}."
     if owner and (owner.lists(name) or _VENDOR_HASH.search(name)):
-        return (
-            f"{text} {owner} should have shipped it.",
-            f"Reinstall `{owner.pin}`, and check that nothing prunes its files.",
-        )
+        return f"{text} {owner} should have shipped it.", _reinstall(owner)
     is_torchs = name in inventory.policy.torch
     if scope.after_torch and (is_torchs or name in inventory.policy.cuda):
         other_build = torch_builds.cuda_mismatch(inventory, link.needer, name)
@@ -103,27 +100,24 @@ def _cause(inventory: Inventory, scope: Scope, link: Link) -> tuple[str, str]:
 def _from_metadata(inventory: Inventory, link: Link) -> tuple[str, str]:
     name, owner = link.name, inventory.catalog.owner(link.needer)
     shipper = knowledge.shipper(name)
-    if wanted := requirements.for_library(inventory, name, owner):
+    cuda = inventory.cuda_release([link.needer, *(inventory.files_of(owner) if owner else ())])
+    project = "torch" if name in inventory.policy.torch else shipper and shipper.name_for(cuda)
+    if wanted := requirements.for_library(inventory, name, owner, cuda):
         requirement, asker = wanted
-        asks = f" {asker} requires {pin_of(requirement)}"
-        installed = inventory.catalog.named(requirement.name)
+        project, asks = requirement.name, f" {asker} requires {pin_of(requirement)}"
+        installed = inventory.catalog.named(project)
         if installed is None:
             return f"{asks}, which is not locked.", requirements.add(requirement)
         if not installed.satisfies(requirement):
             return f"{asks}, but you have {installed.version}.", requirements.repin(requirement)
-    elif name in inventory.policy.torch and not inventory.catalog.named("torch"):
-        return " It comes with torch.", requirements.add("torch")
-    else:
-        cuda = inventory.cuda_release([link.needer, *inventory.files_of(owner)])
-        project = shipper.name_for(cuda) if shipper else None
-        installed = inventory.catalog.named(project) if project else None
-        if project and not installed:
+    if project:
+        installed = inventory.catalog.named(project)
+        if installed is None:
             return f" It comes with {project}.", requirements.add(project)
-    if installed:
-        return (
-            f" {installed} should have shipped it.",
-            f"Reinstall `{installed.pin}`, and check that nothing prunes its files.",
-        )
+        if any(_stem(path) == _stem(name) for path in inventory.files_of(installed)):
+            needer = owner.name if owner else inventory.name(link.needer)
+            return "", f"Take releases of {needer} and {project} that were built for each other."
+        return f" {installed} should have shipped it.", _reinstall(installed)
     allow = f'If every host has it, add "{name}" to `host-libraries` in the settings.'
     if owner is None:
         return "", f"Add what ships it to the program's dependencies. {allow}"
@@ -141,14 +135,19 @@ def _for_another_machine(inventory: Inventory, link: Link) -> str | None:
     return None
 
 
-def _lookalike(inventory: Inventory, name: str) -> str:
-    def stem(library: str) -> str:
-        return library.lower().partition(".so")[0]
+def _reinstall(distribution: Distribution) -> str:
+    return f"Reinstall `{distribution.pin}`, and check that nothing prunes its files."
 
+
+def _stem(library: str) -> str:
+    return os.path.basename(library).lower().partition(".so")[0]
+
+
+def _lookalike(inventory: Inventory, name: str) -> str:
     libraries = inventory.roots.libraries
     if private := libraries.get(name):
         return f" {inventory.describe(private[0])} is that package's private copy."
-    near = [other for other in libraries if stem(other) == stem(name)]
+    near = [other for other in libraries if _stem(other) == _stem(name)]
     if not near:
         return ""
     # The one that is a soname, not the development link or the fully versioned file.

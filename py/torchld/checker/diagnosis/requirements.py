@@ -32,21 +32,21 @@ def of(inventory: Inventory, distribution: Distribution) -> list[Requirement]:
 
 
 def for_library(
-    inventory: Inventory, library: str, needer: Distribution | None
+    inventory: Inventory, library: str, needer: Distribution | None, cuda: int | None
 ) -> tuple[Requirement, Distribution] | None:
     """The requirement that would bring in a library, and whose it is. The tightest wins."""
     shipper = knowledge.shipper(library)
     stem = re.sub(r"^lib|[\d_.-]*\.so.*", "", library).lower().replace("_", "-")
 
-    def ships(requirement: Requirement) -> bool:
+    def ships(requirement: Requirement, asker: Distribution) -> bool:
         name = canonicalize_name(requirement.name)
         if library in inventory.policy.torch:
             return name == "torch"
         if shipper:
-            is_unexpanded = shipper.extra in requirement.extras and not inventory.catalog.named(
-                name
-            )
-            return shipper.is_named(name) or is_unexpanded
+            if shipper.extra in requirement.extras:  # As of cuda-toolkit, if that is absent too.
+                return inventory.catalog.named(name) is None
+            # Another wheel may ask for this library of another CUDA release.
+            return shipper.is_named(name, None if asker == needer else cuda)
         return f"-{stem}-" in f"-{name}-" or f"-lib{stem}-" in f"-{name}-"
 
     first = [each for each in (needer, inventory.catalog.named("torch")) if each]
@@ -55,12 +55,8 @@ def for_library(
         for distribution in (first + list(inventory.catalog) if shipper else [needer])
         if distribution
         for requirement in of(inventory, distribution)
-        if ships(requirement)
+        if ships(requirement, distribution)
     ]
-    if candidates and not candidates[0][0].extras:
-        # Only the same project: another wheel may ask for this library of another CUDA release.
-        name = canonicalize_name(candidates[0][0].name)
-        candidates = [c for c in candidates if c[0].extras or canonicalize_name(c[0].name) == name]
     return min(candidates, key=lambda each: "==" not in str(each[0].specifier), default=None)
 
 

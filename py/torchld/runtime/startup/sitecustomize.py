@@ -10,17 +10,12 @@ import sys
 
 def _start_launcher(folder):
     # type: (str) -> None
-    if "torchld" not in sys.modules:
-        # By location: the folder above may be a site-packages that is none of this program's.
-        from importlib.machinery import PathFinder
-
-        spec = PathFinder.find_spec("torchld", [os.path.normpath(folder + "/../../..")])
-        if not (spec and spec.loader):
-            return
-        module = sys.modules["torchld"] = type(sys)("torchld")
-        module.__spec__, module.__loader__, module.__package__ = spec, spec.loader, "torchld"
-        module.__file__, module.__path__ = spec.origin, spec.submodule_search_locations or []
-        spec.loader.exec_module(module)
+    # Only for a moment: the folder may be a site-packages that is none of this program's.
+    sys.path.insert(0, os.path.normpath(folder + "/../../.."))
+    try:
+        __import__("torchld")
+    finally:
+        del sys.path[0]
     from torchld.runtime import hook
 
     hook.install()

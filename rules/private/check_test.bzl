@@ -1,0 +1,32 @@
+"""The macro behind `torch_check_test` and `NAME.check`."""
+
+load("@rules_python//python:py_test.bzl", "py_test")
+load(":check_main.bzl", "check_main")
+load(":common.bzl", "extended", "helper_attrs")
+
+def check_test(name, kwargs, **check_attrs):
+    """Declares a `py_test` that runs the checker.
+
+    Args:
+      name: The test's name.
+      kwargs: The attributes for `py_test`.
+      **check_attrs: The attributes for `check_main`.
+    """
+    kwargs = dict(kwargs, testonly = True)
+    kwargs["tags"] = extended(kwargs.get("tags"), ["torchld-check"])
+    kwargs["data"] = extended(kwargs.get("data"), [name + ".torchld"])
+    kwargs["target_compatible_with"] = extended(
+        kwargs.get("target_compatible_with"),
+        [Label(":linux")],
+    )
+    kwargs.setdefault("size", "small")
+    main = name + ".torchld.py"
+    check_main(name = name + ".torchld", out = main, **(check_attrs | helper_attrs(kwargs)))
+    py_test(
+        name = name,
+        srcs = [main],
+        main = main,
+        deps = [Label("@torchld_checker_deps")],
+        legacy_create_init = 0,
+        **kwargs
+    )

@@ -1,0 +1,50 @@
+"""The macro behind `py_torch_binary` and `py_torch_test`."""
+
+load(":check_test.bzl", "check_test")
+load(":common.bzl", "extended", "helper_attrs")
+load(":launcher_main.bzl", "launcher_main")
+
+def launched(py_rule, name, strategy, opens, check, settings, kwargs):
+    """Declares a real `py_binary` or `py_test` with a generated main, and its check.
+
+    Args:
+      py_rule: `py_binary` or `py_test`.
+      name: See `py_torch_binary`.
+      strategy: See `py_torch_binary`.
+      opens: See `py_torch_binary`.
+      check: See `py_torch_binary`.
+      settings: See `py_torch_binary`.
+      kwargs: The attributes for `py_rule`.
+    """
+    main = name + ".torchld.py"
+    launcher_main(
+        name = name + ".torchld",
+        out = main,
+        program = name,
+        srcs = kwargs.get("srcs"),
+        main = kwargs.pop("main", None),
+        main_module = kwargs.pop("main_module", None),
+        strategy = strategy,
+        opens = opens,
+        check_command = "bazel test //{}:{}.check".format(native.package_name(), name) if check else "torchld check",
+        **helper_attrs(kwargs)
+    )
+    py_rule(
+        name = name,
+        main = main,
+        srcs = extended(kwargs.pop("srcs", None), [main]),
+        data = extended(kwargs.pop("data", None), [name + ".torchld"]),
+        **kwargs
+    )
+    if check:
+        # Not the tags or exec_properties: they may ask for a GPU, which the check does not need.
+        shared = ("compatible_with", "restricted_to", "target_compatible_with", "visibility")
+        attrs = {attr: kwargs[attr] for attr in shared if attr in kwargs}
+        check_test(
+            name + ".check",
+            dict(attrs, tags = [tag for tag in kwargs.get("tags") or [] if tag == "manual"]),
+            targets = [name],
+            settings = settings,
+            strategy = strategy,
+            opens = opens,
+        )

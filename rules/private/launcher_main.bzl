@@ -1,0 +1,50 @@
+"""Generates the main that starts the launcher and then runs the real one.
+
+It is a rule, and not part of the macro, so that `main` and `srcs` may be a `select()`.
+"""
+
+load(":common.bzl", "LAUNCH_ATTRS", "runfiles_path", "write_main")
+
+def _real_main(ctx):
+    """Picks the main as `py_binary` does."""
+    if ctx.attr.main_module:
+        if ctx.attr.main:
+            fail("{}: set only one of main and main_module".format(ctx.attr.program))
+        return None
+    if len(ctx.files.main) == 1 and ctx.files.main[0] in ctx.files.srcs:
+        return ctx.files.main[0]
+    name = ctx.attr.main.label.name if ctx.attr.main else ctx.attr.program + ".py"
+    matches = [src for src in ctx.files.srcs if ("/" + src.short_path).endswith("/" + name)]
+    if len(matches) != 1:
+        fail("{}: {} in srcs named '{}'. Say which one runs with the main attribute.".format(
+            ctx.attr.program,
+            "several files are" if matches else "no file is",
+            name,
+        ))
+    return matches[0]
+
+def _launcher_main_impl(ctx):
+    main = _real_main(ctx)
+    write_main(
+        ctx,
+        main = runfiles_path(ctx, main) if main else "",
+        module = ctx.attr.main_module,
+        strategy = ctx.attr.strategy,
+        opens = json.encode(ctx.attr.opens),
+        check_command = ctx.attr.check_command,
+    )
+
+    # The real main is listed because precompiling may leave sources out of the runfiles.
+    return [DefaultInfo(runfiles = ctx.runfiles(ctx.files._runtime + ([main] if main else [])))]
+
+launcher_main = rule(
+    implementation = _launcher_main_impl,
+    attrs = LAUNCH_ATTRS | {
+        "check_command": attr.string(),
+        "main": attr.label(allow_files = True),
+        "main_module": attr.string(),
+        "program": attr.string(),
+        "srcs": attr.label_list(allow_files = True),
+        "_template": attr.label(default = ":launcher_main.py.tpl", allow_single_file = True),
+    },
+)

@@ -1,0 +1,24 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+from harness import bazel, wheel
+
+
+@pytest.fixture(scope="session")
+def workspace(pristine_stack, tmp_path_factory):
+    """`tests/bazel/workspace`, with the miniature stack as its lock."""
+    scratch = tmp_path_factory.mktemp("bazel")
+    folder = shutil.copytree(Path(__file__).with_name("workspace"), scratch / "workspace")
+    (folder / "BUILD.in").rename(folder / "BUILD.bazel")
+    files = [wheel.pack(root, scratch / "wheels") for root in pristine_stack.roots]
+    pins = ["==".join(file.name.split("-")[:2]).replace("_", "-") for file in files]
+    (folder / "requirements_lock.txt").write_text("\n".join(pins) + "\n")
+    # The same wheels checked in, each with no deps, so that a target can lose one.
+    shutil.copytree(pristine_stack.folder / "wheels", folder / "vendored")
+    operator = {"needs": ["libc10.so"], "soname": False}
+    wheel.compile_elf(folder / "ops/stale.so", calls=["_ZN3c104goneEv"], **operator)
+    workspace = bazel.Workspace(folder, scratch / "wheels", scratch / "output")
+    yield workspace
+    workspace.bazel("shutdown")

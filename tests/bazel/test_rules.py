@@ -1,0 +1,160 @@
+"""The rules under real, sandboxed Bazel."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+
+import torchld
+from harness import tools
+from harness.commands import check, faults, output, run
+
+BINARIES = ("plain", "preload", "env", "module", "vendored", "dropped")
+LOCKED = "[1]"
+
+
+def bazel(workspace, *arguments):
+    done = workspace.bazel(*arguments, text=True, capture_output=True, stdin=subprocess.DEVNULL)
+    return done.returncode, done.stdout + done.stderr
+
+
+def bazel_test(workspace, target):
+    return bazel(workspace, "test", "--test_output=all", "--spawn_strategy=sandboxed", target)
+
+
+@pytest.fixture(scope="module")
+def built(workspace):
+    status, log = bazel(workspace, "build", *(f"//:{name}" for name in BINARIES))
+    assert status == 0, log
+    return (workspace.folder / "bazel-bin").resolve()
+
+
+@pytest.fixture(params=["preload", "env"])
+def binary(built, request):
+    return built / request.param
+
+
+def test_plain_binary_fails_where_torch_binary_works(workspace):
+    status, log = bazel(workspace, "run", "//:plain", "--", "marks")
+    assert status and "cannot open shared object file" in log
+    status, log = bazel(workspace, "run", "//:preload", "--", "marks")
+    assert status == 0 and LOCKED in log
+
+
+def test_torch_test_passes_in_the_sandbox(workspace):
+    status, log = bazel_test(workspace, "//:main")
+    assert status == 0 and LOCKED in log and "sandbox" in log
+
+
+def test_run_directly_from_another_folder_beside_a_host_cuda(binary, stack, tmp_path):
+    env = {"LD_LIBRARY_PATH": stack.folder / "foreign"}
+    assert output(run(binary, "marks", env=env)) == LOCKED
+    assert output(run(os.path.relpath(binary, tmp_path), "marks", cwd=tmp_path)) == LOCKED
+
+
+def test_main_module_and_checked_in_wheels(built):
+    assert output(run(built / "module", "marks")) == LOCKED
+    assert output(run(built / "vendored", "marks")) == LOCKED
+
+
+@pytest.mark.parametrize("ending", ["exit", "raise", "interrupt", "signal"])
+@pytest.mark.parametrize("script_folder_first", [False, True])
+def test_program_cannot_tell(built, binary, ending, script_folder_first, tmp_path):
+    def portrait(program):
+        if script_folder_first:  # As before Python 3.11.
+            text = program.read_text().replace("new_env['PYTHONSAFEPATH'] = '1'", "")
+            (tmp_path / program.name).write_text(text)
+            (tmp_path / program.name).chmod(0o755)
+            (tmp_path / f"{program.name}.runfiles").symlink_to(f"{program}.runfiles")
+            program = tmp_path / program.name
+        done = run(program, "portrait", ending, "a b", "", input="typed")
+        streams = (done.stdout, done.stderr)
+        return done.returncode, *(text.replace(f"{program.name}.runfiles", "") for text in streams)
+
+    expected = portrait(built / "plain")
+    assert "typed" in expected[1]
+    assert portrait(binary) == expected
+
+
+def test_attributes_are_passed_on_and_may_be_selects(workspace):
+    status, log = bazel(workspace, "run", "//:selected")
+    assert status == 7 and "True yes" in log
+    _, log = bazel(workspace, "query", "--output=build", "//:selected.check")
+    assert '"manual"' in log and "//visibility:public" in log and "requires-gpu" not in log
+    assert bazel_test(workspace, "//:selected.check")[0] == 0
+
+
+def test_check_can_be_left_out(workspace):
+    assert "no such target" in bazel(workspace, "query", "//:module.check")[1]
+
+
+def test_missing_main_is_explained(workspace):
+    status, log = bazel(workspace, "build", "//:no_main")
+    assert status and "no file is in srcs named 'no_main.py'" in log
+
+
+def test_binary_gains_only_the_runtime(built):
+    assert output(run(built / "preload", "modules")) == f"('{torchld.__version__}', [])"
+
+
+@pytest.mark.parametrize("name", ["preload", "env", "main", "vendored"])
+def test_check_passes(workspace, name):
+    status, log = bazel_test(workspace, f"//:{name}.check")
+    assert status == 0 and "OK: 0 errors, 0 warnings" in log and "11 distributions" in log
+
+
+def test_check_names_the_library_of_a_dropped_wheel(workspace, built):
+    status, log = bazel_test(workspace, "//:dropped.check")
+    assert status and "libcudnn.so.9" in log and "nvidia-cudnn-cu12==9.1.0.70" in log
+    assert "bazel test //:dropped.check" in run(built / "dropped", "marks").stderr
+
+
+def test_one_targets_wheels_do_not_cover_for_anothers(workspace):
+    status, log = bazel_test(workspace, "//:both")
+    assert status and log.count("OK: 0 errors") == 1 and log.count("FAILED: 1 error") == 1
+
+
+def test_check_covers_first_party_libraries(workspace):
+    status, log = bazel_test(workspace, "//:stale_operator.check")
+    assert status and "ops/stale.so" in log and "Rebuild it against torch 2.5.1" in log
+
+
+def test_settings_reach_the_check(workspace):
+    assert bazel_test(workspace, "//:waived")[0] == 0
+
+
+def test_command_checks_a_runfiles_tree(built):
+    assert check(built / "preload.runfiles")["distributions"] == 11
+    assert not faults(built / "preload")
+    assert [fault["library"] for fault in faults(built / "dropped")] == ["libcudnn.so.9"]
+
+
+def test_children_get_the_locked_libraries(binary):
+    assert output(run(binary, "children")) == f"({LOCKED}, '{LOCKED}')"
+
+
+def test_copied_read_only_tree_with_no_environment(binary, tmp_path):
+    folder = tmp_path / "dépôt à part"
+    shutil.copytree(f"{binary}.runfiles", folder / "app.runfiles")
+    (folder / "app.runfiles/MANIFEST").unlink()
+    shutil.copy(binary, folder / "app")
+    # Root writes regardless of modes, so it takes a read-only mount to stop it.
+    script = (
+        'mount --bind -o ro "$0" "$0" && ! touch "$0/x" 2>&- && exec env -i "$1" "$0/app" marks'
+    )
+    done = run("unshare", "--map-root-user", "--mount", "sh", "-c", script, folder, tools.python())
+    assert output(done) == LOCKED
+
+
+def test_many_processes_start_at_once(binary):
+    starts = [subprocess.Popen([binary, "marks"], stdout=subprocess.PIPE) for _ in range(32)]
+    assert {process.communicate()[0].decode().strip() for process in starts} == {LOCKED}
+
+
+def test_python_zip(workspace, tmp_path):
+    status, log = bazel(workspace, "build", "--build_python_zip", "//:preload", "//:env")
+    assert status == 0, log
+    for name in ("preload", "env"):
+        archive = shutil.copy(workspace.folder / f"bazel-bin/{name}.zip", tmp_path)
+        assert output(run(tools.python(), archive, "children")) == f"({LOCKED}, '{LOCKED}')"

@@ -1,0 +1,68 @@
+"""Runs Python, with and without torchld, in a clean environment."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from harness.bazel import bare_python
+
+TORCHLD = Path(sys.executable).with_name("torchld")
+_UNWANTED = ("LD_", "PYTHON", "TORCHLD", "_TORCHLD")
+
+
+def run(*command, env=None, **options):
+    clean = {name: value for name, value in os.environ.items() if not name.startswith(_UNWANTED)}
+    clean.update((name, str(value)) for name, value in (env or {}).items())
+    options = {"cwd": "/", "timeout": 900, "text": True, "capture_output": True, **options}
+    return subprocess.run(list(map(str, command)), env=clean, **options)
+
+
+def torchld(*arguments, **options):
+    return run(TORCHLD, *arguments, **options)
+
+
+def plain(roots, *arguments, env=None, **options):
+    """An interpreter that has nothing but the roots."""
+    env = {"PYTHONPATH": os.pathsep.join(map(str, roots)), **(env or {})}
+    return run(bare_python(), *arguments, env=env, **options)
+
+
+def launch_command(roots, *arguments, strategy="preload"):
+    paths = [f"--path={root}" for root in roots]
+    return [TORCHLD, "run", f"--strategy={strategy}", *paths, "--", bare_python(), *arguments]
+
+
+def launched(roots, *arguments, strategy="preload", **options):
+    return run(*launch_command(roots, *arguments, strategy=strategy), **options)
+
+
+def output(done):
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout.strip()
+
+
+def check(*arguments, **options):
+    """The JSON report. The exit status must agree with it."""
+    done = torchld("check", "--format=json", *arguments, **options)
+    assert done.returncode in (0, 1) and not done.stderr, done.stderr
+    report = json.loads(done.stdout)
+    assert report["ok"] == (done.returncode == 0)
+    return report
+
+
+def faults(*arguments, **options):
+    return [f for f in check(*arguments, **options)["findings"] if f["severity"] != "note"]
+
+
+def only_fault(*arguments, **options):
+    found = faults(*arguments, **options)
+    assert len(found) == 1, json.dumps(found, indent=2)
+    return found[0]
+
+
+def refusal(done):
+    """The one line of a command that could not do its work."""
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1), done.stderr
+    return done.stderr

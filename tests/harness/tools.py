@@ -1,0 +1,118 @@
+"""Installs the programs that the tests and the example need, once, into one cache folder."""
+
+import ast
+import contextlib
+import functools
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rules_pytorch"
+
+
+class SetupError(Exception):
+    pass
+
+
+def say(message):
+    print(f"==> {message}", file=sys.stderr, flush=True)
+
+
+def run(*command, **options):
+    """Run a set-up step. Its output is shown only if it fails."""
+    command = list(map(str, command))
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    if done.returncode:
+        raise SetupError(f"{' '.join(command)} failed:\n{done.stdout}{done.stderr}")
+    return done.stdout
+
+
+def cached(name, build, *, key=""):
+    """A folder in the cache, built again only if `key` differs or the last try broke off."""
+    folder, stamp = CACHE / name, CACHE / f"{name}.done"
+    if not (folder.is_dir() and stamp.exists() and stamp.read_text() == key):
+        stamp.unlink(missing_ok=True)
+        remove(folder)
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        build(folder)
+        stamp.write_text(key)
+    return folder
+
+
+def remove(folder):
+    for parent, _, _ in os.walk(folder):
+        with contextlib.suppress(OSError):
+            os.chmod(parent, 0o700)  # Bazel leaves read-only folders.
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def conda(name, size, *packages):
+    def build(folder):
+        manager = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
+        if manager is None:
+            raise SetupError(f"{packages[0]} comes from conda-forge: put micromamba on PATH")
+        say(f"Installing {' '.join(packages)} from conda-forge ({size} to download)")
+        downloads = CACHE / "conda-downloads"
+        channel = ["--override-channels", "-c", "conda-forge"]
+        environment = {**os.environ, "CONDA_PKGS_DIRS": str(downloads)}
+        run(manager, "create", "-y", "-p", folder, *channel, *packages, env=environment)
+        remove(downloads)
+
+    return cached(name, build, key=" ".join(packages))
+
+
+def system_packages(**programs):
+    """Install the Debian package of each program that is not on PATH."""
+    missing = [package for program, package in programs.items() if not shutil.which(program)]
+    if missing:
+        if os.geteuid() or not shutil.which("apt-get"):
+            raise SetupError(f"install these packages first: {' '.join(missing)}")
+        say(f"Installing {' '.join(missing)} with apt-get")
+        run("apt-get", "update")
+        run("apt-get", "install", "-y", "--no-install-recommends", *missing)
+
+
+@functools.cache
+def python(version="3.11"):
+    """A CPython with pip, venv and headers. The real wheels that are used are those for 3.11."""
+    probe = (
+        "import ensurepip, os, sys, sysconfig;"
+        f"assert sys.version.startswith('{version}.');"
+        "assert os.path.exists(sysconfig.get_path('include') + '/Python.h');"
+        "print(os.path.realpath(sys.executable))"
+    )
+    for candidate in filter(None, (sys.executable, shutil.which(f"python{version}"))):
+        with contextlib.suppress(SetupError):
+            return Path(run(candidate, "-c", probe).strip())
+    return conda(f"python-{version}", "60 MB", f"python={version}") / "bin" / "python"
+
+
+def venv(name, *requirements, key=""):
+    """A virtual environment's interpreter. pip takes the index from the user's configuration."""
+
+    def build(folder):
+        run(python(), "-m", "venv", folder)
+        if requirements:
+            run(folder / "bin" / "python", "-m", "pip", "install", *requirements)
+
+    return cached(name, build, key=f"{python()} {requirements} {key}") / "bin" / "python"
+
+
+@functools.cache
+def pip_index_options():
+    """The user's pip configuration, as options for uv, which does not read it."""
+    lines = run(venv("pip"), "-m", "pip", "config", "list").splitlines()
+    rows = [(*key.rsplit(".", 1), value) for key, _, value in (x.partition("=") for x in lines)]
+    values = {
+        option: ast.literal_eval(value)
+        for wanted in ("global", "install", ":env:")
+        for section, option, value in rows
+        if section == wanted
+    }
+    options = ["--index-strategy=unsafe-best-match"]
+    for option in ("index-url", "extra-index-url", "find-links"):
+        options += [f"--{option}={each}" for each in values.get(option, "").split()]
+    return options
