@@ -8,6 +8,9 @@ import torchvision
 
 import torchld  # Only for the report. A py_torch_binary needs no import to be launched.
 
+# Not the driver, libcuda and libnvidia-*, which always belongs to the host.
+CUDA_LIBRARY = re.compile(r"lib(cu(?!da\.|rl\b|rses)|nv(?!idia|cuvid)|nccl)")
+
 
 def train() -> None:
     device = "cuda" if torch.cuda.is_available() else "cpu"
@@ -32,14 +35,10 @@ def train() -> None:
 
 
 def report() -> int:
-    # The driver, libcuda and libnvidia-*, always belongs to the host.
-    cuda = [
-        lib for lib in torchld.loaded() if re.match(r"lib(cu(?!da\.|rl)|nv(?!id)|nccl)", lib.name)
-    ]
+    cuda = [library for library in torchld.loaded() if CUDA_LIBRARY.match(library.name)]
     for library in cuda:
-        print(
-            f"{library.name:32} {library.distribution} {library.version or ''}\n    {library.path}"
-        )
+        print(f"{library.name:28} {library.distribution} {library.version or ''}")
+        print(f"    {library.path}")
     from_host = sum(library.distribution == "host" for library in cuda)
     print(f"{len(cuda) - from_host} CUDA libraries came from wheels, {from_host} from the host")
     return 1 if from_host else 0

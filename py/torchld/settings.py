@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
+from torchld import platforms
 from torchld.errors import InputError
 
 if sys.version_info >= (3, 11):
@@ -38,6 +39,12 @@ class Settings:
     optional: tuple[str, ...] = ()
     opens: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     waivers: tuple[Waiver, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.strategy not in STRATEGIES:
+            raise InputError(f'strategy must be "preload" or "env", not "{self.strategy}"')
+        if self.platform:
+            platforms.require(self.platform)
 
     def overridden(self, **values: Any) -> Settings:
         """With the flags, arguments or attributes that were given in place of the file's values."""
@@ -70,11 +77,11 @@ def _parse(file: Path, discovered: bool = False) -> Settings | None:
         if is_shared and discovered and "torchld" not in text.lower():
             return None  # Another tool's file: its faults are not ours to report.
         table = _folded(parse_toml(text.replace("\r\n", "\n").replace("\r", "\n")))
-        if is_shared or "tool" in table:
+        if is_shared or list(table) == ["tool"]:
             tools = _folded(_typed("tool", table.get("tool", {}), dict))
-            if "torchld" not in tools:
+            if "torchld" not in tools and is_shared:
                 return None
-            table = _folded(_typed("tool.torchld", tools["torchld"], dict))
+            table = _folded(_typed("tool.torchld", tools.get("torchld"), dict))
         return _settings(table)
     except OSError as error:
         raise InputError(f"{file}: {error.strerror}") from error
@@ -98,8 +105,6 @@ def _settings(table: dict[str, Any]) -> Settings:
             values[key] = tuple(_waiver(entry) for entry in _typed(key, value, list))
         else:
             values[key] = _strings(_spelled(key), value)
-    if values.get("strategy", "preload") not in STRATEGIES:
-        raise ValueError(f'strategy must be "preload" or "env", not "{values["strategy"]}"')
     return Settings(**values)
 
 

@@ -16,7 +16,7 @@ def workspace(pristine_stack, tmp_path_factory):
     pins = ["==".join(file.name.split("-")[:2]).replace("_", "-") for file in files]
     (folder / "requirements_lock.txt").write_text("\n".join(pins) + "\n")
     # The same wheels checked in, each with no deps, so that a target can lose one.
-    shutil.copytree(pristine_stack.folder / "wheels", folder / "vendored")
+    shutil.copytree(pristine_stack.folder / "wheels", folder / "third_party")
     operator = {"needs": ["libc10.so"], "soname": False}
     wheel.compile_elf(folder / "ops/stale.so", calls=["_ZN3c104goneEv"], **operator)
     workspace = bazel.Workspace(folder, scratch / "wheels", scratch / "output")

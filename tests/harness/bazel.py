@@ -63,21 +63,12 @@ def modules():
     return tools.cached("bazel-modules", _fetch_modules, key=str((_GENUINE, _EMPTY)))
 
 
-def bare_python():
-    """An interpreter with nothing installed, so that only the lock supplies packages."""
-
-    def build(folder):
-        tools.run(tools.python(), "-m", "venv", "--without-pip", folder)
-
-    return tools.cached("bare-python", build, key=str(tools.python())) / "bin" / "python"
-
-
 class Workspace:
     """A user's repository with a `requirements_lock.txt`, adapted to take wheels from a folder."""
 
     def __init__(self, folder, wheels, output_base):
         self.folder = folder
-        home, python = installation(), bare_python()
+        home, python = installation(), tools.bare_python()
         (folder / "MODULE.bazel").write_text(_MODULE.format(wheels=wheels, python=python))
         (folder / "toolchain").mkdir(exist_ok=True)
         (folder / "toolchain" / "BUILD.bazel").write_text(_TOOLCHAIN.format(python=python))

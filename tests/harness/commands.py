@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from harness.bazel import bare_python
+from harness.tools import bare_python
 
 TORCHLD = Path(sys.executable).with_name("torchld")
 _UNWANTED = ("LD_", "PYTHON", "TORCHLD", "_TORCHLD")
@@ -29,13 +29,13 @@ def plain(roots, *arguments, env=None, **options):
     return run(bare_python(), *arguments, env=env, **options)
 
 
-def launch_command(roots, *arguments, strategy="preload"):
+def launch_command(roots, *arguments, strategy="preload", python="3.11"):
     paths = [f"--path={root}" for root in roots]
-    return [TORCHLD, "run", f"--strategy={strategy}", *paths, "--", bare_python(), *arguments]
+    return [TORCHLD, "run", f"--strategy={strategy}", *paths, "--", bare_python(python), *arguments]
 
 
-def launched(roots, *arguments, strategy="preload", **options):
-    return run(*launch_command(roots, *arguments, strategy=strategy), **options)
+def launched(roots, *arguments, strategy="preload", python="3.11", **options):
+    return run(*launch_command(roots, *arguments, strategy=strategy, python=python), **options)
 
 
 def output(done):

@@ -1,48 +1,52 @@
 """Real wheels. Each is unpacked once into the cache, and stacks are made of links to those."""
 
 import os
+import re
 import shutil
 import sys
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from harness import tools
 
-_PLATFORM = "x86_64-manylinux_2_28"
 
-
-def _uv(command, *arguments, **options):
+def _uv(command, python, *arguments, **options):
     uv = Path(sys.executable).with_name("uv")
     common = ["--no-config", "--native-tls", "--python", sys.executable, *tools.pip_index_options()]
+    target = ["--python-platform=x86_64-manylinux_2_28", f"--python-version={python}"]
     # Unpacked wheels are hard links into uv's cache, which therefore takes no room of its own.
     cache = f"--cache-dir={tools.CACHE / 'wheels' / 'uv'}"
-    return tools.run(uv, "pip", command, cache, *common, *arguments, **options)
+    return tools.run(uv, "pip", command, cache, *common, *target, *arguments, **options)
 
 
-def root(pin, platform=_PLATFORM):
+def _exact(requirements):
+    """`===` keeps a local build such as 2.13.0+cpu from standing in for the CUDA one."""
+    return re.sub(r"(?m)^torch==", "torch===", requirements)
+
+
+def root(pin, python="3.11"):
     """The import root of one wheel."""
 
     def build(folder):
-        _uv("install", "--no-deps", "--python-platform", platform, "--target", folder, pin)
+        _uv("install", python, "--no-deps", "--target", folder, _exact(pin))
 
-    return tools.cached(f"wheels/{platform}/{pin.replace('===', '==')}", build)
+    return tools.cached(f"wheels/{python}/{pin}", build)
 
 
-def split(*requirements, platform=_PLATFORM):
+def split(*requirements, python="3.11"):
     """One import root for each wheel of the requirements' closure, by project name."""
+    text = _exact("\n".join(requirements))
 
     def resolve(folder):
-        # `===` keeps a local build such as 2.13.0+cpu from standing in for the CUDA one.
-        text = "\n".join(requirements).replace("torch==", "torch===")
-        options = ["--no-header", "--no-annotate", "--python-platform", platform]
-        pins = _uv("compile", *options, "-", input=text)
+        pins = _uv("compile", python, "--no-header", "--no-annotate", "-", input=text)
         folder.mkdir()
-        (folder / "pins").write_text(pins.replace("torch==", "torch==="))
+        (folder / "pins").write_text(pins)
 
-    lock = tools.cached(f"wheels/{platform}/lock {' '.join(requirements)}"[:200], resolve)
+    lock = tools.cached(f"wheels/{python}/lock-{zlib.crc32(text.encode())}", resolve, key=text)
     pins = (lock / "pins").read_text().split()
     with ThreadPoolExecutor(4) as pool:
-        roots = pool.map(lambda pin: root(pin, platform), pins)
+        roots = pool.map(lambda pin: root(pin, python), pins)
         return {pin.partition("=")[0]: folder for pin, folder in zip(pins, roots)}
 
 
@@ -71,3 +75,11 @@ def host_cuda(folder, *pins):
 def forget():
     """Free the disk. Any stack is fetched again when it is next asked for."""
     tools.remove(tools.CACHE / "wheels")
+
+
+def torch_2_5():
+    return split("torch==2.5.1", "torchvision==0.20.1", "torchaudio==2.5.1")
+
+
+def newest():
+    return split("torch==2.16.0", "torchvision==0.29.2")

@@ -90,6 +90,15 @@ def python(version="3.11"):
     return conda(f"python-{version}", "60 MB", f"python={version}") / "bin" / "python"
 
 
+def bare_python(version="3.11"):
+    """An interpreter with nothing installed, so that only the wheels under test supply packages."""
+
+    def build(folder):
+        run(python(version), "-m", "venv", "--without-pip", folder)
+
+    return cached(f"bare-{version}", build, key=str(python(version))) / "bin" / "python"
+
+
 def venv(name, *requirements, key=""):
     """A virtual environment's interpreter. pip takes the index from the user's configuration."""
 

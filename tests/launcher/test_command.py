@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from harness import tools
-from harness.bazel import bare_python
 from harness.commands import launch_command, launched, output, plain, refusal, run, torchld
+from harness.tools import bare_python
 from harness.wheel import pack
 
 SELF_PORTRAIT = """

@@ -4,9 +4,9 @@ import ast
 
 import pytest
 
-from harness.bazel import bare_python
 from harness.commands import launched, output, plain, run, torchld
 from harness.mini import CUDNN_PARTS
+from harness.tools import bare_python
 from harness.wheel import FOREIGN, LOCKED
 
 MARKS = "import torch; print(torch.marks())"

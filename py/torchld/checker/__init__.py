@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from torchld import inputs
-from torchld.checker import baseline, diagnosis, live, scopes, waivers, wheels
+from torchld.checker import diagnosis, live, scopes, waivers, wheels
 from torchld.checker.diagnosis import host
 from torchld.checker.findings import SEVERITIES, Report
 from torchld.checker.inventory import Inventory
@@ -31,8 +31,6 @@ def open_inventory(
     whole_wheels: bool = False,
 ) -> Iterator[Inventory]:
     """Any wheel files stay unpacked until the block ends."""
-    if settings.platform:
-        baseline.declared(settings.platform)  # Refuse a bad tag before unpacking gigabytes.
     with tempfile.TemporaryDirectory(prefix="torchld-") as scratch:
         install = inputs.resolve(
             paths, python, lambda files: wheels.unpack(files, Path(scratch), whole=whole_wheels)

@@ -2,26 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from torchld import platforms
 from torchld.checker import knowledge
 from torchld.checker.distributions import Distribution
-from torchld.errors import InputError
 from torchld.runtime.elf import Machine
-
-_MACHINES = {
-    "x86_64": Machine(64, "<", 62),
-    "aarch64": Machine(64, "<", 183),
-    "i686": Machine(32, "<", 3),
-    "armv7l": Machine(32, "<", 40),
-    "ppc64le": Machine(64, "<", 21),
-    "riscv64": Machine(64, "<", 243),
-    "s390x": Machine(64, ">", 22),
-}
-_LEGACY = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}
-_TAG = re.compile(r"(manylinux_(\d{1,3})_(\d{1,3})|manylinux(?:1|2010|2014)|linux)_(\w+)")
 
 
 @dataclass(frozen=True)
@@ -32,7 +19,7 @@ class Baseline:
 
     def __str__(self) -> str:
         system = "manylinux_{}_{}".format(*self.glibc) if self.glibc else "linux"
-        return f"{system}_{machine_name(self.machine)}" if self.machine else system
+        return f"{system}_{platforms.machine_name(self.machine)}" if self.machine else system
 
     def limit(self, family: str) -> tuple[int, ...] | None:
         """The newest version of GLIBC, GLIBCXX or CXXABI symbols, if there is a limit."""
@@ -40,16 +27,13 @@ class Baseline:
             return None
         if family == "GLIBC":
             # aarch64 came with glibc 2.17, where some of its symbols already bear the next number.
-            is_first_arm = self.glibc == (2, 17) and self.machine == _MACHINES["aarch64"]
+            is_first_arm = self.glibc == (2, 17) and self.machine == platforms.MACHINES["aarch64"]
             return (2, 18) if is_first_arm else self.glibc
         return knowledge.libstdcxx_limits(self.glibc).get(family)
 
 
 def declared(tag: str) -> Baseline:
-    match = _TAG.fullmatch(tag.strip().lower())
-    if not match or match[4] not in _MACHINES:
-        raise InputError(f"platform {tag!r}: expected a Linux tag such as manylinux_2_28_x86_64")
-    return Baseline(_MACHINES[match[4]], glibc_of(match[0]), is_declared=True)
+    return Baseline(*platforms.require(tag), is_declared=True)
 
 
 def inferred(distributions: Iterable[Distribution], machine: Machine | None) -> Baseline:
@@ -59,16 +43,5 @@ def inferred(distributions: Iterable[Distribution], machine: Machine | None) -> 
 
 
 def promised_glibc(distribution: Distribution) -> tuple[int, ...] | None:
-    return max(filter(None, (glibc_of(tag[2]) for tag in distribution.tags)), default=None)
-
-
-def glibc_of(platform: str) -> tuple[int, ...] | None:
-    match = _TAG.fullmatch(platform)
-    if not match:
-        return None
-    return (int(match[2]), int(match[3])) if match[2] else _LEGACY.get(match[1])
-
-
-def machine_name(machine: Machine) -> str:
-    names = (name for name, known in _MACHINES.items() if known == machine)
-    return next(names, f"{machine.bits}-bit ELF machine {machine.number}")
+    tags = filter(None, (platforms.parse(tag[2]) for tag in distribution.tags))
+    return max((tag.glibc for tag in tags if tag.glibc), default=None)

@@ -97,15 +97,14 @@ class _Loader:
         pending = deque([first])
         while pending:
             yield (scope := pending.popleft())
+            loaded = scope.loaded  # Each library that is opened stays for the next.
             for need in scope.needs:
                 path = need.provider
                 if need.link.by_name and path and os.path.realpath(path) not in self._covered:
-                    severity = scope.severity
-                    if self._inventory.name(path) in self._inventory.optional:
-                        severity = "note"
-                    pending.append(
-                        self._load(path, severity, scope.loaded, scope.after_torch, need.link)
-                    )
+                    is_optional = self._inventory.name(path) in self._inventory.optional
+                    severity = "note" if is_optional else scope.severity
+                    pending.append(self._load(path, severity, loaded, scope.after_torch, need.link))
+                    loaded = pending[-1].loaded
 
     def _load(
         self,

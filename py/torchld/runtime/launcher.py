@@ -13,9 +13,12 @@ from torchld.runtime.hook import Refused
 from torchld.runtime.plan import Plan, unseen_files, walk
 from torchld.runtime.search import Search
 
+_NOT_FOUND = ": cannot open shared object file"
+
 _lock = threading.RLock()
 _roots: tuple[list[str], roots.Roots] | None = None  # With the sys.path that they came from.
 _prepared_packages: set[str] = set()
+_preload_errors: dict[str, str] = {}
 _reported: set[str] = set()
 
 
@@ -48,15 +51,22 @@ def explain(path: str, error: Exception, check_command: str) -> None:
     if "/" not in path or not search.header(path):
         return
     _roots = None  # Whatever gets installed in answer to this error must be seen.
-    for link in walk(search, os.path.abspath(path), linker.loaded):
-        if text.startswith(f"{link.name}: cannot open"):
-            needer = search.roots.relative(link.needer)
-            fault = "could not be preloaded" if link.meant else "is in none of the locked wheels"
-            text += f"\ntorchld: {link.name}, needed by {needer}, {fault}."
-            text += f" Run `{check_command}` for the cause and the fix."
-            error.args = (text, *error.args[1:])
-            if isinstance(error, ImportError):
-                error.msg = text
+    # The loader names the first library that it missed, but that one's preload may have failed
+    # for want of another.
+    name, links = text.partition(_NOT_FOUND)[0], walk(search, os.path.abspath(path), linker.loaded)
+    by_name = {link.name: link for link in links}
+    while (deeper := _preload_errors.get(name, "").partition(_NOT_FOUND)[0]) in by_name:
+        by_name.pop(name, None)
+        name = deeper
+    if link := by_name.get(name):
+        fault = "is in none of the locked wheels"
+        if link.meant:
+            fault = f"could not be preloaded ({_preload_errors.get(name, 'it needs strategy env')})"
+        text += f"\ntorchld: {name}, needed by {search.roots.relative(link.needer)}, {fault}."
+        text += f" Run `{check_command}` for the cause and the fix."
+        error.args = (text, *error.args[1:])
+        if isinstance(error, ImportError):
+            error.msg = text
 
 
 def _search() -> Search:
@@ -123,12 +133,15 @@ def _serve(search: Search, paths: list[str]) -> None:
 
 def _apply(search: Search, plan: Plan) -> None:
     for link in plan.preloads:
-        error = linker.preload(str(link.meant))
-        outcome = (
-            f"could not preload {link.meant} ({error})" if error else f"preloaded {link.meant}"
-        )
-        otherwise = f"would take {link.found}" if link.found else "would miss it or take the host's"
-        switches.log(f"{outcome} for {search.roots.relative(link.needer)}: glibc {otherwise}")
+        needer = search.roots.relative(link.needer)
+        if error := linker.preload(str(link.meant)):
+            _preload_errors[link.name] = error
+            switches.log(f"could not preload {link.meant} for {needer}: {error}")
+            if link.found and not link.by_name and _is_foreign_cuda(search, link.found):
+                _object_to_foreign(search, [link.found], is_loaded=False)
+        else:
+            instead = f"take {link.found}" if link.found else "miss it or take the host's"
+            switches.log(f"preloaded {link.meant} for {needer}: glibc would {instead}")
     for link in plan.beyond_repair:
         switches.log(f"preloading cannot give {link.meant} to {link.needer}; try strategy env")
     for link in plan.unlocked:

@@ -23,12 +23,17 @@ _dlerror.restype = ctypes.c_char_p
 
 
 def preload(path: str) -> str | None:
-    """Open a library for good, and return the error if that fails.
+    """Open a library for good, and return the error if that fails."""
+    error = _open(path, os.RTLD_NOW)
+    # An underlinked library calls functions that only its user supplies, which lazy binding
+    # allows. A symbol with a version is owed by one library: putting that off would only hide it.
+    if error and "undefined symbol" in error and ", version " not in error:
+        return error if _open(path, os.RTLD_LAZY) else None
+    return error
 
-    Binding is lazy, which `ctypes.CDLL` does not offer, so that a library may call functions
-    that only its eventual user supplies.
-    """
-    if _dlopen(os.fsencode(path), os.RTLD_LAZY | os.RTLD_LOCAL):
+
+def _open(path: str, binding: int) -> str | None:
+    if _dlopen(os.fsencode(path), binding | os.RTLD_LOCAL):
         return None
     return os.fsdecode(_dlerror() or b"unknown error")
 

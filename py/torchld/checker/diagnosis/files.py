@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from torchld.checker import baseline
+from torchld import platforms
 from torchld.checker.distributions import Distribution
 from torchld.checker.findings import Finding, Severity, worst
 from torchld.checker.inventory import Inventory
@@ -73,7 +73,7 @@ def for_another_machine(inventory: Inventory) -> Iterator[Finding]:
         yield Finding(
             "wrong-architecture",
             severity,
-            f"{inventory.describe(path)} is for {baseline.machine_name(machines[path])},"
+            f"{inventory.describe(path)} is for {platforms.machine_name(machines[path])},"
             f" not {inventory.baseline}.",
             f"Lock or build it for {inventory.baseline}.",
             library=os.path.basename(path),

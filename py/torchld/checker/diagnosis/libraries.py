@@ -6,7 +6,8 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from torchld.checker import baseline, knowledge
+from torchld import platforms
+from torchld.checker import knowledge
 from torchld.checker.diagnosis import requirements, torch_builds
 from torchld.checker.distributions import Distribution, pin_of
 from torchld.checker.findings import Finding, worst
@@ -131,7 +132,7 @@ def _for_another_machine(inventory: Inventory, link: Link) -> str | None:
     for path in inventory.roots.libraries.get(link.name, ()):
         header = inventory.search.header(path)
         if header and header.machine != inventory.baseline.machine:
-            return f"{inventory.describe(path)} is for {baseline.machine_name(header.machine)}"
+            return f"{inventory.describe(path)} is for {platforms.machine_name(header.machine)}"
     return None
 
 

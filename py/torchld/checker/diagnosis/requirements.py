@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from torchld.checker import baseline, knowledge
+from torchld import platforms
+from torchld.checker import knowledge
 from torchld.checker.distributions import Distribution, pin_of
 from torchld.checker.findings import Finding
 from torchld.checker.inventory import Inventory
@@ -21,7 +22,7 @@ def of(inventory: Inventory, distribution: Distribution) -> list[Requirement]:
     markers = {
         "implementation_name": "cpython",
         "os_name": "posix",
-        "platform_machine": baseline.machine_name(machine) if machine else "x86_64",
+        "platform_machine": platforms.machine_name(machine) if machine else "x86_64",
         "platform_python_implementation": "CPython",
         "platform_system": "Linux",
         "python_full_version": f"{abi[0]}.{abi[1:]}.99",

@@ -113,6 +113,7 @@ def _likeliest_source(inventory: Inventory, scope: Scope, path: str, name: bytes
     family = name[: _SHORTEST_FAMILY_PREFIX * (2 if name.startswith(b"_Z") else 1)]
     counts = {
         each: sum(defined.startswith(family) for defined in table.definitions)
+        + os.fsencode(os.path.basename(each)).removeprefix(b"lib").startswith(family)
         for each in linked
         if (table := inventory.symbols(each))
     }

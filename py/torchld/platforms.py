@@ -1,0 +1,45 @@
+"""Reads wheels' platform tags."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from torchld.errors import InputError
+from torchld.runtime.elf import Machine
+
+MACHINES = {
+    "x86_64": Machine(64, "<", 62),
+    "aarch64": Machine(64, "<", 183),
+    "i686": Machine(32, "<", 3),
+    "armv7l": Machine(32, "<", 40),
+    "ppc64le": Machine(64, "<", 21),
+    "riscv64": Machine(64, "<", 243),
+    "s390x": Machine(64, ">", 22),
+}
+_LEGACY = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}
+_TAG = re.compile(r"(manylinux_(\d{1,3})_(\d{1,3})|manylinux(?:1|2010|2014)|linux)_(\w+)")
+
+
+class Platform(NamedTuple):
+    machine: Machine
+    glibc: tuple[int, ...] | None  # A plain `linux` tag promises none.
+
+
+def parse(tag: str) -> Platform | None:
+    match = _TAG.fullmatch(tag.strip().lower())
+    if not match or match[4] not in MACHINES:
+        return None
+    glibc = (int(match[2]), int(match[3])) if match[2] else _LEGACY.get(match[1])
+    return Platform(MACHINES[match[4]], glibc)
+
+
+def require(tag: str) -> Platform:
+    if platform := parse(tag):
+        return platform
+    raise InputError(f"platform {tag!r}: expected a Linux tag such as manylinux_2_28_x86_64")
+
+
+def machine_name(machine: Machine) -> str:
+    names = (name for name, known in MACHINES.items() if known == machine)
+    return next(names, f"{machine.bits}-bit ELF machine {machine.number}")

@@ -1,0 +1,134 @@
+"""Every kind of PATH gives the same verdict, and a bad one gets one clear line."""
+
+import os
+import random
+import zipfile
+
+import pytest
+
+import torchld as api
+from harness import tools
+from harness.commands import check, faults, only_fault, refusal, torchld
+from harness.wheel import compile_elf, merge, pack
+
+
+def as_venv(stack, folder):
+    tools.run(tools.python(), "-m", "venv", "--without-pip", folder)
+    return merge(stack.roots, next(folder.glob("lib/*/site-packages")))
+
+
+def as_runfiles(stack, folder):
+    for root in stack.roots:
+        for file in root.rglob("*"):
+            if file.is_file() and file.name != "RECORD":
+                link = folder / f"pypi_{root.name}/site-packages" / file.relative_to(root)
+                link.parent.mkdir(parents=True, exist_ok=True)
+                link.symlink_to(file)
+
+
+@pytest.mark.parametrize(
+    "kind", ["roots", "parent of roots", "venv", "python", "runfiles", "wheels", "wheel folder"]
+)
+def test_kinds_of_path(stack, tmp_path, kind):
+    def arguments(folder):
+        if kind in ("venv", "python"):
+            as_venv(stack, folder)
+            return [folder] if kind == "venv" else ["--python", folder / "bin/python"]
+        if kind == "runfiles":
+            as_runfiles(stack, folder.with_suffix(".runfiles"))
+            return [folder.with_suffix(".runfiles")]
+        if kind.startswith("wheel"):
+            files = [pack(root, folder) for root in stack.roots]
+            return files if kind == "wheels" else [folder]
+        return stack.roots if kind == "roots" else [stack.folder / "wheels"]
+
+    report = check(*arguments(tmp_path / "whole"), "--strict")
+    assert (report["ok"], report["distributions"]) == (True, 11)
+    stack.drop("nvidia-cudnn-cu12")
+    fault = only_fault(*arguments(tmp_path / "broken"))
+    assert (fault["needed_by"], fault["distribution"]) == ("torch/lib/libtorch_cuda.so", "torch")
+    assert "nvidia-cudnn-cu12==9.1.0.70" in fault["fix"]
+
+
+def test_large_library_in_a_wheel_keeps_its_symbols(stack, tmp_path):
+    big = stack.wheel("big")
+    padding = "const char padding[5 << 20] = {1};"
+    big.library("big/ops.so", needs=["libc10.so"], calls=["_ZN2at4goneEv"], source=padding)
+    packed = pack(big.root, tmp_path)
+    stack.drop("big")
+    assert only_fault(*stack.roots, packed)["symbols"] == ["_ZN2at4goneEv"]
+
+
+def test_first_party_library(stack, tmp_path):
+    operator = compile_elf(tmp_path / "op.so", needs=["libc10.so"], calls=["_ZN3c104nameB5cxx11Ev"])
+    fault = only_fault(*stack.roots, operator)
+    assert fault["needed_by"] == str(operator) and "-D_GLIBCXX_USE_CXX11_ABI=0" in fault["fix"]
+
+
+def test_python_code_with_no_native_library_is_green(tmp_path):
+    (tmp_path / "app.py").touch()
+    assert check(tmp_path)["findings"] == []
+
+
+def test_with_no_path_the_current_interpreter_is_checked(stack):
+    stack.drop("nvidia-nccl-cu12")
+    found = faults(env={"PYTHONPATH": os.pathsep.join(map(str, stack.roots))})
+    assert [fault["library"] for fault in found if fault["severity"] == "error"] == ["libnccl.so.2"]
+
+
+def test_function_for_pytest(stack):
+    assert api.check(*stack.roots, strict=True)
+    stack.drop("nvidia-nccl-cu12")
+    report = api.check(*stack.roots)
+    assert not report and not report.ok and report.findings[0].library == "libnccl.so.2"
+    assert "nvidia-nccl-cu12==2.21.5" in repr(report)
+    with pytest.raises(ValueError, match="/no/such"):
+        api.check("/no/such")
+
+
+def test_symlink_loop_and_dangling_link(stack):
+    (stack["torch"] / "torch/loop").symlink_to("..")
+    (stack["torch"] / "torch/self").symlink_to("self")
+    os.mkfifo(stack["torch"] / "torch/pipe")
+    assert not faults(*stack.roots)
+    (stack["torch"] / "torch/libgone.so").symlink_to("nowhere")
+    assert "broken symlink" in only_fault(*stack.roots)["message"]
+
+
+def test_bad_paths(stack, tmp_path):
+    def line(*arguments):
+        return refusal(torchld("check", *arguments))
+
+    assert "/no/such: no such file or folder" in line(*stack.roots, "/no/such")
+    (empty := tmp_path / "empty").mkdir()
+    assert f"{empty}: nothing of Python there" in line(empty)
+    (text := tmp_path / "notes.txt").touch()
+    assert f"{text}: not a wheel" in line(text)
+    assert "no-python: no such program" in line("--python=no-python")
+    assert "does not answer as a Python" in line("--python=true")
+    assert "expected a Linux tag" in line(*stack.roots, "--platform=solaris")
+    assert "only Linux" in line(stack.wheel("win", tag="cp311-cp311-win_amd64").root)
+
+
+def test_bad_wheels(stack, tmp_path):
+    good = pack(stack["torch"], tmp_path / "good")
+    (cut := tmp_path / good.name).write_bytes(good.read_bytes()[:3000])
+    assert f"{cut}: not a readable wheel" in refusal(torchld("check", cut))
+    assert "are both torch" in refusal(torchld("check", good, cut))
+    with zipfile.ZipFile(good, "a") as archive:
+        archive.writestr("../../libout.so", "")
+    assert "outside the wheel" in refusal(torchld("check", good))
+
+
+def test_randomly_damaged_libraries_never_raise(stack):
+    path = stack.file("libcusparse.so.12")
+    original, chance = path.read_bytes(), random.Random(1)
+    tables = [*range(1800), *range(len(original) - 1800, len(original))]
+    verdicts = set()
+    for _ in range(150):
+        data = bytearray(original)
+        for offset in chance.sample(tables, 12):
+            data[offset] = chance.randrange(256)
+        path.write_bytes(data)
+        verdicts.add(api.check(path, stack["nvidia-nvjitlink-cu12"], strict=True).ok)
+    assert verdicts == {True, False}

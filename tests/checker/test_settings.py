@@ -1,0 +1,84 @@
+import pytest
+
+from harness.commands import check, faults, only_fault, refusal, torchld
+
+WAIVER = """
+[[waivers]]
+code = "missing-library"
+library = "libsite.so.*"
+reason = "Our images have it."
+"""
+
+
+@pytest.fixture
+def broken(stack):
+    stack.wheel("ops").library("ops/ops.so", needs=["libc10.so", "libsite.so.1"])
+    assert only_fault(*stack.roots)["severity"] == "error"
+    return stack.roots
+
+
+@pytest.mark.parametrize(
+    "text", ['host-libraries = ["libsite.so.1"]', 'optional = ["ops/*"]', WAIVER]
+)
+def test_ways_to_accept_a_fault(broken, tmp_path, text):
+    (tmp_path / "torchld.toml").write_text(text)
+    assert not faults(*broken, cwd=tmp_path)
+    assert not faults(*broken, "--strict", "--settings", tmp_path / "torchld.toml")
+
+
+def test_waived_finding_keeps_its_reason(broken, tmp_path):
+    (tmp_path / "torchld.toml").write_text(WAIVER)
+    waived = [finding["waived"] for finding in check(*broken, cwd=tmp_path)["findings"]]
+    assert set(waived) == {None, "Our images have it."}
+
+
+def test_unused_waiver(stack, tmp_path):
+    (tmp_path / "torchld.toml").write_text(WAIVER)
+    fault = only_fault(*stack.roots, cwd=tmp_path)
+    assert fault["code"] == "unused-waiver" and "libsite.so.*" in fault["message"]
+
+
+def test_extra_required_file(stack, tmp_path):
+    stack.wheel("plugin").library("plugin/libplugin.so", needs=["libsite.so.1"])
+    assert not faults(*stack.roots)
+    (tmp_path / "torchld.toml").write_text('required = ["libplugin.so"]')
+    assert only_fault(*stack.roots, cwd=tmp_path)["severity"] == "error"
+
+
+def test_flags_override_the_file(stack, tmp_path):
+    (tmp_path / "torchld.toml").write_text('platform = "manylinux_2_17_x86_64"')
+    assert faults(*stack.roots, cwd=tmp_path)
+    assert not faults(*stack.roots, "--platform=manylinux_2_34_x86_64", cwd=tmp_path)
+
+
+def test_nearest_pyproject_with_our_table(broken, tmp_path):
+    (tmp_path / "pyproject.toml").write_text('[tool.torchld]\nhost-libraries = ["libsite.so.1"]')
+    (below := tmp_path / "service").mkdir()
+    (below / "pyproject.toml").write_text("[project]\nnot even TOML")
+    assert not faults(*broken, cwd=below)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_file_as_windows_saves_it(broken, tmp_path, encoding):
+    text = '# Café\r\n[Tool.TorchLD]\r\nHost_Libraries = ["libsite.so.1"]\r\n'
+    (tmp_path / "pyproject.toml").write_bytes(text.encode(encoding))
+    assert not faults(*broken, cwd=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("host-librarys = []", 'unknown key "host-librarys"; did you mean "host-libraries"?'),
+        ('optional = "ops/*"', "optional must be a list"),
+        ('strategy = "magic"', 'strategy must be "preload" or "env"'),
+        ('platform = "solaris"', "expected a Linux tag"),
+        ('[[waivers]]\ncode = "missing-library"', "a waiver needs a reason"),
+        (WAIVER + "wheel = 'x'", 'unknown waiver key "wheel"'),
+        ("strict = yes", "line 1"),
+        ("strict = true\n[tool.other]", 'unknown key "tool"'),
+    ],
+)
+def test_bad_settings(stack, tmp_path, text, cause):
+    (file := tmp_path / "torchld.toml").write_text(text)
+    line = refusal(torchld("check", *stack.roots, cwd=tmp_path))
+    assert str(file) in line and cause in line

@@ -1,0 +1,83 @@
+"""Real process trees on split torch, through `torchld run` and through `py_torch_binary`."""
+
+import shutil
+import socket
+from pathlib import Path
+
+import pytest
+
+from harness import bazel, stacks
+from harness.commands import launch_command, output, plain, run
+
+JOB = Path(__file__).with_name("job.py")
+PROCESSES = {"children": 4, "loaders": 3, "ranks": 2, "compiled": 1}
+BUILD = """
+load("@rules_python//python:defs.bzl", "py_library")
+load("@rules_pytorch//rules:defs.bzl", "py_torch_binary")
+
+[py_library(
+    name = "wheel_" + name,
+    data = glob([name + "/**"], exclude = ["**/* *", "**/__pycache__/**", "**/RECORD"]),
+    imports = [name],
+) for name in WHEELS]
+
+py_torch_binary(
+    name = "job",
+    srcs = ["job.py"],
+    legacy_create_init = False,
+    deps = ["wheel_" + name for name in WHEELS],
+)
+"""
+
+
+@pytest.fixture(scope="module")
+def binary(tmp_path_factory):
+    """The wheels are linked into the workspace: `pip.parse` would take 8 GB more."""
+    folder = tmp_path_factory.mktemp("workspace")
+    for name, root in stacks.newest().items():
+        (folder / name).symlink_to(root)
+    shutil.copy(JOB, folder)
+    (folder / "requirements_lock.txt").touch()
+    (folder / "BUILD.bazel").write_text(BUILD.replace("WHEELS", str(list(stacks.newest()))))
+    workspace = bazel.Workspace(folder, folder, tmp_path_factory.mktemp("output"))
+    built = workspace.bazel("build", "//:job", text=True, capture_output=True)
+    workspace.bazel("shutdown")
+    output(built)
+    return (folder / "bazel-bin").resolve() / "job"
+
+
+@pytest.fixture
+def env(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+    return {
+        "LD_LIBRARY_PATH": stacks.host_cuda(tmp_path / "host", "nvidia-cuda-runtime==13.0.96"),
+        "PORT": port,
+        "REPORT": tmp_path / "report",
+        "TORCHINDUCTOR_CACHE_DIR": tmp_path / "inductor",
+    }
+
+
+def take_reports(env):
+    """For each process, whether all its CUDA libraries were locked ones."""
+    lines = env["REPORT"].read_text().splitlines()
+    env["REPORT"].unlink()
+    locked = tuple(map(str, stacks.newest().values()))
+    assert all("libcudart" in line for line in lines)
+    return [all(path.startswith(locked) for path in line.split()) for line in lines]
+
+
+def test_children_take_the_hosts_cuda_without_the_launcher(env):
+    output(plain(stacks.newest().values(), JOB, "children", env=env))
+    assert take_reports(env) == [False] * 4
+
+
+@pytest.mark.parametrize("part", PROCESSES)
+@pytest.mark.parametrize("way", ["torchld run", "py_torch_binary"])
+def test_every_process_gets_the_locked_libraries(request, env, way, part):
+    if way == "torchld run":
+        command = launch_command(stacks.newest().values(), JOB)
+    else:
+        command = [request.getfixturevalue("binary")]
+    output(run(*command, part, env=env))
+    assert take_reports(env) == [True] * PROCESSES[part]
