@@ -9,12 +9,13 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torchld.errors import InputError
 from torchld.runtime import roots as runtime_roots
+from torchld.runtime.owners import dist_infos
 from torchld.runtime.roots import Roots, has_distributions, is_library_name, listdir
 
 # Unpacks wheel files and returns one import root for each.
@@ -168,14 +169,30 @@ def _of_folder(path: Path) -> Install:
         return _of_prefix(path)
     if path.suffix == ".runfiles" or (path / "_repo_mapping").exists():
         return _of_runfiles_tree(path)
-    if not has_distributions(str(path)):
-        children = [path / name for name in listdir(str(path))]
-        installed = [child for child in children if has_distributions(str(child))]
-        if installed and all(child in installed for child in children if child.is_dir()):
-            return Install(tuple(map(str, installed)))
-        if not _has_code(path):
-            raise InputError(f"{path}: nothing of Python there")
-    return _of_root(path)
+    if has_distributions(str(path)):
+        return _of_root(path)
+    below = [_of_root(Path(folder)) for folder, _, is_root in _descend(path) if is_root]
+    if not (below or _has_code(path)):
+        raise InputError(f"{path}: nothing of Python there")
+    return sum(below, Install()) + _of_root(path)
+
+
+def _descend(top: Path) -> Iterator[tuple[str, list[str], bool]]:
+    """Each folder down to the import roots, with its files and whether it is such a root."""
+    for folder, subfolders, names in os.walk(top):
+        is_root = any(name.endswith(".dist-info") for name in subfolders)
+        yield folder, sorted(names), is_root
+        # A link to an import root is followed only that far. Bazel 7 repeats every repository
+        # below `external`, and the venvs of rules_python only link to them.
+        linked = [os.path.join(folder, n) for n in subfolders if Path(folder, n).is_symlink()]
+        yield from ((link, [], True) for link in sorted(linked) if not is_root and dist_infos(link))
+        subfolders[:] = sorted(
+            name
+            for name in ([] if is_root else subfolders)
+            if not (name.startswith(".") or name.endswith(".venv"))
+            and not (name == "external" and Path(folder).parent == top)
+            and not _is_interpreter(Path(folder, name))
+        )
 
 
 def _has_code(folder: Path) -> bool:
@@ -229,16 +246,10 @@ def _pth_folders(site: Path) -> list[str]:
 def _of_runfiles_tree(tree: Path) -> Install:
     wheels: list[str] = []
     files: list[str] = []
-    for folder, subfolders, names in os.walk(tree):
+    for folder, names, is_root in _descend(tree):
         relative = os.path.relpath(folder, tree)
-        if _is_wheel_repository(relative) or has_distributions(folder):
+        if is_root or _is_wheel_repository(relative):
             wheels.append(relative)
-            subfolders.clear()
-            continue
-        subfolders[:] = sorted(
-            name
-            for name in subfolders
-            if not (name.endswith(".venv") or _is_interpreter(Path(folder, name)))
-        )
-        files += [os.path.join(relative, name) for name in sorted(names) if is_library_name(name)]
+        else:
+            files += [os.path.join(relative, name) for name in names if is_library_name(name)]
     return of_runfiles(tree, wheels, files)

@@ -79,7 +79,7 @@ def test_program_cannot_tell(built, binary, ending, script_folder_first, tmp_pat
 
 def test_attributes_are_passed_on_and_may_be_selects(workspace):
     status, log = bazel(workspace, "run", "//:selected")
-    assert status == 7 and "True yes" in log
+    assert status == 7 and "True yes" in log, log
     _, log = bazel(workspace, "query", "--output=build", "//:selected.check")
     assert '"manual"' in log and "//visibility:public" in log and "requires-gpu" not in log
     assert bazel_test(workspace, "//:selected.check")[0] == 0

@@ -4,6 +4,7 @@ Those have rules_python 0.22.1, which works with Bazel 7 only. Users with the in
 of this.
 """
 
+import os
 import re
 import shutil
 import subprocess
@@ -25,6 +26,7 @@ _EMPTY = ("apple_support", "buildozer", "protobuf", "rules_java", "rules_proto",
 _MODULE = """\
 module(name = "example")
 
+bazel_dep(name = "platforms", version = "0.0.10")
 bazel_dep(name = "rules_python", version = "0.22.1")
 bazel_dep(name = "rules_pytorch", version = "0.1.0")
 
@@ -97,7 +99,9 @@ class Workspace:
         ]
 
     def bazel(self, *arguments, **options):
-        return subprocess.run([*self._command, *arguments], cwd=self.folder, **options)
+        # conda's Bazel looks for its `zipper` on PATH.
+        env = {**os.environ, "PATH": f"{os.environ['PATH']}:{self._command[0].parent}"}
+        return subprocess.run([*self._command, *arguments], cwd=self.folder, env=env, **options)
 
 
 def _fetch_modules(folder):

@@ -1,4 +1,4 @@
-"""Every minor release of torch, with its torchvision, checks green and starts under the launcher."""
+"""Every minor release of torch, with its torchvision, checks green and can be launched."""
 
 import pytest
 

@@ -126,13 +126,17 @@ class Roots:
         return None
 
     def _walk(self, top: str) -> Iterator[str]:
-        pending, followed = [top], set()
+        pending, followed, is_own_code = [top], set(), False
         while pending:
             folder = pending.pop()
             try:
                 entries = list(os.scandir(folder))
             except OSError:
                 continue
+            if folder == top:
+                is_own_code = top in self._is_root and not _has_wheels(entries)
+            elif is_own_code and _has_wheels(entries):
+                continue  # Installed below a source tree, but not on the import path.
             for entry in entries:
                 name = entry.name
                 if not _is_folder(entry):
@@ -147,6 +151,10 @@ class Roots:
                         continue
                     followed.add(target)
                 pending.append(entry.path)
+
+
+def _has_wheels(entries: Iterable[os.DirEntry[str]]) -> bool:
+    return any(entry.name.endswith(".dist-info") for entry in entries)
 
 
 def _holds_no_libraries(name: str) -> bool:

@@ -1,0 +1,18 @@
+"""`tests/gpu/run`, as far as it goes on this machine."""
+
+import os
+
+from harness import stacks, tools
+from harness.commands import output, plain
+
+RUN = tools.REPOSITORY / "tests/gpu/run"
+
+
+def test_rehearsal_splits_an_installed_torch():
+    text = output(plain(stacks.newest().values(), RUN, "--rehearse"))
+    assert text.count("libcusolver.so.12: nvidia-cusolver") == 2 and "REHEARSED" in text
+
+
+def test_proof_passes_or_says_why_it_skips():
+    last = output(plain(stacks.newest().values(), RUN)).splitlines()[-1]
+    assert last.startswith("PASSED" if os.path.exists("/dev/nvidiactl") else "SKIPPED: th")
