@@ -86,7 +86,7 @@ class Workspace:
             "--noenable_workspace",
             *(f"--override_module={name}={path}" for name, path in overrides.items()),
         ]
-        (folder / ".bazelrc").write_text("".join(f"common '{option}'\n" for option in options))
+        (folder / "offline.bazelrc").write_text("".join(f"common '{each}'\n" for each in options))
         # Not conda's `bazel` wrapper, which does not quote. With another user root, Bazel's
         # helper programs lose their libraries.
         self._command = [
@@ -96,6 +96,7 @@ class Workspace:
             f"--server_javabase={home / 'lib' / 'jvm'}",
             "--nosystem_rc",
             "--nohome_rc",
+            f"--bazelrc={folder / 'offline.bazelrc'}",
         ]
 
     def bazel(self, *arguments, **options):

@@ -17,7 +17,7 @@ load("@rules_pytorch//rules:defs.bzl", "py_torch_binary")
 
 [py_library(
     name = "wheel_" + name,
-    data = glob([name + "/**"], exclude = ["**/* *", "**/__pycache__/**", "**/RECORD"]),
+    data = glob([name + "/**"], exclude = ["**/__pycache__/**", "**/RECORD"]),
     imports = [name],
 ) for name in WHEELS]
 
