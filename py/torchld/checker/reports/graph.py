@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -65,9 +66,12 @@ def _build(inventory: Inventory, scopes: Sequence[Scope], findings: Sequence[Fin
         for path in paths
         if os.path.basename(path) in blamed or inventory.name(path) in broken_needers
     }
+    namesakes = Counter(map(os.path.basename, paths))
     boxes: dict[str, dict[str, str]] = {}
     for path, node in ids.items():
         is_there, label = os.path.isabs(path), os.path.basename(path)
+        if namesakes[label] > 1:
+            label = inventory.name(path)
         owner = inventory.catalog.owner(path) if is_there else None
         title = (
             str(owner) if owner else "host" if is_there and not inventory.is_judged(path) else ""

@@ -1,0 +1,50 @@
+"""The docs name all that the code offers, and link only to what exists."""
+
+import dataclasses
+import re
+
+import pytest
+
+from harness.commands import output, torchld
+from harness.tools import REPOSITORY
+from torchld import settings
+
+
+def text(*globs):
+    return "\n".join(path.read_text() for glob in globs for path in REPOSITORY.glob(glob))
+
+
+def test_each_finding_code_has_a_row():
+    source = text("py/torchld/checker/**/*.py")
+    emitted = set(re.findall(r'(?:[Ff]inding\(\s*|code\b.* = )"([a-z-]+)"', source))
+    assert emitted == set(re.findall(r"(?m)^\| `([a-z-]+)` \|", text("docs/findings.md")))
+
+
+@pytest.mark.parametrize("command", ["run", "env", "check", "why", "graph"])
+def test_each_flag_is_documented(command):
+    flags = set(re.findall(r"--[a-z-]+", output(torchld(command, "--help")))) - {"--help"}
+    assert flags <= set(re.findall(r"--[a-z-]+", text("docs/launcher.md", "docs/check.md")))
+
+
+def test_each_variable_is_documented():
+    variables = set(re.findall(r"\bTORCHLD_\w+", text("py/**/*.py")))
+    assert variables == set(re.findall(r"\bTORCHLD_\w+", text("docs/launcher.md")))
+
+
+def test_each_setting_has_a_row_and_the_example_loads(tmp_path):
+    page = text("docs/settings.md")
+    keys = {field.name.replace("_", "-") for field in dataclasses.fields(settings.Settings)}
+    assert keys == set(re.findall(r"(?m)^\| `([a-z-]+)` \|", page))
+    (file := tmp_path / "torchld.toml").write_text(page.split("```")[1].removeprefix("toml"))
+    assert settings.load(str(file)).waivers
+
+
+def test_each_bazel_attribute_has_a_row():
+    attributes = set(re.findall(r"(?m)^      (\w+): ", text("rules/defs.bzl"))) - {"name"}
+    assert attributes == set(re.findall(r"(?m)^\| `(\w+)` \|", text("docs/bazel.md")))
+
+
+def test_links_lead_somewhere():
+    for page in (REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")):
+        for target in re.findall(r"\]\(([^)#:]+)[#)]", page.read_text()):
+            assert (page.parent / target).exists(), f"{page}: {target}"
