@@ -6,7 +6,7 @@ import sys
 import torch
 import torchvision
 
-import torchld  # Only for the report. A py_torch_binary needs no import to be launched.
+import torchld  # Only for the report. The launcher needs no import.
 
 # Not the driver, libcuda and libnvidia-*, which always belongs to the host.
 CUDA_LIBRARY = re.compile(r"lib(cu(?!da\.|rl\b|rses)|nv(?!idia|cuvid)|nccl)")

@@ -13,8 +13,8 @@ from torchld.errors import InputError
 from torchld.runtime.children import Inexpressible
 
 _PATH_HELP = (
-    "an import root, a venv or conda prefix, a .whl, a folder of wheels, a runfiles tree or a"
-    " shared library (default: the sys.path of --python)"
+    "an import root, a venv or conda prefix, a .whl, a folder of wheels, a PEX, a runfiles"
+    " tree or a shared library (default: the sys.path of --python)"
 )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import re
@@ -18,8 +19,8 @@ from torchld.runtime import roots as runtime_roots
 from torchld.runtime.owners import dist_infos
 from torchld.runtime.roots import Roots, has_distributions, is_library_name, listdir
 
-# Unpacks wheel files and returns one import root for each.
-Unpack = Callable[[Sequence[Path]], list[str]]
+# Unpacks wheels and PEX files.
+Unpack = Callable[[Sequence[Path]], "Install"]
 
 _ASK_INTERPRETER = """
 import sys
@@ -63,7 +64,7 @@ def resolve(paths: Sequence[str], python: str | None, unpack: Unpack | None = No
     if python:
         asked = of_interpreter(python)
         install = Install(python=asked.python, python_abi=asked.python_abi)
-    wheels: list[Path] = []
+    packed: list[Path] = []
     for text in paths:
         path = Path(os.path.abspath(text))
         if not (text and os.path.exists(path)):
@@ -71,13 +72,27 @@ def resolve(paths: Sequence[str], python: str | None, unpack: Unpack | None = No
             raise InputError(f"{text or repr(text)}: {cause}")
         if not os.access(path, os.R_OK):
             raise InputError(f"{text}: permission denied")
-        if found := _wheels_at(path):
+        if found := [path] if is_pex(path) else _wheels_at(path):
             if unpack is None:
-                raise InputError(f"{text}: a wheel must be installed before it can be run")
-            wheels += found
+                raise InputError(f"{text}: a wheel or PEX must be installed before it can be used")
+            packed += found
         else:
             install += _of_folder(path) if path.is_dir() else _of_file(path)
-    return install + Install(tuple(unpack(wheels))) if unpack and wheels else install
+    return install + unpack(list(dict.fromkeys(packed))) if unpack and packed else install
+
+
+def is_pex(path: Path) -> bool:
+    if path.is_dir():
+        return (path / "PEX-INFO").exists() and not _is_prefix(path)
+    if path.suffix.lower() == ".whl" or not path.is_file():
+        return False
+    if path.suffix.lower() == ".pex":
+        return True
+    import zipfile  # Here, to keep it out of every `torchld run`.
+
+    with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return "PEX-INFO" in archive.namelist()
+    return False
 
 
 def of_interpreter(python: str) -> Install:
@@ -161,7 +176,7 @@ def _of_file(path: Path) -> Install:
         return _of_folder(runfiles)
     if is_library_name(path.name):
         return Install(files=(str(path),))
-    raise InputError(f"{path}: not a wheel, a shared library or a built Bazel program")
+    raise InputError(f"{path}: not a wheel, a PEX, a shared library or a built Bazel program")
 
 
 def _of_folder(path: Path) -> Install:

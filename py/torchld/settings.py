@@ -18,6 +18,7 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
+FILE_NAMES = ("torchld.toml", "pyproject.toml")
 STRATEGIES = ("preload", "env")
 
 
@@ -56,7 +57,7 @@ def load(path: str | None) -> Settings:
     if path is not None:
         return _parse(Path(path)) or Settings()
     for folder in (Path.cwd(), *Path.cwd().parents):
-        for file in (folder / "torchld.toml", folder / "pyproject.toml"):
+        for file in (folder / name for name in FILE_NAMES):
             if file.is_file() and (settings := _parse(file, discovered=True)):
                 return settings
         if (folder / ".git").exists():

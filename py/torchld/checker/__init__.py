@@ -9,10 +9,11 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from torchld import inputs
-from torchld.checker import diagnosis, live, scopes, waivers, wheels
+from torchld.checker import diagnosis, live, pex, scopes, waivers, wheels
 from torchld.checker.diagnosis import host
 from torchld.checker.findings import SEVERITIES, Report
 from torchld.checker.inventory import Inventory
@@ -30,12 +31,29 @@ def open_inventory(
     launcher: bool = True,
     whole_wheels: bool = False,
 ) -> Iterator[Inventory]:
-    """Any wheel files stay unpacked until the block ends."""
+    """Any wheels and PEX files stay unpacked until the block ends."""
     with tempfile.TemporaryDirectory(prefix="torchld-") as scratch:
-        install = inputs.resolve(
-            paths, python, lambda files: wheels.unpack(files, Path(scratch), whole=whole_wheels)
-        )
-        yield Inventory(install, settings, launcher=launcher)
+        unpack = partial(_unpack, Path(scratch), settings.platform, whole_wheels)
+        yield Inventory(inputs.resolve(paths, python, unpack), settings, launcher=launcher)
+
+
+def _unpack(
+    scratch: Path, platform: str | None, whole: bool, packed: Sequence[Path]
+) -> inputs.Install:
+    wheels.reject_rivals(packed)
+    files = [file for path in packed for file in (path, *path.glob(".deps/*")) if file.is_file()]
+    progress = wheels.Progress(sum(file.stat().st_size for file in files))
+    unpacker = wheels.Unpacker(scratch, progress, whole=whole)
+    install = inputs.Install()
+    try:
+        for path in packed:
+            if inputs.is_pex(path):
+                install += pex.unpack(path, unpacker, platform)
+            else:
+                install += inputs.Install((unpacker.wheel(path),))
+    finally:
+        progress.clear()
+    return install
 
 
 def report(

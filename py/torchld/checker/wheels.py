@@ -1,13 +1,15 @@
-"""Unpacks `.whl` files into a scratch folder, one import root each."""
+"""Unpacks wheels into a scratch folder, one import root each."""
 
 from __future__ import annotations
 
+import itertools
 import os
 import shutil
 import sys
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
@@ -20,29 +22,74 @@ _WORTH_THINNING = 4 << 20
 _BAR_WIDTH = 30
 
 
-def unpack(wheels: Sequence[Path], scratch: Path, *, whole: bool) -> list[str]:
-    """Unless `whole`, keep only what a static check reads, so that 5 GB take about 100 MB."""
-    wheels = list(dict.fromkeys(wheels))
-    _reject_rivals(wheels)
-    roots = []
-    progress = _Progress(sum(os.path.getsize(wheel) for wheel in wheels if wheel.exists()))
+@contextmanager
+def opened(path: Path, kind: str) -> Iterator[zipfile.ZipFile]:
+    """An archive. Whatever goes wrong while it is read becomes an error that names it."""
     try:
-        for number, wheel in enumerate(wheels):
-            root = scratch / f"{number}-{wheel.name}" / "site-packages"
-            root.mkdir(parents=True)
-            try:
-                _unpack_one(wheel, root, whole, progress)
-            except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
-                raise InputError(f"{wheel}: not a readable wheel ({error})") from error
-            except OSError as error:
-                raise InputError(f"{wheel}: cannot unpack it ({error.strerror})") from error
-            roots.append(str(root))
-    finally:
-        progress.clear()
-    return roots
+        with zipfile.ZipFile(path) as archive:
+            yield archive
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise InputError(f"{path}: not a readable {kind} ({error})") from error
+    except OSError as error:
+        raise InputError(f"{path}: cannot unpack it ({error.strerror})") from error
 
 
-def _reject_rivals(wheels: Sequence[Path]) -> None:
+class Unpacker:
+    """Unless `whole`, it keeps only what a static check reads, so that gigabytes take little room.
+
+    Each method returns a new import root.
+    """
+
+    def __init__(self, scratch: Path, progress: Progress, *, whole: bool) -> None:
+        self.scratch, self._progress, self._whole = scratch, progress, whole
+        self._numbers = itertools.count()
+
+    def wheel(self, path: Path) -> str:
+        with opened(path, "wheel") as archive:
+            return self.folder(path, archive, "")
+
+    def folder(self, path: Path, archive: zipfile.ZipFile, folder: str) -> str:
+        """A wheel that is stored below a folder of an archive."""
+        members = {
+            member.filename.removeprefix(folder): member
+            for member in archive.infolist()
+            if member.filename.startswith(folder)
+        }
+        if not any(name.endswith(".dist-info/METADATA") for name in members):
+            raise InputError(f"{path / folder}: not a wheel (it has no .dist-info/METADATA)")
+        return self._unpack(path / folder, archive, members)
+
+    def own_code(self, path: Path, archive: zipfile.ZipFile) -> str:
+        """All that is not in a hidden folder."""
+        members = {each.filename: each for each in archive.infolist() if each.filename[:1] != "."}
+        return self._unpack(path, archive, members)
+
+    def _unpack(
+        self, origin: Path, archive: zipfile.ZipFile, members: Mapping[str, zipfile.ZipInfo]
+    ) -> str:
+        root = self.scratch / f"{next(self._numbers)}-{origin.name}" / "site-packages"
+        root.mkdir(parents=True)
+        paths = {
+            m: _destination(origin, name, root) for name, m in members.items() if not m.is_dir()
+        }
+        wanted = {member for member, path in paths.items() if self._whole or _is_read(path)}
+        above_native = {folder for member in wanted for folder in paths[member].parents}
+        for member, path in paths.items():
+            self._progress.advance(member.compress_size, origin.name)
+            if member in wanted:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with archive.open(member) as source, path.open("wb") as target:
+                    shutil.copyfileobj(source, target, 1 << 20)
+                if not self._whole and member.file_size > _WORTH_THINNING:
+                    _thin(path)
+            elif path.suffix == ".py" and path.parent in above_native:
+                # Modules beside a library tell the search that it is a package's private copy.
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.touch()
+        return str(root)
+
+
+def reject_rivals(wheels: Sequence[Path]) -> None:
     seen: dict[str, Path] = {}
     for wheel in wheels:
         try:
@@ -51,28 +98,6 @@ def _reject_rivals(wheels: Sequence[Path]) -> None:
             continue
         if seen.setdefault(name, wheel) != wheel:
             raise InputError(f"{seen[name]} and {wheel} are both {name}; name just one of them")
-
-
-def _unpack_one(wheel: Path, root: Path, whole: bool, progress: _Progress) -> None:
-    with zipfile.ZipFile(wheel) as archive:
-        members = [member for member in archive.infolist() if not member.is_dir()]
-        if not any(member.filename.endswith(".dist-info/METADATA") for member in members):
-            raise InputError(f"{wheel}: not a wheel (it has no .dist-info/METADATA)")
-        paths = {member: _destination(wheel, member.filename, root) for member in members}
-        wanted = {member for member, path in paths.items() if whole or _is_read(path)}
-        above_native = {folder for member in wanted for folder in paths[member].parents}
-        for member, path in paths.items():
-            progress.advance(member.compress_size, wheel.name)
-            if member in wanted:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                with archive.open(member) as source, path.open("wb") as target:
-                    shutil.copyfileobj(source, target, 1 << 20)
-                if not whole and member.file_size > _WORTH_THINNING:
-                    _thin(path)
-            elif path.suffix == ".py" and path.parent in above_native:
-                # Modules beside a library tell the search that it is a package's private copy.
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.touch()
 
 
 def _is_read(path: Path) -> bool:
@@ -86,6 +111,8 @@ def _destination(wheel: Path, name: str, root: Path) -> Path:
     if len(parts) > 2 and parts[0].endswith(".data"):
         base = root if parts[1] in ("purelib", "platlib") else root.parent / parts[1]
         return base.joinpath(*parts[2:])
+    if parts[0] == ".prefix":  # Where PEX pre-installs a wheel's data.
+        return root.parent.joinpath("data", *parts[1:])
     return root.joinpath(*parts)
 
 
@@ -104,7 +131,9 @@ def _thin(path: Path) -> None:
                 target.write(source.read(size))
 
 
-class _Progress:
+class Progress:
+    """A bar on stderr, if that is a terminal."""
+
     def __init__(self, total: int) -> None:
         self._total, self._done, self._shown = max(total, 1), 0, ""
         self._is_terminal = sys.stderr.isatty()

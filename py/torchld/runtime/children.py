@@ -50,6 +50,10 @@ def set_opens(opens: str) -> None:
         os.environ[OPENS] = opens
 
 
+def exported_library_path() -> dict[str, str]:
+    return {name: os.environ.get(name, "") for name in ("LD_LIBRARY_PATH", _EXPORTED)}
+
+
 def users_library_path() -> str:
     """`LD_LIBRARY_PATH` without what a launcher put there."""
     ours = _get(_EXPORTED)

@@ -16,18 +16,21 @@ def split_library_path(value: str) -> tuple[str, ...]:
     return tuple(map(os.path.abspath, value.replace(";", ":").split(":"))) if value else ()
 
 
+def starting_environment() -> dict[str, str]:
+    try:
+        with open("/proc/self/environ", "rb") as file:
+            entries = os.fsdecode(file.read()).split("\0")[:-1]
+    except OSError:
+        return dict(os.environ)
+    if all("=" in entry for entry in entries):
+        return dict(entry.split("=", 1) for entry in entries)
+    return dict(os.environ)  # A program that sets its process title overwrites the block.
+
+
 @functools.cache
 def of_this_process() -> Host:
     """glibc read `LD_LIBRARY_PATH` at the start, whatever `os.environ` says by now."""
-    value = os.environ.get("LD_LIBRARY_PATH", "")
-    try:
-        with open("/proc/self/environ", "rb") as file:
-            entries = os.fsdecode(file.read()).split("\0")
-    except OSError:
-        entries = []
-    # Programs that set their process title overwrite the block.
-    if entries[:-1] and all("=" in entry for entry in entries[:-1]):
-        value = dict(entry.split("=", 1) for entry in entries[:-1]).get("LD_LIBRARY_PATH", "")
+    value = starting_environment().get("LD_LIBRARY_PATH", "")
     return Host(split_library_path(value), os.path.realpath("/proc/self/exe"))
 
 

@@ -1,4 +1,4 @@
-"""Runs a program's real main from a generated one, as if it had been started directly."""
+"""Takes over a program that is already starting, as if it had been started directly."""
 
 from __future__ import annotations
 
@@ -16,23 +16,27 @@ _RESTARTED = "_TORCHLD_RESTARTED"
 
 
 def start_launcher(strategy: str, opens: str, check_command: str) -> None:
-    """Under the `env` strategy this starts the interpreter again, and returns in the new one."""
-    if not switches.enabled():
+    if switches.enabled():
+        hook.check_command = check_command
+        children.set_opens(opens)
+        apply_strategy(strategy)
+        hook.install()
+
+
+def apply_strategy(strategy: str) -> None:
+    """Under `env` this starts the interpreter again, and returns in the new one."""
+    if os.environ.pop(_RESTARTED, None) == str(os.getpid()):
         return
-    hook.check_command = check_command
-    children.set_opens(opens)
-    if os.environ.pop(_RESTARTED, None) != str(os.getpid()):
-        children.drop_parents_library_path()
-        if strategy == "env":
-            try:
-                _restart_with_library_path()
-            except Exception as error:
-                sys.stderr.write(f"torchld: preloading, since strategy env failed: {error}\n")
-    hook.install()
+    children.drop_parents_library_path()
+    if strategy == "env":
+        try:
+            _restart_with_library_path()
+        except Exception as error:
+            sys.stderr.write(f"torchld: preloading, since strategy env failed: {error}\n")
 
 
 def _restart_with_library_path() -> None:
-    from torchld.runtime import library_path, policy, roots
+    from torchld.runtime import host, library_path, policy, roots
 
     folders = library_path.for_everything(roots.of_this_process(), policy.of_this_process())
     if folders:
@@ -40,7 +44,9 @@ def _restart_with_library_path() -> None:
         switches.log(f"starting again with LD_LIBRARY_PATH={os.environ['LD_LIBRARY_PATH']}")
         with open("/proc/self/cmdline", "rb") as file:
             arguments = file.read().split(b"\0")[:-1]
-        os.execve(sys.executable, arguments, {**os.environ, _RESTARTED: str(os.getpid())})
+        # The environment as it was at the start: a bootstrap may since have removed its own part.
+        environment = {**host.starting_environment(), **children.exported_library_path()}
+        os.execve(sys.executable, arguments, {**environment, _RESTARTED: str(os.getpid())})
 
 
 def run_main(namespace: dict[str, Any], path: str, module: str) -> None:

@@ -102,7 +102,9 @@ class Roots:
         folders = []
         for root in self.folders:
             parent, name = os.path.split(root)
-            if name == "site-packages":
+            if name.endswith(".whl"):  # As PEX installs it.
+                folders.append(os.path.join(root, ".prefix", "lib"))
+            elif name == "site-packages":
                 lib = os.path.dirname(parent)
                 marks = (os.path.join(lib, os.pardir, m) for m in ("pyvenv.cfg", "conda-meta"))
                 is_prefix = any(map(os.path.exists, marks))

@@ -1,0 +1,70 @@
+"""Generates the two targets behind a `torch_check_test`: the checker, and a test that runs it."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterable
+from typing import Any
+
+from pants.backend.shell.goals import test as shell_test
+from pants.backend.shell.target_types import (
+    ShellCommandRunnableDependenciesField,
+    ShellCommandTestTarget,
+)
+from pants.engine.rules import collect_rules, rule
+from pants.engine.target import GeneratedTargets, GenerateTargetsRequest
+from pants.engine.unions import UnionMembership, UnionRule
+
+from torchld_pants.target_types import (
+    BinariesField,
+    PlatformField,
+    SettingsField,
+    StrictField,
+    TimeoutField,
+    TorchCheckTest,
+    TorchPexBinary,
+)
+
+
+class _CommandTest(ShellCommandTestTarget):
+    # Pants 2.17 honours this field on a test, but does not declare it.
+    core_fields = tuple(  # type: ignore[assignment, unused-ignore]
+        dict.fromkeys((*ShellCommandTestTarget.core_fields, ShellCommandRunnableDependenciesField))
+    )
+
+
+class GenerateCheck(GenerateTargetsRequest):  # type: ignore[type-arg, unused-ignore]
+    generate_from = TorchCheckTest
+
+
+@rule
+async def generate_check(request: GenerateCheck, unions: UnionMembership) -> GeneratedTargets:
+    check, address = request.generator, request.template_address
+    settings, platform = check[SettingsField].value, check[PlatformField].value
+    checker = TorchPexBinary(
+        {**request.template, "entry_point": "torchld.pants", "layout": "zipapp"},
+        address.create_generated("checker"),
+        unions,
+    )
+    # Pants puts a runnable dependency on PATH under its target's name.
+    command = ["exec", address.target_name]
+    command += ["--has-settings"] if settings else []
+    command += ["--strict"] if check[StrictField].value else []
+    command += ["--platform", platform] if platform else []
+    test = _CommandTest(
+        {
+            **{key: request.template.get(key) for key in ("tags", "description")},
+            "command": shlex.join(command),
+            "execution_dependencies": [*check[BinariesField].value, *filter(None, [settings])],
+            "runnable_dependencies": [checker.address.spec],
+            "timeout": check[TimeoutField].value,
+            "workdir": "/",
+        },
+        address.create_generated("test"),
+        unions,
+    )
+    return GeneratedTargets(check, [checker, test])
+
+
+def rules() -> Iterable[Any]:
+    return [*collect_rules(), *shell_test.rules(), UnionRule(GenerateTargetsRequest, GenerateCheck)]

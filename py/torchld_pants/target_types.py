@@ -1,0 +1,142 @@
+"""`torch_pex_binary` and `torch_check_test`, with their fields."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from pants.backend.python.target_types import (
+    InterpreterConstraintsField,
+    PexBinary,
+    PexLayout,
+    PexLayoutField,
+    PythonResolveField,
+)
+from pants.engine.addresses import Address
+from pants.engine.target import (
+    COMMON_TARGET_FIELDS,
+    BoolField,
+    IntField,
+    InvalidFieldException,
+    StringField,
+    StringSequenceField,
+    TargetGenerator,
+    ValidNumbers,
+)
+
+
+class StrategyField(StringField):
+    alias = "strategy"
+    default = "preload"
+    valid_choices = ("preload", "env")
+    help = (
+        "How the locked libraries are served. `preload` opens them just before they are needed."
+        " `env` puts their folders on `LD_LIBRARY_PATH` and starts the interpreter again."
+    )
+
+
+class PackedLayoutField(PexLayoutField):
+    default = PexLayout.PACKED.value
+    help = (
+        "As for `pex_binary`, but `packed` by default: Python cannot run a zipapp of the size that"
+        " CUDA wheels give it, and Pants caches each wheel of a packed PEX on its own."
+    )
+
+
+class _InjectsStrategy(type):
+    """Passes `strategy` on in `env`, so that Pants' own rules package and run the target.
+
+    One field cannot see another, and a target's constructor cannot be overridden in every release.
+    """
+
+    def __call__(cls, values: Mapping[str, Any], *arguments: Any, **options: Any) -> Any:
+        env = values.get("env") or {}
+        if values.get(StrategyField.alias) == "env" and isinstance(env, Mapping):
+            values = {**values, "env": {**env, "TORCHLD_STRATEGY": "env"}}
+        return super().__call__(values, *arguments, **options)
+
+
+class TorchPexBinary(PexBinary, metaclass=_InjectsStrategy):
+    alias = "torch_pex_binary"
+    core_fields = (  # type: ignore[assignment, unused-ignore]
+        *(field for field in PexBinary.core_fields if field is not PexLayoutField),
+        PackedLayoutField,
+        StrategyField,
+    )
+    help = (
+        "A `pex_binary` whose native libraries, such as CUDA's, all come from its locked wheels,"
+        " whatever the layout and whatever the host has.\n\n"
+        "Its resolve needs a `python_requirement` for `torchld`."
+    )
+
+
+class BinariesField(StringSequenceField):
+    alias = "binaries"
+    required = True
+    help = "The addresses of the `torch_pex_binary` targets to package and check, each on its own."
+
+    @classmethod
+    def compute_value(
+        cls, raw_value: Iterable[str] | None, address: Address
+    ) -> tuple[str, ...] | None:
+        value = super().compute_value(raw_value, address)
+        if not value:
+            raise InvalidFieldException(
+                f"The {cls.alias!r} field in target {address} is empty. Write the address of a"
+                f' binary, as in `{cls.alias}=[":train"]`.'
+            )
+        return value
+
+
+class SettingsField(StringField):
+    alias = "settings"
+    help = "The address of a `file` target for a `torchld.toml` or `pyproject.toml`."
+
+
+class StrictField(BoolField):
+    alias = "strict"
+    default = False
+    help = "Whether warnings are errors."
+
+
+class PlatformField(StringField):
+    alias = "platform"
+    help = "The oldest host, such as `manylinux_2_28_x86_64`. By default the wheels' highest tag."
+
+    @classmethod
+    def compute_value(cls, raw_value: str | None, address: Address) -> str | None:
+        value = super().compute_value(raw_value, address)
+        if value is not None and not re.fullmatch(r"(?i)(many)?linux\w+", value):
+            raise InvalidFieldException(
+                f"The {cls.alias!r} field in target {address} is {value!r}. Write a wheel's"
+                f' platform tag, as in `{cls.alias}="manylinux_2_28_x86_64"`.'
+            )
+        return value
+
+
+class TimeoutField(IntField):
+    alias = "timeout"
+    default = 900
+    valid_numbers = ValidNumbers.positive_only
+    help = "How many seconds the check may take. Most go to decompressing the wheels."
+
+
+class TorchCheckTest(TargetGenerator):
+    alias = "torch_check_test"
+    core_fields = (
+        *COMMON_TARGET_FIELDS,
+        BinariesField,
+        SettingsField,
+        StrictField,
+        PlatformField,
+        TimeoutField,
+    )
+    copied_fields = COMMON_TARGET_FIELDS
+    moved_fields = (PythonResolveField, InterpreterConstraintsField)
+    help = (
+        "A test, with no GPU, that every required native library of some PEX binaries will load."
+        " It reads the wheels that they ship, and runs none of their code.\n\n"
+        "`resolve` and `interpreter_constraints` are the checker's own. That resolve needs a"
+        " `python_requirement` for `torchld`."
+    )

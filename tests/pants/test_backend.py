@@ -1,0 +1,131 @@
+"""The backend under real Pants."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from harness import pants, tools, wheel
+from harness.commands import output, run
+
+LOCKED = "marks [1] [1]"
+NO_BACKEND = ("--backend-packages=-['torchld_pants']", "--build-patterns=['BUILD']")
+
+
+@pytest.fixture(scope="module")
+def repository(pristine_stack, tmp_path_factory):
+    scratch = tmp_path_factory.mktemp("pants")
+    folder = shutil.copytree(Path(__file__).with_name("repository"), scratch / "repository")
+    for template in folder.glob("*.in"):
+        template.rename(template.with_suffix(""))
+    # A wheel whose pin is dropped on this platform, as by a marker that the lock got wrong.
+    lossy = wheel.Wheel(
+        scratch / "lossy", "lossy", "1", ["nvidia-cufft-cu12==11.2.1.3; os_name == 'nt'"]
+    )
+    lossy.library("lossy/ops.so", needs=["libc10.so", "libcudart.so.12", "libcufft.so.11"])
+    for root in (*pristine_stack.roots, lossy.root):
+        wheel.pack(root, scratch / "wheels")
+    tools.run(tools.venv("pip"), "-m", "pip", "download", "--dest", scratch / "wheels", "pytest<9")
+    repository = pants.Repository(folder, scratch / "state", scratch / "wheels")
+    output(repository.pants("generate-lockfiles", text=True, capture_output=True))
+    return repository
+
+
+@pytest.fixture
+def goal(repository, pristine_stack):
+    """Runs Pants with another CUDA on LD_LIBRARY_PATH. Gives the exit status and the output."""
+
+    def goal(*arguments, **options):
+        env = {"LD_LIBRARY_PATH": str(pristine_stack.folder / "foreign"), **options.pop("env", {})}
+        options = {"input": "", "text": True, "capture_output": True, **options}
+        done = repository.pants(*arguments, env=env, **options)
+        return done.returncode, done.stdout + done.stderr
+
+    return goal
+
+
+def test_plain_pex_binary_fails_without_the_backend(goal):
+    status, log = goal(*NO_BACKEND, "run", ":plain", env={"LD_LIBRARY_PATH": ""})
+    assert status and "cannot open shared object file" in log, log
+
+
+@pytest.mark.parametrize("target", [":app", ":plain", "main.py:sources"])
+def test_run(goal, target):
+    status, log = goal("run", target)
+    assert status == 0 and LOCKED in log, log
+
+
+def test_package_then_run(goal, repository, pristine_stack, tmp_path):
+    status, log = goal("package", ":app", ":restarted")
+    assert status == 0, log
+    dist = repository.folder / "dist"
+    env = {"LD_LIBRARY_PATH": pristine_stack.folder / "foreign", "PEX_ROOT": tmp_path}
+    assert (dist / "app.pex").is_dir()
+    assert output(run(tools.python(), dist / "app.pex", env=env)) == f"{LOCKED} None"
+    done = run(tools.python(), dist / "restarted.pex", env={**env, "TORCHLD_LOG": 1})
+    assert output(done) == f"{LOCKED} yes"
+    assert done.stderr.count("starting again") == 1 and "preloaded" not in done.stderr
+
+
+def test_test(goal):
+    status, log = goal(*NO_BACKEND, "test", "main_test.py")
+    assert status and "undefined symbol" in log, log
+    status, log = goal("test", "main_test.py")
+    assert status == 0, log
+
+
+def test_repl(goal):
+    status, log = goal("repl", "main.py:sources", input="import main\nprint('marks', main.marks())\n")
+    assert status == 0 and "marks [1]" in log, log
+
+
+def test_check(goal):
+    status, log = goal("test", "--output=all", ":check", ":check-waived")
+    assert status == 0 and log.count("OK: 0 errors, 0 warnings") == 3, log
+
+
+def test_dropped_wheel_turns_the_check_red(goal):
+    status, log = goal("test", ":check-dropped")
+    assert status and "libcufft.so.11" in log and "Add `nvidia-cufft-cu12`" in log, log
+
+
+@pytest.mark.parametrize(
+    ("declaration", "words"),
+    [
+        ('torch_pex_binary(name="x", strategy="magic")', ["'strategy'", "'magic'", "'preload'"]),
+        ('torch_check_test(name="x", binaries=[])', ["'binaries'", 'binaries=[":train"]']),
+        (
+            'torch_check_test(name="x", binaries=[":y"], platform="mac")',
+            ["'platform'", "manylinux"],
+        ),
+    ],
+)
+def test_wrong_field_value(goal, repository, declaration, words):
+    (bad := repository.folder / "bad").mkdir()
+    try:
+        (bad / "BUILD").write_text(declaration)
+        status, log = goal("list", "bad:x")
+    finally:
+        shutil.rmtree(bad)
+    assert status and all(word in log for word in ["bad:x", *words]), log
+
+
+def test_binary_without_the_torchld_requirement_says_what_to_add(goal, repository):
+    build = repository.folder / "BUILD"
+    original = build.read_text()
+    try:
+        build.write_text(original.replace('python_requirement(name="torchld"', "# "))
+        status, log = goal("dependencies", ":app")
+    finally:
+        build.write_text(original)
+    assert status and "//:app needs torchld. Add `torchld @ git+URL`" in log, log
+
+
+def test_help_from_this_repositorys_own_pants_toml(repository, tmp_path):
+    shutil.copy(tools.REPOSITORY / "pants.toml", tmp_path)
+    own = pants.Repository(tmp_path, tmp_path / ".state")
+    things = ("torch_pex_binary", "torch_check_test", "torchld")
+    text = output(own.pants("help", *things, text=True, capture_output=True))
+    assert all(
+        word in text for word in ("strategy", "entry_point", "binaries", "--torchld-projects")
+    )

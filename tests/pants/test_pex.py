@@ -1,0 +1,96 @@
+"""Plain PEX, old and new: the launcher in every mode, and the check of every layout."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from harness import pants, tools, wheel
+from harness.commands import check, only_fault, output, refusal, run, torchld
+
+NEWEST = "2.105.2"
+MODES = {
+    "zipapp": [],
+    "packed": ["--layout=packed"],
+    "loose": ["--layout=loose"],
+    "venv-symlinks": ["--venv"],
+    "venv-copies": ["--venv", "--venv-site-packages-copies"],
+}
+
+
+@pytest.fixture(scope="module")
+def scratch(pristine_stack, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pex")
+    for root in pristine_stack.roots:
+        wheel.pack(root, folder / "wheels")
+    pants.torchld_wheels(folder / "wheels")
+    (folder / "src").mkdir()
+    shutil.copy(Path(__file__).with_name("repository") / "main.py", folder / "src")
+    return folder
+
+
+@pytest.fixture
+def build(scratch, tmp_path):
+    def build(version, *arguments, name="app.pex"):
+        pex = tools.venv(f"pex-{version}", f"pex=={version}").with_name("pex")
+        common = ["--no-index", "-f", scratch / "wheels", "-D", scratch / "src", "-m", "main"]
+        env = {"PEX_ROOT": scratch / f"root-{version}"}
+        output(run(pex, *common, "-o", tmp_path / name, *arguments, env=env))
+        return tmp_path / name
+
+    return build
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("version", [pants.PEX_VERSION, NEWEST])
+def test_launcher_in_every_mode(build, pristine_stack, tmp_path, version, mode):
+    def start(pex, **env):
+        return run(tools.python(), pex, env={"PEX_ROOT": tmp_path / "root", **env})
+
+    foreign = {"LD_LIBRARY_PATH": pristine_stack.folder / "foreign"}
+    pex = build(version, *MODES[mode], "torchvision", "torchld")
+    assert "undefined symbol" in start(pex, **foreign, TORCHLD_DISABLE=1).stderr
+    assert output(start(pex)) == output(start(pex, **foreign)) == "marks [1] [1] None"
+    env = "--inject-env=TORCHLD_STRATEGY=env"
+    pex = build(version, *MODES[mode], env, "torchvision", "torchld", name="env.pex")
+    done = start(pex, **foreign, TORCHLD_LOG=1)
+    assert output(done) == "marks [1] [1] None"
+    assert done.stderr.count("starting again") == 1 and "preloaded" not in done.stderr
+
+
+@pytest.mark.parametrize("layout", ["zipapp", "packed", "loose"])
+@pytest.mark.parametrize(
+    "how", [[pants.PEX_VERSION], [NEWEST], [NEWEST, "--no-pre-install-wheels"]], ids=" ".join
+)
+def test_check_reads_every_layout(build, scratch, layout, how):
+    wheels = list((scratch / "wheels").glob("*-none-linux_x86_64.whl"))
+    whole = build(*how, f"--layout={layout}", "--intransitive", *wheels)
+    report = check(whole, "--strict")
+    assert (report["ok"], report["distributions"]) == (True, 11)
+    kept = [path for path in wheels if "cudnn" not in path.name]
+    broken = build(*how, f"--layout={layout}", "--intransitive", *kept, name="broken")
+    assert "Add `nvidia-cudnn-cu12==9.1.0.70`" in only_fault(broken)["fix"]
+
+
+@pytest.mark.parametrize("layout", ["zipapp", "packed"])
+def test_check_covers_first_party_libraries(build, tmp_path, layout):
+    wheel.compile_elf(tmp_path / "own/ops/op.so", needs=["libc10.so"], calls=["_ZN3c104goneEv"])
+    pex = build(NEWEST, f"--layout={layout}", "-D", tmp_path / "own", "torch")
+    assert only_fault(pex)["needed_by"] == "ops/op.so"
+
+
+def test_damaged_pex(build, tmp_path):
+    packed = build(NEWEST, "--layout=packed", "torch", name="packed.pex")
+    next(packed.glob(".deps/torch-*")).unlink()
+    assert "does not hold it" in refusal(torchld("check", packed))
+    (packed / "PEX-INFO").write_text("{")
+    assert f"{packed}: its PEX-INFO is missing or damaged" in refusal(torchld("check", packed))
+    (cut := tmp_path / "cut.pex").write_text("#!/usr/bin/env python\n")
+    assert f"{cut}: not a readable PEX" in refusal(torchld("check", cut))
+
+
+def test_ordinary_venv_is_left_alone():
+    """This one has torchld, and its `.pth`, installed."""
+    python = tools.CACHE / "venv/bin/python"
+    assert list(python.parents[1].glob("lib/*/site-packages/torchld_pex.pth"))
+    assert output(run(python, "-c", "import sys; print('torchld' in sys.modules)")) == "False"
