@@ -78,6 +78,17 @@ def test_near_miss_in_a_conda_prefix(stack, tmp_path):
     assert not faults(prefix)
 
 
+def test_conda_interpreters_rpath_serves_every_library(tmp_path):
+    compile_elf(tmp_path / "lib/libgomp.so.1", soname="libomp.so")
+    compile_elf(
+        tmp_path / "lib/python3.11/site-packages/torch/lib/libc10.so", needs=["libgomp.so.1"]
+    )
+    (tmp_path / "conda-meta").mkdir()
+    assert only_fault(tmp_path)["code"] == "cannot-preload"
+    compile_elf(tmp_path / "bin/python", rpath="$ORIGIN/../lib")
+    assert check(tmp_path)["findings"] == []
+
+
 @pytest.mark.parametrize(
     ("pin", "library"),
     [

@@ -75,7 +75,9 @@ def test_test(goal):
 
 
 def test_repl(goal):
-    status, log = goal("repl", "main.py:sources", input="import main\nprint('marks', main.marks())\n")
+    status, log = goal(
+        "repl", "main.py:sources", input="import main\nprint('marks', main.marks())\n"
+    )
     assert status == 0 and "marks [1]" in log, log
 
 

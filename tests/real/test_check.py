@@ -119,7 +119,14 @@ def test_cudnn_without_one_of_its_parts(tmp_path):
 
 @exhaustive
 def test_optional_parts_and_a_provider_that_crashes():
-    others = ("scipy", "pandas", "numba", "torchcodec==0.1.1", "bitsandbytes", "onnxruntime-gpu")
+    others = (
+        "scipy",
+        "pandas",
+        "numba",
+        "torchcodec==0.1.1",
+        "bitsandbytes",
+        "onnxruntime-gpu==1.20.1",
+    )
     roots = stacks.split("torch==2.5.1", "torchvision==0.20.1", "torchaudio==2.5.1", *others)
     assert not errors(*roots.values())
     live = check("--live", *roots.values())

@@ -33,6 +33,7 @@ def test_release(torch, capsys):
     version = "3.10" if torch == "1.13.1" else "3.11"  # Its torchvision has no wheel for 3.11.
     numpy = "numpy<2" if torch.startswith(("1.", "2.0.", "2.1.", "2.2.")) else "numpy"
     pins = (f"torch=={torch}", f"torchvision=={RELEASES[torch]}", numpy)
+    pins += ("packaging",) if torch == "2.1.2" else ()  # It imports this without requiring it.
     roots = stacks.split(*pins, python=version).values()
     report = check(*roots)
     severities = [finding["severity"] for finding in report["findings"]]

@@ -56,6 +56,10 @@ class Distribution:
                 continue  # Old wheels have such lines, and installers took them.
         return parsed
 
+    @property
+    def installer(self) -> str:
+        return self._text("INSTALLER").strip()
+
     def lists(self, name: str) -> bool:
         """Whether its RECORD has a file of this name."""
         return any(os.path.basename(row[0]) == name for row in owners.native_records(self.location))
@@ -67,11 +71,13 @@ class Distribution:
             return True
 
     def _field(self, file: str, name: str) -> list[str]:
+        return HeaderParser().parsestr(self._text(file).partition("\n\n")[0]).get_all(name, [])
+
+    def _text(self, file: str) -> str:
         try:
-            text = Path(self.location, file).read_text("utf-8-sig", errors="replace")
+            return Path(self.location, file).read_text("utf-8-sig", errors="replace")
         except OSError:
-            return []
-        return HeaderParser().parsestr(text.partition("\n\n")[0]).get_all(name, [])
+            return ""
 
 
 class Catalog:

@@ -31,7 +31,9 @@ class Inventory:
         self.allowed = Patterns(settings.host_libraries)
         self.required = Patterns(settings.required)
         self.optional = Patterns(settings.optional)
-        self.search = Search(self.roots, self.policy, None if launcher else _this_host(install))
+        self.search = Search(
+            self.roots, self.policy, (_no_host if launcher else _this_host)(install)
+        )
         self.catalog = Catalog(self.roots, dict.fromkeys(install.conda_prefixes))
         self.damaged: dict[str, str] = {}  # Files whose symbol tables would not read, and why.
         self._symbols: dict[str, Symbols | None] = {}
@@ -156,6 +158,12 @@ class Inventory:
         for path in self.files:
             owned.setdefault(self.catalog.owner(path), []).append(path)
         return owned
+
+
+def _no_host(install: Install) -> Host:
+    """A conda prefix's interpreter is locked too, and its RPATH serves every library."""
+    pythons = (os.path.realpath(f"{prefix}/bin/python") for prefix in install.conda_prefixes)
+    return Host(interpreter=next(pythons, None), is_sealed=True)
 
 
 def _this_host(install: Install) -> Host:

@@ -27,6 +27,7 @@ class Host(NamedTuple):
     # The folders that ld.so.cache and the defaults offer for a name. The launcher leaves this
     # out: whatever is found there, it is not the locked file.
     system_folders: Callable[[str], Iterable[str]] = lambda name: ()
+    is_sealed: bool = False  # Nothing outside the locked files may be looked at.
 
 
 class Step(NamedTuple):
@@ -54,8 +55,7 @@ class Link(NamedTuple):
 
 
 class Search:
-    def __init__(self, roots: Roots, policy: Policy, host: Host | None) -> None:
-        """With no `host`, nothing outside the locked files is looked at."""
+    def __init__(self, roots: Roots, policy: Policy, host: Host) -> None:
         self.roots = roots
         self.policy = policy
         self._host = host
@@ -75,7 +75,7 @@ class Search:
         if "/" in name:
             path = _expand(name, chain[0])
             locked = path if os.path.isfile(path) and self.roots.holds(path) else None
-            found = path if locked or (self._host and os.path.isfile(path)) else None
+            found = path if locked or (not self._host.is_sealed and os.path.isfile(path)) else None
             return Link(chain, name, locked, found, by_name)
         steps = self.glibc_steps(chain, name)
         found = self._first((os.path.join(step.folder, name) for step in steps), chain)
@@ -95,7 +95,7 @@ class Search:
 
     def glibc_steps(self, chain: Chain, name: str) -> Iterator[Step]:
         """The folders that glibc tries, in its order."""
-        host = self._host or Host()
+        host = self._host
         header = self.header(chain[0])
         if not (header and header.runpath):
             for loader in (*chain, *([host.interpreter] if host.interpreter else [])):
@@ -127,6 +127,9 @@ class Search:
     def _candidates(self, chain: Chain, name: str, thorough: bool) -> Iterator[str]:
         """Paths where the locked file may be, the cheapest and likeliest first."""
         yield from (os.path.join(folder, name) for folder in self.meant_folders(chain))
+        if self._host.interpreter:  # Conda's has an RPATH to the prefix's own libraries.
+            folders = self._own_folders(self._host.interpreter)[0]
+            yield from (os.path.join(f, name) for f in folders if f in self.roots.data_folders)
         if name in self.policy.torch:
             yield from self.roots.merged(f"torch/lib/{name}")
         yield from (path for path in self._nearby(chain) if os.path.basename(path) == name)
@@ -165,7 +168,7 @@ class Search:
                 is_locked = entry.startswith(_ORIGINS) or (
                     os.path.isabs(entry) and self.roots.holds(os.path.join(folder, "_"))
                 )
-                literal += [folder] if is_locked or self._host else []
+                literal += [folder] if is_locked or not self._host.is_sealed else []
                 meant += [folder, *self._if_merged(entry, path)] if is_locked else []
             self._folders[path] = literal, list(filter(os.path.isdir, dict.fromkeys(meant)))
         return self._folders[path]

@@ -90,7 +90,8 @@ def unmet(inventory: Inventory, said: Sequence[Finding]) -> Iterator[Finding]:
     """Requirements of wheels with native files that are not met, although no link shows it."""
     fixes = "".join(f"{each.fix}" for each in said if each.severity != "note")
     for distribution in inventory.catalog:
-        if not inventory.files_of(distribution):
+        # Conda solves by its own metadata, which may differ from what the wheel asked for.
+        if not inventory.files_of(distribution) or distribution.installer == "conda":
             continue
         faults = {}
         for requirement in of(inventory, distribution):
