@@ -55,7 +55,7 @@ def _check(options: argparse.Namespace) -> int:
 
 
 def _sandbox(folder: Path) -> Iterator[Path]:
-    """The files and PEX folders that the test depends on. Pants' own are hidden, or are links."""
+    """The files and PEX folders that the test depends on. Our own, and Pants', are left out."""
     for name in sorted(os.listdir(folder)):
         path = folder / name
         if name.startswith((".", "_runnable_dependency_")):

@@ -42,7 +42,13 @@ async def generate_check(request: GenerateCheck, unions: UnionMembership) -> Gen
     check, address = request.generator, request.template_address
     settings, platform = check[SettingsField].value, check[PlatformField].value
     checker = TorchPexBinary(
-        {**request.template, "entry_point": "torchld.pants", "layout": "zipapp"},
+        {
+            **request.template,
+            "entry_point": "torchld.pants",
+            "layout": "zipapp",
+            # Hidden, or it would be taken for one of the binaries to check.
+            "output_path": f".torchld/{address.path_safe_spec}.pex",
+        },
         address.create_generated("checker"),
         unions,
     )

@@ -1,10 +1,13 @@
 """`torch_pex_binary` and `torch_check_test`, with their fields."""
 
+# `pants help` evaluates the annotations, on Python 3.9 too.
+# ruff: noqa: UP045
+
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Optional
 
 from pants.backend.python.target_types import (
     InterpreterConstraintsField,
@@ -78,8 +81,8 @@ class BinariesField(StringSequenceField):
 
     @classmethod
     def compute_value(
-        cls, raw_value: Iterable[str] | None, address: Address
-    ) -> tuple[str, ...] | None:
+        cls, raw_value: Optional[Iterable[str]], address: Address
+    ) -> Optional[tuple[str, ...]]:
         value = super().compute_value(raw_value, address)
         if not value:
             raise InvalidFieldException(
@@ -105,7 +108,7 @@ class PlatformField(StringField):
     help = "The oldest host, such as `manylinux_2_28_x86_64`. By default the wheels' highest tag."
 
     @classmethod
-    def compute_value(cls, raw_value: str | None, address: Address) -> str | None:
+    def compute_value(cls, raw_value: Optional[str], address: Address) -> Optional[str]:
         value = super().compute_value(raw_value, address)
         if value is not None and not re.fullmatch(r"(?i)(many)?linux\w+", value):
             raise InvalidFieldException(

@@ -7,6 +7,8 @@ import subprocess
 from harness import tools
 
 PEX_VERSION = "2.1.137"
+# PEX takes wheels from folders only. A constraints file in pip's configuration would break that.
+NO_PIP_CONFIG = {"XDG_CONFIG_DIRS": "/nonexistent", "PIP_CONFIG_FILE": os.devnull}
 
 _CONFIG = """\
 [GLOBAL]
@@ -32,9 +34,11 @@ search_path = ["{python}"]
 indexes = []
 find_links = {find_links}
 
-# A constraints file in the system's pip configuration would break PEX's downloads.
+[python-infer]
+use_rust_parser = true
+
 [subprocess-environment]
-env_vars.add = ["XDG_CONFIG_DIRS=/nonexistent", "PIP_CONFIG_FILE=/dev/null"]
+env_vars.add = {pip_variables}
 """
 
 
@@ -87,6 +91,7 @@ class Repository:
                 sha256=hashlib.sha256(pex).hexdigest(),
                 size=len(pex),
                 python=tools.python(),
+                pip_variables=[f"{name}={value}" for name, value in NO_PIP_CONFIG.items()],
                 find_links=[each.as_uri() for each in folders],
             )
         )

@@ -1,5 +1,6 @@
 """The launcher holds in the processes that a program starts."""
 
+import os
 import shlex
 import shutil
 
@@ -61,6 +62,15 @@ def test_native_helper(stack, strategy):
     repaired_in_parent_only = launched(stack.roots, "-c", code, env={"TORCHLD_EXPORT": 0})
     assert output(repaired_in_parent_only) == "127"
     assert output(launched(stack.roots, "-c", code, strategy=strategy)) == str(LOCKED)
+
+
+def test_native_helper_in_wheels_merged_by_symlinks(stack, tmp_path):
+    """A program's $ORIGIN follows the link out of the merged tree."""
+    for root in stack.roots:
+        shutil.copytree(root, tmp_path / "merged", copy_function=os.symlink, dirs_exist_ok=True)
+    code = "import torch; print(torch.helper())"
+    assert output(plain([tmp_path / "merged"], "-c", code)) == "127"
+    assert output(launched([tmp_path / "merged"], "-c", code)) == str(LOCKED)
 
 
 def test_native_helper_beside_a_host_cuda(stack):

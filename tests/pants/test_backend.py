@@ -1,6 +1,10 @@
 """The backend under real Pants."""
 
+import contextlib
+import os
 import shutil
+import signal
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -28,7 +32,10 @@ def repository(pristine_stack, tmp_path_factory):
     tools.run(tools.venv("pip"), "-m", "pip", "download", "--dest", scratch / "wheels", "pytest<9")
     repository = pants.Repository(folder, scratch / "state", scratch / "wheels")
     output(repository.pants("generate-lockfiles", text=True, capture_output=True))
-    return repository
+    yield repository
+    for pid in folder.glob(".pids/*/pantsd/pid"):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(int(pid.read_text()), signal.SIGTERM)
 
 
 @pytest.fixture
@@ -38,7 +45,9 @@ def goal(repository, pristine_stack):
     def goal(*arguments, **options):
         env = {"LD_LIBRARY_PATH": str(pristine_stack.folder / "foreign"), **options.pop("env", {})}
         options = {"input": "", "text": True, "capture_output": True, **options}
-        done = repository.pants(*arguments, env=env, **options)
+        # Without the daemon, Pants takes 15 seconds to start.
+        daemon = [] if NO_BACKEND[0] in arguments or options.pop("fresh", False) else ["--pantsd"]
+        done = repository.pants(*daemon, *arguments, env=env, **options)
         return done.returncode, done.stdout + done.stderr
 
     return goal
@@ -91,6 +100,11 @@ def test_dropped_wheel_turns_the_check_red(goal):
     assert status and "libcufft.so.11" in log and "Add `nvidia-cufft-cu12`" in log, log
 
 
+def test_check_of_something_else_than_a_binary_is_not_green(goal):
+    status, log = goal("test", ":check-sources")
+    assert status and "`binaries` must name torch_pex_binary" in log, log
+
+
 @pytest.mark.parametrize(
     ("declaration", "words"),
     [
@@ -103,13 +117,13 @@ def test_dropped_wheel_turns_the_check_red(goal):
     ],
 )
 def test_wrong_field_value(goal, repository, declaration, words):
-    (bad := repository.folder / "bad").mkdir()
+    bad = Path(tempfile.mkdtemp(prefix="bad", dir=repository.folder))
     try:
         (bad / "BUILD").write_text(declaration)
-        status, log = goal("list", "bad:x")
+        status, log = goal("list", f"{bad.name}:x")
     finally:
         shutil.rmtree(bad)
-    assert status and all(word in log for word in ["bad:x", *words]), log
+    assert status and all(word in log for word in [f"{bad.name}:x", *words]), log
 
 
 def test_binary_without_the_torchld_requirement_says_what_to_add(goal, repository):
@@ -117,7 +131,7 @@ def test_binary_without_the_torchld_requirement_says_what_to_add(goal, repositor
     original = build.read_text()
     try:
         build.write_text(original.replace('python_requirement(name="torchld"', "# "))
-        status, log = goal("dependencies", ":app")
+        status, log = goal("dependencies", ":app", fresh=True)
     finally:
         build.write_text(original)
     assert status and "//:app needs torchld. Add `torchld @ git+URL`" in log, log

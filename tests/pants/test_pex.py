@@ -13,8 +13,8 @@ MODES = {
     "zipapp": [],
     "packed": ["--layout=packed"],
     "loose": ["--layout=loose"],
-    "venv-symlinks": ["--venv"],
-    "venv-copies": ["--venv", "--venv-site-packages-copies"],
+    "venv-symlinks": ["--venv=prepend"],
+    "venv-copies": ["--venv=prepend", "--venv-site-packages-copies"],
 }
 
 
@@ -34,7 +34,7 @@ def build(scratch, tmp_path):
     def build(version, *arguments, name="app.pex"):
         pex = tools.venv(f"pex-{version}", f"pex=={version}").with_name("pex")
         common = ["--no-index", "-f", scratch / "wheels", "-D", scratch / "src", "-m", "main"]
-        env = {"PEX_ROOT": scratch / f"root-{version}"}
+        env = {"PEX_ROOT": scratch / f"root-{version}", **pants.NO_PIP_CONFIG}
         output(run(pex, *common, "-o", tmp_path / name, *arguments, env=env))
         return tmp_path / name
 

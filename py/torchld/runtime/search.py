@@ -163,8 +163,10 @@ class Search:
             literal: list[str] = []
             meant: list[str] = []
             header = self.header(path)
+            # A library's $ORIGIN is where it was opened, a program's where it really is.
+            origin = os.path.realpath(path) if header and header.is_program else path
             for entry in (header.runpath or header.rpath) if header else ():
-                folder = _tidy(_expand(entry, path))
+                folder = _tidy(_expand(entry, origin))
                 is_locked = entry.startswith(_ORIGINS) or (
                     os.path.isabs(entry) and self.roots.holds(os.path.join(folder, "_"))
                 )
