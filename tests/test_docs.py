@@ -44,6 +44,11 @@ def test_each_bazel_attribute_has_a_row():
     assert attributes == set(re.findall(r"(?m)^\| `(\w+)` \|", text("docs/bazel.md")))
 
 
+def test_each_pants_field_has_a_row():
+    fields = set(re.findall(r'alias = "(\w+)"', text("py/torchld_pants/target_types.py")))
+    assert fields <= set(re.findall(r"`(\w+)`", text("docs/pants.md")))
+
+
 def test_links_lead_somewhere():
     for page in (REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")):
         for target in re.findall(r"\]\(([^)#:]+)[#)]", page.read_text()):
