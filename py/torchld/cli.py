@@ -19,12 +19,12 @@ _PATH_HELP = (
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(
-                errors="surrogateescape" if stream is sys.stdout else "backslashreplace"
-            )
     options = _parse(sys.argv[1:] if arguments is None else list(arguments))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A shell needs a folder's exact bytes. A report must print in any locale.
+        sys.stdout.reconfigure(
+            errors="surrogateescape" if options.action is _env else "backslashreplace"
+        )
     try:
         chosen = settings.load(options.settings).overridden(
             **{key: getattr(options, key, None) for key in ("strategy", "platform", "strict")}

@@ -77,7 +77,8 @@ def resolve(paths: Sequence[str], python: str | None, unpack: Unpack | None = No
                 raise InputError(f"{text}: a wheel or PEX must be installed before it can be used")
             packed += found
         else:
-            install += _of_folder(path) if path.is_dir() else _of_file(path)
+            # To be run, a folder brings in the roots right below it, but no venv deep inside.
+            install += _of_folder(path, deep=bool(unpack)) if path.is_dir() else _of_file(path)
     return install + unpack(list(dict.fromkeys(packed))) if unpack and packed else install
 
 
@@ -173,20 +174,23 @@ def _wheels_at(path: Path) -> list[Path]:
 
 def _of_file(path: Path) -> Install:
     if (runfiles := Path(f"{path}.runfiles")).is_dir():
-        return _of_folder(runfiles)
+        return _of_runfiles_tree(runfiles)
     if is_library_name(path.name):
         return Install(files=(str(path),))
     raise InputError(f"{path}: not a wheel, a PEX, a shared library or a built Bazel program")
 
 
-def _of_folder(path: Path) -> Install:
+def _of_folder(path: Path, *, deep: bool) -> Install:
     if _is_prefix(path):
         return _of_prefix(path)
     if path.suffix == ".runfiles" or (path / "_repo_mapping").exists():
         return _of_runfiles_tree(path)
     if has_distributions(str(path)):
         return _of_root(path)
-    below = [_of_root(Path(folder)) for folder, _, is_root in _descend(path) if is_root]
+    if deep:
+        below = [_of_root(Path(folder)) for folder, _, is_root in _descend(path) if is_root]
+    else:
+        below = [_of_root(path / n) for n in listdir(str(path)) if dist_infos(str(path / n))]
     if not (below or _has_code(path)):
         raise InputError(f"{path}: nothing of Python there")
     return sum(below, Install()) + _of_root(path)

@@ -111,6 +111,13 @@ def test_text_from_wheels_cannot_drive_a_terminal(oddly_broken):
         assert r"\x1b[31m\n.so" in text and "\x1b" not in text
 
 
+def test_report_prints_in_an_ascii_locale(stack):
+    stack.wheel("ops").library("ops/ops.so", needs=["libc10.so", "libcafé.so"])
+    assert (
+        r"libcaf\xe9.so" in torchld("check", *stack.roots, env={"PYTHONIOENCODING": "ascii"}).stdout
+    )
+
+
 def test_dot_renders_with_the_fault_in_red(oddly_broken):
     svg = output(run("dot", "-Tsvg", input=output(torchld("graph", *oddly_broken))))
     texts = {

@@ -59,6 +59,11 @@ def test_bad_input_gets_one_line(stack, tmp_path):
     assert "must be installed" in refusal(launched([pack(stack["torch"], tmp_path)], "-V"))
 
 
+def test_path_brings_in_roots_right_below_it_but_no_deeper(stack):
+    output(launched([stack.folder / "wheels"], "-c", "import torch"))
+    assert "No module named 'torch'" in launched([stack.folder], "-c", "import torch").stderr
+
+
 def test_folder_that_library_path_cannot_hold(stack, tmp_path):
     roots = sorted((stack.folder.rename(tmp_path / "a;b") / "wheels").iterdir())
     assert "a;b" in refusal(launched(roots, "-c", "pass", strategy="env"))

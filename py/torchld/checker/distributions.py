@@ -60,9 +60,17 @@ class Distribution:
     def installer(self) -> str:
         return self._text("INSTALLER").strip()
 
-    def lists(self, name: str) -> bool:
-        """Whether its RECORD has a file of this name."""
-        return any(os.path.basename(row[0]) == name for row in owners.native_records(self.location))
+    @cached_property
+    def pruned(self) -> list[str]:
+        """The libraries that its RECORD lists, but that are not there."""
+        root = os.path.dirname(self.location)
+        names = (row[0] for row in owners.native_records(self.location))
+        return [
+            name
+            for name in names
+            if is_library_name(os.path.basename(name))
+            and not os.path.lexists(os.path.join(root, name))
+        ]
 
     def satisfies(self, requirement: Requirement) -> bool:
         try:

@@ -21,9 +21,10 @@ def findings(inventory: Inventory, scopes: Sequence[Scope]) -> list[Finding]:
         *host.too_old(inventory, scopes),
     ]
     # These would often be the same cause again, so each is told what has been said.
+    found += list(libraries.pruned(inventory, scopes, found))
     found += files.rivals(inventory, scopes, found)
     found += host.shadowing(inventory, scopes, found)
-    found += requirements.unmet(inventory, found)
+    found += list(requirements.unmet(inventory, found))
     return [
         *found,
         *libraries.no_variant_loads(inventory, scopes),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
 
 from torchld import platforms
 from torchld.checker import knowledge
@@ -54,6 +55,38 @@ def missing(inventory: Inventory, scopes: Sequence[Scope]) -> Iterator[Finding]:
         )
 
 
+def pruned(
+    inventory: Inventory, scopes: Sequence[Scope], said: Sequence[Finding]
+) -> Iterator[Finding]:
+    """Files that nothing links, so that only their wheel's RECORD shows them to be gone."""
+    done = {finding.library for finding in said}
+    required = (path for scope in scopes if scope.severity == "error" for path in scope.new)
+    openers = {
+        glob: path for path in required for glob in inventory.policy.opened_by(inventory.name(path))
+    }
+    for owner in inventory.catalog:
+        for path in owner.pruned if owner.installer != "conda" else ():
+            name = os.path.basename(path)
+            opener = next((file for glob, file in openers.items() if fnmatchcase(name, glob)), None)
+            is_needed = opener or path in inventory.policy.required or path in inventory.required
+            is_spared = path in inventory.optional or inventory.policy.is_dispensable(path)
+            if is_needed and not is_spared and name not in done:
+                use = (
+                    f"is opened by name by {inventory.describe(opener)}"
+                    if opener
+                    else "is required"
+                )
+                yield Finding(
+                    "missing-library",
+                    "error",
+                    f"{path} {use}, but is not there. {owner} should have shipped it.",
+                    _reinstall(owner),
+                    library=name,
+                    needed_by=inventory.name(opener) if opener else None,
+                    distribution=owner.name,
+                )
+
+
 def searched(inventory: Inventory, link: Link) -> tuple[str, ...]:
     steps = inventory.search.glibc_steps(link.chain, link.name)
     if not inventory.launcher:
@@ -80,7 +113,7 @@ def _cause(inventory: Inventory, scope: Scope, link: Link) -> tuple[str, str]:
     text = " nothing that is locked has it."
     if namesake := _for_another_machine(inventory, link):
         return f" {namesake}.", f"Lock the wheels for {inventory.baseline}."
-    if owner and (owner.lists(name) or _VENDOR_HASH.search(name)):
+    if owner and (name in map(os.path.basename, owner.pruned) or _VENDOR_HASH.search(name)):
         return f"{text} {owner} should have shipped it.", _reinstall(owner)
     is_torchs = name in inventory.policy.torch
     if scope.after_torch and (is_torchs or name in inventory.policy.cuda):
