@@ -72,13 +72,13 @@ def resolve(paths: Sequence[str], python: str | None, unpack: Unpack | None = No
             raise InputError(f"{text or repr(text)}: {cause}")
         if not os.access(path, os.R_OK):
             raise InputError(f"{text}: permission denied")
-        if found := [path] if is_pex(path) else _wheels_at(path):
-            if unpack is None:
-                raise InputError(f"{text}: a wheel or PEX must be installed before it can be used")
-            packed += found
-        else:
+        found = [path] if is_pex(path) else _wheels_at(path)
+        packed += found
+        if not found or (path not in found and _has_code(path)):
             # To be run, a folder brings in the roots right below it, but no venv deep inside.
             install += _of_folder(path, deep=bool(unpack)) if path.is_dir() else _of_file(path)
+        elif unpack is None:
+            raise InputError(f"{text}: a wheel or PEX must be installed before it can be used")
     return install + unpack(list(dict.fromkeys(packed))) if unpack and packed else install
 
 

@@ -7,7 +7,7 @@ import zipfile
 import pytest
 
 import torchld as api
-from harness import tools
+from harness import mini, tools
 from harness.commands import check, faults, only_fault, refusal, torchld
 from harness.wheel import compile_elf, merge, pack
 
@@ -63,6 +63,20 @@ def test_first_party_library(stack, tmp_path):
     operator = compile_elf(tmp_path / "op.so", needs=["libc10.so"], calls=["_ZN3c104nameB5cxx11Ev"])
     fault = only_fault(*stack.roots, operator)
     assert fault["needed_by"] == str(operator) and "-D_GLIBCXX_USE_CXX11_ABI=0" in fault["fix"]
+
+
+def test_project_that_an_earlier_root_shadows_is_not_judged(stack, tmp_path):
+    good = stack["torchvision"].rename(tmp_path / "good")
+    mini.torchvision(stack, "0.22.0", torch="2.7.0", calls=["_ZN2at5newerEv"])
+    assert not faults(good, *stack.roots)
+    assert only_fault(*stack.roots, good)["code"] == "torch-mismatch"
+
+
+def test_folder_with_both_code_and_wheel_files(stack, tmp_path):
+    pack(stack["torchvision"].rename(tmp_path / "unpacked"), tmp_path / "app")
+    compile_elf(tmp_path / "app/op.so", needs=["libc10.so", "libabsent.so"])
+    report = check(*stack.roots, tmp_path / "app")
+    assert report["distributions"] == 11 and report["findings"][0]["library"] == "libabsent.so"
 
 
 def test_python_code_with_no_native_library_is_green(tmp_path):

@@ -101,7 +101,14 @@ class Catalog:
         self._by_name = {each.name: each for each in reversed(self._wheels.values())}
 
     def __iter__(self) -> Iterator[Distribution]:
-        return iter(self._wheels.values())
+        return (each for each in self._wheels.values() if not self.is_shadowed(each))
+
+    def is_shadowed(self, distribution: Distribution | None) -> bool:
+        """Whether an earlier import root has this project too, so that Python never gets here."""
+        if distribution is None or distribution.location not in self._wheels:
+            return False
+        first = self._by_name[distribution.name]
+        return os.path.dirname(first.location) != os.path.dirname(distribution.location)
 
     def named(self, name: str) -> Distribution | None:
         return self._by_name.get(canonicalize_name(name))

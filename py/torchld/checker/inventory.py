@@ -44,12 +44,13 @@ class Inventory:
         """Every file that is named like a library, and every program."""
         folders = dict.fromkeys(map(os.path.abspath, self.install.roots))
         paths = [path for folder in folders for path in self.roots.native_files(folder)]
-        return [
+        native = [
             path
             for path in dict.fromkeys([*paths, *self.install.files])
             if is_library_name(os.path.basename(path))
             or ((header := self.search.header(path)) and header.is_program)
         ]
+        return [path for path in native if not self.catalog.is_shadowed(self.catalog.owner(path))]
 
     @cached_property
     def baseline(self) -> baseline.Baseline:

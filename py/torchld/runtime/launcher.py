@@ -113,7 +113,7 @@ def _serve(search: Search, paths: list[str]) -> None:
         for path in paths:
             plan.add(path)
         places = filter(None, map(search.roots.locate, paths))
-        packages = [p for p in {p.package_folder: 0 for p in places} if p not in _prepared_packages]
+        packages = sorted({place.package_folder for place in places} - _prepared_packages)
         helpers: list[str] = []
         for package in packages:
             libraries, programs = unseen_files(search, package)
