@@ -70,6 +70,15 @@ def test_live_survives_a_crash_and_a_hang(stack):
     assert "Segmentation fault" in found[1]["message"]
 
 
+def test_library_that_its_package_opens_globally_is_assumed_by_both_checks(stack):
+    runtime = stack.wheel("runtime")
+    runtime.library("runtime/libshared.so", defines=["get_host"])
+    runtime.extension("runtime.provider", calls=["get_host"])
+    assert not faults(*stack.roots, "--live")
+    stack.file("libshared.so").unlink()
+    assert only_fault(*stack.roots, "--live")["symbols"] == ["get_host"]
+
+
 def test_live_finds_that_an_allowed_host_library_is_not_there(stack, tmp_path):
     stack.wheel("ops").library("ops/ops.so", needs=["libc10.so", "libsite.so.1"])
     (tmp_path / "torchld.toml").write_text('host-libraries = ["libsite.so.1"]')

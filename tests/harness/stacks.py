@@ -13,7 +13,13 @@ from harness import tools
 
 def _uv(command, python, *arguments, **options):
     uv = Path(sys.executable).with_name("uv")
-    common = ["--no-config", "--native-tls", "--python", sys.executable, *tools.pip_index_options()]
+    common = [
+        "--no-config",
+        "--system-certs",
+        "--python",
+        sys.executable,
+        *tools.pip_index_options(),
+    ]
     target = ["--python-platform=x86_64-manylinux_2_28", f"--python-version={python}"]
     # Unpacked wheels are hard links into uv's cache, which therefore takes no room of its own.
     cache = f"--cache-dir={tools.CACHE / 'wheels' / 'uv'}"

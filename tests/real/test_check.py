@@ -125,7 +125,7 @@ def test_optional_parts_and_a_provider_that_crashes():
         "numba",
         "torchcodec==0.1.1",
         "bitsandbytes",
-        "onnxruntime-gpu==1.20.1",
+        "onnxruntime-gpu==1.23.2",
     )
     roots = stacks.split("torch==2.5.1", "torchvision==0.20.1", "torchaudio==2.5.1", *others)
     assert not errors(*roots.values())

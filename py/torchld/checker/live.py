@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from torchld.checker.diagnosis.libraries import is_missing
+from torchld.checker.diagnosis.symbols import assumed_global
 from torchld.checker.findings import Finding, Severity, worst
 from torchld.checker.inventory import Inventory
 from torchld.checker.scopes import Scope
@@ -58,8 +59,13 @@ def _probe(inventory: Inventory, scopes: Sequence[Scope], seconds: float) -> lis
     python = inventory.install.python or sys.executable
     has_torch = any(os.path.isdir(folder) for folder in inventory.roots.merged("torch"))
     loads = [
-        {"path": s.root, "torch": s.after_torch and has_torch, "first": _opened_first(inventory, s)}
-        for s in scopes
+        {
+            "path": scope.root,
+            "torch": scope.after_torch and has_torch,
+            "global": assumed_global(inventory, scope),
+            "first": _opened_first(inventory, scope),
+        }
+        for scope in scopes
     ]
     with tempfile.TemporaryDirectory(prefix="torchld-") as scratch:
         job, results = Path(scratch, "job.json"), Path(scratch, "results.jsonl")

@@ -40,6 +40,8 @@ def _load_each(loads: list[dict[str, Any]], seconds: float) -> None:
 
         def work(load: dict[str, Any] = load) -> None:
             signal.setitimer(signal.ITIMER_REAL, seconds)
+            for path in load["global"]:
+                ctypes.CDLL(path, ctypes.RTLD_GLOBAL)
             for path in (*load["first"], load["path"]):
                 ctypes.CDLL(path)
             with open("/proc/self/maps", errors="surrogateescape") as maps:

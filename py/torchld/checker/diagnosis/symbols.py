@@ -12,7 +12,7 @@ from torchld.checker.distributions import Distribution
 from torchld.checker.findings import Finding, Severity
 from torchld.checker.inventory import Inventory
 from torchld.checker.scopes import Scope
-from torchld.checker.symbols import Reference
+from torchld.checker.symbols import Reference, Symbols
 
 _TORCH = "torch"  # Stands for all of torch's libraries where a culprit is named.
 _SHORTEST_FAMILY_PREFIX = 4
@@ -54,13 +54,8 @@ def _unresolved(
     symbols = inventory.symbols(path)
     if symbols is None:
         return
-    tables = [t for t in map(inventory.symbols, (*scope.shared, *scope.members)) if t]
     unread = _unread_libraries(inventory, scope)
-    references = [
-        each for each in symbols.references if not (each.version and each.version.library in unread)
-    ]
-    for table in tables:
-        references = [each for each in references if not table.offers(each)]
+    references = _out_of_scope(inventory, scope, symbols, unread)
     named = {each.version for each in references}
     for version in symbols.needed_versions.values():
         provider = scope.loaded.get(version.library)
@@ -79,7 +74,7 @@ def _unresolved(
         elif not (
             unknown
             or knowledge.host_supplies(reference.name, unread)
-            or _may_come_from_own_package(inventory, scope, path, reference)
+            or _own_supplier(inventory, scope, path, reference)
         ):
             yield _likeliest_source(inventory, scope, path, reference.name), reference.name
 
@@ -95,13 +90,33 @@ def _unread_libraries(inventory: Inventory, scope: Scope) -> set[str]:
     }
 
 
-def _may_come_from_own_package(
-    inventory: Inventory, scope: Scope, path: str, reference: Reference
-) -> bool:
+def _out_of_scope(
+    inventory: Inventory, scope: Scope, symbols: Symbols, unread: set[str]
+) -> list[Reference]:
+    references = [
+        each for each in symbols.references if not (each.version and each.version.library in unread)
+    ]
+    for table in filter(None, map(inventory.symbols, (*scope.shared, *scope.members))):
+        references = [each for each in references if not table.offers(each)]
+    return references
+
+
+def _own_supplier(inventory: Inventory, scope: Scope, path: str, wanted: Reference) -> str | None:
     """Packages often open a library of their own RTLD_GLOBAL first, which headers do not show."""
     owner = inventory.catalog.owner(path)
     siblings = inventory.files_of(owner) if owner and scope.severity != "error" else []
-    return any(table.offers(reference) for table in map(inventory.symbols, siblings) if table)
+    return next((f for f in siblings if (t := inventory.symbols(f)) and t.offers(wanted)), None)
+
+
+def assumed_global(inventory: Inventory, scope: Scope) -> list[str]:
+    """The libraries that the root's package is taken to have opened RTLD_GLOBAL before it."""
+    symbols, unread = inventory.symbols(scope.root), _unread_libraries(inventory, scope)
+    suppliers = (
+        _own_supplier(inventory, scope, scope.root, reference)
+        for reference in (_out_of_scope(inventory, scope, symbols, unread) if symbols else ())
+        if not knowledge.host_supplies(reference.name, unread)
+    )
+    return list(dict.fromkeys(filter(None, suppliers)))
 
 
 def _likeliest_source(inventory: Inventory, scope: Scope, path: str, name: bytes) -> str | None:
