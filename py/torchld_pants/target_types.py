@@ -42,8 +42,8 @@ class StrategyField(StringField):
 class PackedLayoutField(PexLayoutField):
     default = PexLayout.PACKED.value
     help = (
-        "As for `pex_binary`, but `packed` by default: Python cannot run a zipapp of the size that"
-        " CUDA wheels give it, and Pants caches each wheel of a packed PEX on its own."
+        "As for `pex_binary`, but `packed` by default: a zipapp with CUDA wheels runs into ZIP64"
+        " limits, and Pants caches each wheel of a packed PEX on its own."
     )
 
 

@@ -35,6 +35,13 @@ def loaders():
         assert sum(loader) == 6
 
 
+def shared():
+    import torch
+
+    torch.multiprocessing.set_sharing_strategy("file_system")
+    assert torch.ones(1).share_memory_().is_shared()
+
+
 def ranks():
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     loopback = ["--master-addr=127.0.0.1", f"--master-port={os.environ['PORT']}"]

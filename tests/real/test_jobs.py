@@ -30,20 +30,24 @@ py_torch_binary(
 """
 
 
-@pytest.fixture(scope="module")
-def binary(tmp_path_factory):
+def build(stack, tmp_path_factory):
     """The wheels are linked into the workspace: `pip.parse` would take 8 GB more."""
     folder = tmp_path_factory.mktemp("workspace")
-    for name, root in stacks.newest().items():
+    for name, root in stack.items():
         (folder / name).symlink_to(root)
     shutil.copy(JOB, folder)
     (folder / "requirements_lock.txt").touch()
-    (folder / "BUILD.bazel").write_text(BUILD.replace("WHEELS", str(list(stacks.newest()))))
+    (folder / "BUILD.bazel").write_text(BUILD.replace("WHEELS", str(list(stack))))
     workspace = bazel.Workspace(folder, folder, tmp_path_factory.mktemp("output"))
     built = workspace.bazel("build", "//:job", text=True, capture_output=True)
     workspace.bazel("shutdown")
     output(built)
     return (folder / "bazel-bin").resolve() / "job"
+
+
+@pytest.fixture(scope="module")
+def binary(tmp_path_factory):
+    return build(stacks.newest(), tmp_path_factory)
 
 
 @pytest.fixture
@@ -81,3 +85,11 @@ def test_every_process_gets_the_locked_libraries(request, env, way, part):
         command = [request.getfixturevalue("binary")]
     output(run(*command, part, env=env))
     assert take_reports(env) == [True] * PROCESSES[part]
+
+
+@pytest.mark.exhaustive
+def test_native_helper_under_bazel(env, tmp_path_factory):
+    """In torch 2.5, unlike the newest, `torch_shm_manager` links CUDA libraries."""
+    binary = build(stacks.torch_2_5(), tmp_path_factory)
+    assert "torch_shm_manager" in run(binary, "shared", env={**env, "TORCHLD_DISABLE": 1}).stderr
+    output(run(binary, "shared", env=env))
