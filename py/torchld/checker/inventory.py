@@ -131,6 +131,10 @@ class Inventory:
         symbols = self.symbols(path) if name.endswith(".so") else None
         return bool(symbols and symbols.mentions(f"PyInit_{name.partition('.')[0]}"))
 
+    def is_dispensable(self, name: str) -> bool:
+        """Whether the settings or the policy let a program do without the file of this name."""
+        return name in self.optional or self.policy.is_dispensable(name)
+
     def is_from_host(self, name: str) -> bool:
         return name in self.policy.host or name in self.allowed
 

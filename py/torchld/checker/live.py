@@ -38,8 +38,7 @@ def findings(
         if _is_library(inventory, scope.root)
         and not any(is_missing(inventory, need) for need in scope.needs if not need.link.by_name)
         and not any(inventory.name(path) in faulted for path in scope.members)
-        and not inventory.policy.is_dispensable(inventory.name(scope.root))
-        and inventory.name(scope.root) not in inventory.optional
+        and not inventory.is_dispensable(inventory.name(scope.root))
     }
     found: dict[str, Finding] = {}
     for result in _probe(inventory, list(worth_loading.values()), seconds):

@@ -102,15 +102,10 @@ def executable_stacks(inventory: Inventory, scopes: Sequence[Scope]) -> Iterator
             ):
                 continue
             seen.add(owner or path)
-            name = inventory.name(scope.root)
-            is_unused = name in inventory.optional or inventory.policy.is_dispensable(name)
+            severity: Severity = "error" if is_refused and scope.severity == "error" else "warning"
             yield Finding(
                 "executable-stack",
-                "note"
-                if is_unused
-                else "error"
-                if is_refused and scope.severity == "error"
-                else "warning",
+                "note" if inventory.is_dispensable(inventory.name(scope.root)) else severity,
                 f"{inventory.describe(path)} asks for an executable stack, which glibc refuses"
                 " from 2.41 on.",
                 f"Take a newer {owner.name}, or run `patchelf --clear-execstack` on the file."

@@ -69,8 +69,7 @@ def pruned(
             name = os.path.basename(path)
             opener = next((file for glob, file in openers.items() if fnmatchcase(name, glob)), None)
             is_needed = opener or path in inventory.policy.required or path in inventory.required
-            is_spared = path in inventory.optional or inventory.policy.is_dispensable(path)
-            if is_needed and not is_spared and name not in done:
+            if is_needed and not inventory.is_dispensable(path) and name not in done:
                 use = (
                     f"is opened by name by {inventory.describe(opener)}"
                     if opener
