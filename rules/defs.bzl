@@ -8,7 +8,7 @@ load("@rules_python//python:py_test.bzl", "py_test")
 load("//rules/private:check_test.bzl", "check_test")
 load("//rules/private:launched.bzl", "launched")
 
-def py_torch_binary(name, strategy = "preload", opens = {}, check = True, settings = None, **kwargs):
+def py_torch_binary(name, strategy = "preload", opens = {}, check = True, settings = None, dll_folders = [], **kwargs):
     """A `py_binary` whose native libraries come from its locked wheels, and `NAME.check`.
 
     Args:
@@ -17,11 +17,13 @@ def py_torch_binary(name, strategy = "preload", opens = {}, check = True, settin
       opens: Libraries that native code opens by name, by a glob for the file that opens them.
       check: Whether to declare the test `NAME.check`.
       settings: A `torchld.toml` or `pyproject.toml` for `NAME.check`.
+      dll_folders: Folders of a Windows host in which DLLs may be found.
       **kwargs: Passed on to `py_binary`.
     """
-    launched(py_binary, name, strategy, opens, check, settings, kwargs)
+    launch = {"dll_folders": dll_folders, "opens": opens, "strategy": strategy}
+    launched(py_binary, name, launch, check, settings, kwargs)
 
-def py_torch_test(name, strategy = "preload", opens = {}, check = True, settings = None, **kwargs):
+def py_torch_test(name, strategy = "preload", opens = {}, check = True, settings = None, dll_folders = [], **kwargs):
     """A `py_test` whose native libraries come from its locked wheels, and `NAME.check`.
 
     Args:
@@ -30,9 +32,11 @@ def py_torch_test(name, strategy = "preload", opens = {}, check = True, settings
       opens: As for `py_torch_binary`.
       check: As for `py_torch_binary`.
       settings: As for `py_torch_binary`.
+      dll_folders: As for `py_torch_binary`.
       **kwargs: Passed on to `py_test`.
     """
-    launched(py_test, name, strategy, opens, check, settings, dict(kwargs, testonly = True))
+    launch = {"dll_folders": dll_folders, "opens": opens, "strategy": strategy}
+    launched(py_test, name, launch, check, settings, dict(kwargs, testonly = True))
 
 def torch_check_test(
         name,
@@ -42,6 +46,7 @@ def torch_check_test(
         platform = "",
         strategy = "preload",
         opens = {},
+        dll_folders = [],
         **kwargs):
     """A test, with no GPU, that every required native library of some Python targets will load.
 
@@ -53,6 +58,7 @@ def torch_check_test(
       platform: The oldest host, such as "manylinux_2_28_x86_64". By default the wheels' highest tag.
       strategy: That of the targets.
       opens: That of the targets.
+      dll_folders: That of the targets.
       **kwargs: Passed on to `py_test`.
     """
     check_test(
@@ -64,4 +70,5 @@ def torch_check_test(
         platform = platform,
         strategy = strategy,
         opens = opens,
+        dll_folders = dll_folders,
     )

@@ -30,9 +30,17 @@ def activate() -> None:
 
 def loaded() -> list[LoadedLibrary]:
     """Return the shared libraries that are mapped now, each with the distribution it came from."""
+    import sys
+
     from torchld.runtime import owners
 
-    return owners.loaded_libraries()
+    if sys.platform == "win32":
+        from torchld.runtime.windows import linker
+    elif sys.platform == "linux":
+        from torchld.runtime.glibc import linker
+    else:
+        return []
+    return owners.describe(linker.mapped_libraries())
 
 
 def check(

@@ -9,12 +9,13 @@ import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from torchld import checker, inputs, settings
 from torchld.checker.inventory import Inventory
 from torchld.checker.reports import structured, text
 from torchld.errors import InputError
+from torchld.runtime.runfiles import Runfiles
 
 _ALREADY_LOCKED = """\
 If the lock has that wheel already, the target does not depend on it. Add it to `deps`, or lock
@@ -22,28 +23,30 @@ with `--no-strip-extras`: rules_python follows cuda-toolkit[...] only if the loc
 """
 
 
-def main(runfiles: str, job: str) -> int:
+def main(_: object, runfiles: Runfiles, *, job: str) -> NoReturn:
     try:
-        return _check(Path(runfiles), json.loads(job))
+        sys.exit(_check(runfiles, json.loads(job)))
     except InputError as error:
         print(f"torchld: {error}", file=sys.stderr)
-        return 2
+        sys.exit(2)
 
 
-def _check(runfiles: Path, job: dict[str, Any]) -> int:
-    stored = (
-        settings.load(str(runfiles / job["settings"])) if job["settings"] else settings.Settings()
-    )
+def _check(runfiles: Runfiles, job: dict[str, Any]) -> int:
+    file = job["settings"]
+    stored = settings.load(runfiles.locate(file)) if file else settings.Settings()
     opens = {glob: tuple(names) for glob, names in job["opens"].items()}
-    if not stored.opens.items() <= opens.items() or stored.strategy not in (
-        "preload",
-        job["strategy"],
+    if not (
+        stored.opens.items() <= opens.items()
+        and stored.strategy in ("preload", job["strategy"])
+        and set(stored.dll_folders) <= set(job["dll_folders"])
     ):
         raise InputError(
-            f"{job['settings']}: a Bazel program takes `strategy` and `opens` from its attributes"
-            " only; set them there too"
+            f"{job['settings']}: a Bazel program takes `strategy`, `opens` and `dll-folders` from"
+            " its attributes only; set them there too"
         )
-    chosen = replace(stored, strategy=job["strategy"], opens=opens)
+    chosen = replace(
+        stored, strategy=job["strategy"], opens=opens, dll_folders=tuple(job["dll_folders"])
+    )
     chosen = chosen.overridden(strict=job["strict"], platform=job["platform"])
     status = 0
     for label, install in _targets(runfiles, job["listing"], job["workspace"]):
@@ -59,9 +62,11 @@ def _check(runfiles: Path, job: dict[str, Any]) -> int:
     return status
 
 
-def _targets(runfiles: Path, listing: str, workspace: str) -> Iterator[tuple[str, inputs.Install]]:
+def _targets(
+    runfiles: Runfiles, listing: str, workspace: str
+) -> Iterator[tuple[str, inputs.Install]]:
     targets: dict[str, dict[str, list[str]]] = {}
-    for line in os.fsdecode((runfiles / listing).read_bytes()).split("\n")[:-1]:
+    for line in os.fsdecode(Path(runfiles.locate(listing)).read_bytes()).split("\n")[:-1]:
         kind, _, value = line.partition(" ")
         if kind == "target":
             entries = targets[value] = {"import": [], "file": []}

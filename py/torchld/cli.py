@@ -120,7 +120,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         "command", nargs=argparse.REMAINDER, help="Python, or a command that starts it"
     )
     env = command(
-        "env", _env, "print LD_LIBRARY_PATH for the locked libraries, for a shell to eval"
+        "env", _env, "print LD_LIBRARY_PATH, or on Windows PATH, for the locked libraries"
     )
     check = command("check", _check, "check, with no GPU, that every required library will load")
     why = command("why", _explain, "show who needs a library, and where it is looked for")
@@ -140,7 +140,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
             help="judge it as plain Python would load it on this host",
         )
         sub.add_argument(
-            "--platform", metavar="TAG", help="the oldest host (default: the wheels' highest tag)"
+            "--platform", metavar="TAG", help="such as win_amd64 (default: the wheels' highest tag)"
         )
     check.add_argument(
         "--live", action="store_true", help="also load each file, in a child process"

@@ -11,13 +11,14 @@ import subprocess
 import sys
 import sysconfig
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from torchld.errors import InputError
 from torchld.runtime import roots as runtime_roots
 from torchld.runtime.owners import dist_infos
-from torchld.runtime.roots import Roots, has_distributions, is_library_name, listdir
+from torchld.runtime.roots import Roots, has_distributions, is_library_name, is_prefix, listdir
+from torchld.runtime.runfiles import Runfiles
 
 # Unpacks wheels and PEX files.
 Unpack = Callable[[Sequence[Path]], "Install"]
@@ -26,7 +27,7 @@ _ASK_INTERPRETER = """
 import sys
 del sys.path[: sys.path[:1] == [""]]
 import json, os, sysconfig
-answer = [sys.path, os.path.dirname(os.__file__), sysconfig.get_config_var("SOABI")]
+answer = [sys.path, os.path.dirname(os.__file__), sysconfig.get_config_var("EXT_SUFFIX")]
 print("\\n" + json.dumps(answer))
 """
 
@@ -39,6 +40,7 @@ class Install:
     other_roots: tuple[str, ...] = ()  # Only searched.
     files: tuple[str, ...] = ()  # Further native files to judge.
     conda_prefixes: tuple[str, ...] = ()
+    unpacked: tuple[str, ...] = ()  # The scratch folders of wheel files.
     python: str | None = None
     python_abi: str | None = None  # As in "311" or "313t".
 
@@ -48,6 +50,7 @@ class Install:
             self.other_roots + other.other_roots,
             self.files + other.files,
             self.conda_prefixes + other.conda_prefixes,
+            self.unpacked + other.unpacked,
             self.python or other.python,
             self.python_abi or other.python_abi,
         )
@@ -84,7 +87,7 @@ def resolve(paths: Sequence[str], python: str | None, unpack: Unpack | None = No
 
 def is_pex(path: Path) -> bool:
     if path.is_dir():
-        return (path / "PEX-INFO").exists() and not _is_prefix(path)
+        return (path / "PEX-INFO").exists() and not is_prefix(str(path))
     if path.suffix.lower() == ".whl" or not path.is_file():
         return False
     if path.suffix.lower() == ".pex":
@@ -114,17 +117,18 @@ def of_interpreter(python: str) -> Install:
     return _of_sys_path(runtime_roots.importable(sys_path, standard_library), executable, abi)
 
 
-def of_runfiles(tree: Path, imports: Sequence[str], files: Sequence[str]) -> Install:
-    """A Bazel program, from its import folders and its files, all relative to the tree."""
+def of_runfiles(runfiles: Runfiles, imports: Sequence[str], files: Sequence[str]) -> Install:
+    """A Bazel program, from its import folders and its files, all named from the tree's top."""
+    locate = runfiles.locate
     repositories = {path.partition("/")[0] for path in files}
-    interpreters = tuple(f"{name}/" for name in repositories if _is_interpreter(tree / name))
+    interpreters = tuple(f"{n}/" for n in repositories if _is_interpreter(Path(locate(n))))
     # A venv that rules_python builds only links to what the repositories hold.
     files = [path for path in files if not path.startswith(interpreters) and ".venv/" not in path]
     installed = [path.rsplit("/", 2)[0] for path in files if path.endswith(".dist-info/METADATA")]
     wheels = [
         folder
         for folder in dict.fromkeys([*imports, *filter(_is_wheel_repository, installed)])
-        if _is_wheel_repository(folder) or has_distributions(str(tree / folder))
+        if _is_wheel_repository(folder) or has_distributions(locate(folder))
     ]
     theirs = tuple(
         f"{w.removesuffix('/site-packages') if _is_wheel_repository(w) else w}/" for w in wheels
@@ -132,14 +136,14 @@ def of_runfiles(tree: Path, imports: Sequence[str], files: Sequence[str]) -> Ins
     own = [path for path in files if not path.startswith(theirs)]
     libraries = [
         file
-        for path in (str(tree / path) for path in own)
+        for path in map(locate, own)
         for file in (Roots([]).native_files(path) if os.path.isdir(path) else [path])
         if is_library_name(os.path.basename(file))
     ]
     others = dict.fromkeys([*imports, *(path.partition("/")[0] for path in own)])
     return Install(
-        tuple(str(tree / folder) for folder in wheels),
-        tuple(str(tree / folder) for folder in others),
+        tuple(map(locate, wheels)),
+        tuple(map(locate, others)),
         tuple(libraries),
     )
 
@@ -150,11 +154,11 @@ def _is_wheel_repository(folder: str) -> bool:
 
 def _of_this_process() -> Install:
     folders = runtime_roots.of_this_process().folders
-    return _of_sys_path(folders, sys.executable, sysconfig.get_config_var("SOABI"))
+    return _of_sys_path(folders, sys.executable, sysconfig.get_config_var("EXT_SUFFIX"))
 
 
-def _of_sys_path(folders: Sequence[str], python: str, soabi: str | None) -> Install:
-    abi = re.match(r"cpython-(\d+t?)", soabi or "")
+def _of_sys_path(folders: Sequence[str], python: str, suffix: str | None) -> Install:
+    abi = re.match(r"\.cp(?:ython-)?(\d+t?)", suffix or "")
     install = Install(python=python, python_abi=abi and abi[1])
     for folder in map(Path, folders):
         if folder.suffix == ".runfiles" or _is_interpreter(folder):
@@ -167,21 +171,22 @@ def _wheels_at(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path] if path.suffix.lower() == ".whl" else []
     names = listdir(str(path))
-    if has_distributions(str(path)) or _is_prefix(path):
+    if has_distributions(str(path)) or is_prefix(str(path)):
         return []
     return [path / name for name in names if name.lower().endswith(".whl")]
 
 
 def _of_file(path: Path) -> Install:
-    if (runfiles := Path(f"{path}.runfiles")).is_dir():
-        return _of_runfiles_tree(runfiles)
+    tree = Path(f"{str(path).removesuffix('.runfiles_manifest')}.runfiles")
+    if tree.is_dir() or Path(f"{tree}_manifest").is_file():
+        return _of_runfiles_tree(tree)
     if is_library_name(path.name):
         return Install(files=(str(path),))
     raise InputError(f"{path}: not a wheel, a PEX, a shared library or a built Bazel program")
 
 
 def _of_folder(path: Path, *, deep: bool) -> Install:
-    if _is_prefix(path):
+    if is_prefix(str(path)):
         return _of_prefix(path)
     if path.suffix == ".runfiles" or (path / "_repo_mapping").exists():
         return _of_runfiles_tree(path)
@@ -222,33 +227,35 @@ def _has_code(folder: Path) -> bool:
 
 
 def _of_root(path: Path) -> Install:
-    prefix = path.parent.parent.parent
-    is_conda = path.name == "site-packages" and (prefix / "conda-meta").is_dir()
-    return Install((str(path),), conda_prefixes=(str(prefix),) if is_conda else ())
-
-
-def _is_prefix(path: Path) -> bool:
-    return (path / "pyvenv.cfg").is_file() or (path / "conda-meta").is_dir()
+    base = runtime_roots.data_base(str(path))
+    is_conda = base and Path(base, "conda-meta").is_dir()
+    return Install((str(path),), conda_prefixes=(str(base),) if is_conda else ())
 
 
 def _is_interpreter(folder: Path) -> bool:
-    return any(folder.glob("lib/python3*/os.py"))
+    return any(folder.glob("lib/python3*/os.py")) or (folder / "Lib" / "os.py").exists()
 
 
 def _of_prefix(prefix: Path) -> Install:
     # conda links python3.1 to python3.11, and a venv links lib64 to lib.
     sites = [
         site
-        for site in sorted(prefix.glob("lib*/python3*/site-packages"))
+        for glob in ("Lib/site-packages", "lib*/python3*/site-packages")
+        for site in sorted(prefix.glob(glob))
         if not (site.parent.is_symlink() or site.parent.parent.is_symlink())
     ]
     if not sites:
-        raise InputError(f"{prefix}: it has no lib/python3.*/site-packages")
-    python, version = prefix / "bin" / "python", sites[0].parent.name.removeprefix("python")
-    install = Install(python=str(python) if python.exists() else None)
+        raise InputError(f"{prefix}: it has no lib/python3.*/site-packages or Lib/site-packages")
+    pythons = (prefix / name for name in ("bin/python", "python.exe", "Scripts/python.exe"))
+    names = [sites[0].parent.name, *(dll.stem for dll in sorted(prefix.glob("python3*.dll")))]
+    abi = re.search(r"python3\.?(\d+t?)", " ".join(names))
+    install = Install(
+        python=next((str(python) for python in pythons if python.exists()), None),
+        python_abi=abi and f"3{abi[1]}",
+    )
     for site in sites:
         install += _of_root(site) + Install(tuple(_pth_folders(site)))
-    return replace(install, python_abi=version.replace(".", "") if "." in version else None)
+    return install
 
 
 def _pth_folders(site: Path) -> list[str]:
@@ -263,12 +270,17 @@ def _pth_folders(site: Path) -> list[str]:
 
 
 def _of_runfiles_tree(tree: Path) -> Install:
+    has_tree = any((tree / name).is_dir() for name in listdir(str(tree)))
+    for manifest in () if has_tree else (tree / "MANIFEST", Path(f"{tree}_manifest")):
+        if manifest.is_file():
+            runfiles = Runfiles(str(tree), str(manifest))
+            return of_runfiles(runfiles, [], list(runfiles.listed))
     wheels: list[str] = []
     files: list[str] = []
     for folder, names, is_root in _descend(tree):
-        relative = os.path.relpath(folder, tree)
+        relative = Path(folder).relative_to(tree).as_posix()
         if is_root or _is_wheel_repository(relative):
             wheels.append(relative)
         else:
-            files += [os.path.join(relative, name) for name in names if is_library_name(name)]
-    return of_runfiles(tree, wheels, files)
+            files += [f"{relative}/{name}" for name in names if is_library_name(name)]
+    return of_runfiles(Runfiles(str(tree)), wheels, files)

@@ -6,7 +6,7 @@ import re
 from typing import NamedTuple
 
 from torchld.errors import InputError
-from torchld.runtime.elf import Machine
+from torchld.runtime.binary import Machine
 
 MACHINES = {
     "x86_64": Machine(64, "<", 62),
@@ -16,6 +16,11 @@ MACHINES = {
     "ppc64le": Machine(64, "<", 21),
     "riscv64": Machine(64, "<", 243),
     "s390x": Machine(64, ">", 22),
+}
+_WINDOWS = {
+    "win_amd64": Machine(64, "<", 0x8664, is_windows=True),
+    "win_arm64": Machine(64, "<", 0xAA64, is_windows=True),
+    "win32": Machine(32, "<", 0x14C, is_windows=True),
 }
 _LEGACY = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}
 _TAG = re.compile(r"(manylinux_(\d{1,3})_(\d{1,3})|manylinux(?:1|2010|2014)|linux)_(\w+)")
@@ -27,7 +32,10 @@ class Platform(NamedTuple):
 
 
 def parse(tag: str) -> Platform | None:
-    match = _TAG.fullmatch(tag.strip().lower())
+    tag = tag.strip().lower()
+    if tag in _WINDOWS:
+        return Platform(_WINDOWS[tag], None)
+    match = _TAG.fullmatch(tag)
     if not match or match[4] not in MACHINES:
         return None
     glibc = (int(match[2]), int(match[3])) if match[2] else _LEGACY.get(match[1])
@@ -37,9 +45,9 @@ def parse(tag: str) -> Platform | None:
 def require(tag: str) -> Platform:
     if platform := parse(tag):
         return platform
-    raise InputError(f"platform {tag!r}: expected a Linux tag such as manylinux_2_28_x86_64")
+    raise InputError(f"platform {tag!r}: expected a tag such as manylinux_2_28_x86_64 or win_amd64")
 
 
 def machine_name(machine: Machine) -> str:
-    names = (name for name, known in MACHINES.items() if known == machine)
-    return next(names, f"{machine.bits}-bit ELF machine {machine.number}")
+    names = (name for name, known in (MACHINES | _WINDOWS).items() if known == machine)
+    return next(names, f"{machine.bits}-bit machine {machine.number}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import difflib
+import re
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
@@ -36,6 +37,7 @@ class Settings:
     platform: str | None = None
     strict: bool = False
     host_libraries: tuple[str, ...] = ()
+    dll_folders: tuple[str, ...] = ()
     required: tuple[str, ...] = ()
     optional: tuple[str, ...] = ()
     opens: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
@@ -46,6 +48,9 @@ class Settings:
             raise InputError(f'strategy must be "preload" or "env", not "{self.strategy}"')
         if self.platform:
             platforms.require(self.platform)
+        for folder in self.dll_folders:
+            if not re.fullmatch(r"([A-Za-z]:[/\\]|[/\\%])[^;\0]*", folder):
+                raise InputError(f"dll-folders: {folder!r} must be one absolute path")
 
     def overridden(self, **values: Any) -> Settings:
         """With the flags, arguments or attributes that were given in place of the file's values."""

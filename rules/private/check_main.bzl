@@ -4,7 +4,8 @@ load("@rules_python//python:py_info.bzl", "PyInfo")
 load(":common.bzl", "LAUNCH_ATTRS", "runfiles_path", "write_main")
 
 def _line(file):
-    is_of_interest = file.is_directory or ".so" in file.basename or file.basename == "METADATA"
+    is_library = ".so" in file.basename or file.extension.lower() in ("dll", "pyd")
+    is_of_interest = is_library or file.is_directory or file.basename == "METADATA"
     return "file " + file.short_path if is_of_interest else None
 
 def _check_main_impl(ctx):
@@ -18,7 +19,8 @@ def _check_main_impl(ctx):
         lines.add_all(runfiles[-1].files, map_each = _line, expand_directories = False)
     listing = ctx.actions.declare_file(ctx.label.name + ".txt")
     ctx.actions.write(listing, lines)
-    write_main(ctx, job = json.encode({
+    write_main(ctx, "torchld.bazel", job = json.encode({
+        "dll_folders": ctx.attr.dll_folders,
         "listing": runfiles_path(ctx, listing),
         "opens": ctx.attr.opens,
         "platform": ctx.attr.platform,
@@ -39,6 +41,5 @@ check_main = rule(
         # The built targets and not their deps: `python_version` is a transition on a binary.
         "targets": attr.label_list(providers = [PyInfo], allow_empty = False),
         "_checker": attr.label(default = "//:_checker"),
-        "_template": attr.label(default = ":check_main.py.tpl", allow_single_file = True),
     },
 )

@@ -17,7 +17,7 @@ def check_test(name, kwargs, **check_attrs):
     kwargs["data"] = extended(kwargs.get("data"), [name + ".torchld"])
     kwargs["target_compatible_with"] = extended(
         kwargs.get("target_compatible_with"),
-        [Label(":linux")],
+        [Label(":linux_or_windows")],
     )
     kwargs.setdefault("size", "small")
     main = name + ".torchld.py"

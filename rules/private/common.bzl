@@ -3,29 +3,34 @@
 RUNTIME = Label("//:_runtime")
 
 LAUNCH_ATTRS = {
+    "dll_folders": attr.string_list(),
     "opens": attr.string_list_dict(),
     "out": attr.output(mandatory = True),
     "strategy": attr.string(values = ["preload", "env"]),
     "_runtime": attr.label(default = RUNTIME),
+    "_template": attr.label(default = ":main.py.tpl", allow_single_file = True),
 }
 
 def runfiles_path(ctx, file):
     path = file.short_path
     return path[len("../"):] if path.startswith("../") else ctx.workspace_name + "/" + path
 
-def write_main(ctx, **values):
-    """Fills in `ctx.attr._template`. Each value is written as a Python literal.
+def write_main(ctx, entry, **arguments):
+    """Writes a main that calls the function `main` of a module of torchld.
 
     Args:
       ctx: That of a rule with `LAUNCH_ATTRS`.
-      **values: Strings and numbers, for the template's `{name}` marks.
+      entry: The module.
+      **arguments: For that function: strings, and lists of them.
     """
-    values["depth"] = len(runfiles_path(ctx, ctx.outputs.out).split("/"))
-    values["repository"] = runfiles_path(ctx, ctx.files._runtime[0]).partition("/")[0]
     ctx.actions.expand_template(
         template = ctx.file._template,
         output = ctx.outputs.out,
-        substitutions = {"{%s}" % name: json.encode(value) for name, value in values.items()},
+        substitutions = {
+            "{depth}": str(len(runfiles_path(ctx, ctx.outputs.out).split("/"))),
+            "{entry}": entry,
+            "{repository}": json.encode(runfiles_path(ctx, ctx.files._runtime[0]).partition("/")[0]),
+        } | {"{arguments}": json.encode(arguments)},  # Last, so that nothing in it is replaced.
     )
 
 def helper_attrs(kwargs):

@@ -4,14 +4,13 @@ load(":check_test.bzl", "check_test")
 load(":common.bzl", "extended", "helper_attrs")
 load(":launcher_main.bzl", "launcher_main")
 
-def launched(py_rule, name, strategy, opens, check, settings, kwargs):
+def launched(py_rule, name, launch, check, settings, kwargs):
     """Declares a real `py_binary` or `py_test` with a generated main, and its check.
 
     Args:
       py_rule: `py_binary` or `py_test`.
       name: See `py_torch_binary`.
-      strategy: See `py_torch_binary`.
-      opens: See `py_torch_binary`.
+      launch: The attributes `strategy`, `opens` and `dll_folders`.
       check: See `py_torch_binary`.
       settings: See `py_torch_binary`.
       kwargs: The attributes for `py_rule`.
@@ -24,10 +23,8 @@ def launched(py_rule, name, strategy, opens, check, settings, kwargs):
         srcs = kwargs.get("srcs"),
         main = kwargs.pop("main", None),
         main_module = kwargs.pop("main_module", None),
-        strategy = strategy,
-        opens = opens,
         check_command = "bazel test //{}:{}.check".format(native.package_name(), name) if check else "torchld check",
-        **helper_attrs(kwargs)
+        **(launch | helper_attrs(kwargs))
     )
     py_rule(
         name = name,
@@ -45,6 +42,5 @@ def launched(py_rule, name, strategy, opens, check, settings, kwargs):
             dict(attrs, tags = [tag for tag in kwargs.get("tags") or [] if tag == "manual"]),
             targets = [name],
             settings = settings,
-            strategy = strategy,
-            opens = opens,
+            **launch
         )

@@ -27,10 +27,12 @@ def _launcher_main_impl(ctx):
     main = _real_main(ctx)
     write_main(
         ctx,
-        main = runfiles_path(ctx, main) if main else "",
+        "torchld.runtime.program",
+        script = runfiles_path(ctx, main) if main else "",
         module = ctx.attr.main_module,
         strategy = ctx.attr.strategy,
         opens = json.encode(ctx.attr.opens),
+        dll_folders = ctx.attr.dll_folders,
         check_command = ctx.attr.check_command,
     )
 
@@ -45,6 +47,5 @@ launcher_main = rule(
         "main_module": attr.string(),
         "program": attr.string(),
         "srcs": attr.label_list(allow_files = True),
-        "_template": attr.label(default = ":launcher_main.py.tpl", allow_single_file = True),
     },
 )

@@ -8,7 +8,7 @@ import pytest
 
 import torchld
 from harness import tools
-from harness.commands import check, faults, output, run
+from harness.commands import check, faults, output, plain, run
 
 BINARIES = ("plain", "preload", "env", "module", "vendored", "dropped")
 LOCKED = "[1]"
@@ -158,3 +158,21 @@ def test_python_zip(workspace, tmp_path):
     for name in ("preload", "env"):
         archive = shutil.copy(workspace.folder / f"bazel-bin/{name}.zip", tmp_path)
         assert output(run(tools.python(), archive, "children")) == f"({LOCKED}, '{LOCKED}')"
+
+
+def test_runfiles_that_are_only_a_manifest(workspace, built, tmp_path):
+    """What Bazel leaves on Windows by default. The bootstrap's part is done here by hand."""
+    assert bazel(workspace, "build", "//:preload.check", "//:dropped.check")[0] == 0
+
+    def start(name, *arguments):
+        manifest = shutil.copy(built / f"{name}.runfiles_manifest", tmp_path)
+        tree = built / f"{name}.runfiles"
+        imports = [*tree.glob("*/site-packages"), *tree.glob("*checker_deps/lib")]
+        imports = [tmp_path / each.relative_to(built) for each in imports]
+        env = {"RUNFILES_MANIFEST_FILE": manifest}
+        return plain(imports, built / f"{name}.torchld.py", *arguments, env=env)
+
+    assert output(start("preload", "children")) == f"({LOCKED}, '{LOCKED}')"
+    assert "11 distributions" in output(start("preload.check"))
+    assert "nvidia-cudnn-cu12==9.1.0.70" in start("dropped.check").stdout
+    assert check(tmp_path / "preload.runfiles_manifest")["distributions"] == 11

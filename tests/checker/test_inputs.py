@@ -120,8 +120,8 @@ def test_bad_paths(stack, tmp_path):
     assert f"{text}: not a wheel" in line(text)
     assert "no-python: no such program" in line("--python=no-python")
     assert "does not answer as a Python" in line("--python=true")
-    assert "expected a Linux tag" in line(*stack.roots, "--platform=solaris")
-    assert "only Linux" in line(stack.wheel("win", tag="cp311-cp311-win_amd64").root)
+    assert "expected a tag such as" in line(*stack.roots, "--platform=solaris")
+    assert "cannot be checked" in line(stack.wheel("mac", tag="py3-none-macosx_11_0_arm64").root)
 
 
 def test_bad_wheels(stack, tmp_path):

@@ -71,7 +71,7 @@ def test_file_as_windows_saves_it(broken, tmp_path, encoding):
         ("host-librarys = []", 'unknown key "host-librarys"; did you mean "host-libraries"?'),
         ('optional = "ops/*"', "optional must be a list"),
         ('strategy = "magic"', 'strategy must be "preload" or "env"'),
-        ('platform = "solaris"', "expected a Linux tag"),
+        ('platform = "solaris"', "expected a tag"),
         ('[[waivers]]\ncode = "missing-library"', "a waiver needs a reason"),
         (WAIVER + "wheel = 'x'", 'unknown waiver key "wheel"'),
         ("strict = yes", "line 1"),

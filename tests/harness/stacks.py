@@ -10,8 +10,10 @@ from pathlib import Path
 
 from harness import tools
 
+LINUX, WINDOWS = "x86_64-manylinux_2_28", "x86_64-pc-windows-msvc"
 
-def _uv(command, python, *arguments, **options):
+
+def _uv(command, python, platform, *arguments, **options):
     uv = Path(sys.executable).with_name("uv")
     common = [
         "--no-config",
@@ -20,7 +22,7 @@ def _uv(command, python, *arguments, **options):
         sys.executable,
         *tools.pip_index_options(),
     ]
-    target = ["--python-platform=x86_64-manylinux_2_28", f"--python-version={python}"]
+    target = [f"--python-platform={platform}", f"--python-version={python}"]
     # Unpacked wheels are hard links into uv's cache, which therefore takes no room of its own.
     cache = f"--cache-dir={tools.CACHE / 'wheels' / 'uv'}"
     return tools.run(uv, "pip", command, cache, *common, *target, *arguments, **options)
@@ -31,28 +33,28 @@ def _exact(requirements):
     return re.sub(r"(?m)^torch==", "torch===", requirements)
 
 
-def root(pin, python="3.11"):
+def root(pin, python="3.11", platform=LINUX):
     """The import root of one wheel."""
 
     def build(folder):
-        _uv("install", python, "--no-deps", "--target", folder, _exact(pin))
+        _uv("install", python, platform, "--no-deps", "--target", folder, _exact(pin))
 
-    return tools.cached(f"wheels/{python}/{pin}", build)
+    return tools.cached(f"wheels/{platform}-{python}/{pin}", build)
 
 
-def split(*requirements, python="3.11"):
+def split(*requirements, python="3.11", platform=LINUX):
     """One import root for each wheel of the requirements' closure, by project name."""
     text = _exact("\n".join(requirements))
 
     def resolve(folder):
-        pins = _uv("compile", python, "--no-header", "--no-annotate", "-", input=text)
+        pins = _uv("compile", python, platform, "--no-header", "--no-annotate", "-", input=text)
         folder.mkdir()
         (folder / "pins").write_text(pins)
 
-    lock = tools.cached(f"wheels/{python}/lock-{zlib.crc32(text.encode())}", resolve, key=text)
-    pins = (lock / "pins").read_text().split()
+    name = f"wheels/{platform}-{python}/lock-{zlib.crc32(text.encode())}"
+    pins = (tools.cached(name, resolve, key=text) / "pins").read_text().split()
     with ThreadPoolExecutor(4) as pool:
-        roots = pool.map(lambda pin: root(pin, python), pins)
+        roots = pool.map(lambda pin: root(pin, python, platform), pins)
         return {pin.partition("=")[0]: folder for pin, folder in zip(pins, roots)}
 
 

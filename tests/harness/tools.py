@@ -49,7 +49,7 @@ def remove(folder):
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def conda(name, size, *packages):
+def conda(name, size, *packages, platform=None):
     def build(folder):
         manager = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
         if manager is None:
@@ -57,6 +57,7 @@ def conda(name, size, *packages):
         say(f"Installing {' '.join(packages)} from conda-forge ({size} to download)")
         downloads = CACHE / "conda-downloads"
         channel = ["--override-channels", "-c", "conda-forge"]
+        channel += ["--platform", platform] if platform else []
         environment = {**os.environ, "CONDA_PKGS_DIRS": str(downloads)}
         run(manager, "create", "-y", "-p", folder, *channel, *packages, env=environment)
         remove(downloads)
@@ -64,7 +65,7 @@ def conda(name, size, *packages):
     return cached(name, build, key=" ".join(packages))
 
 
-def system_packages(**programs):
+def system_packages(programs):
     """Install the Debian package of each program that is not on PATH."""
     missing = [package for program, package in programs.items() if not shutil.which(program)]
     if missing:

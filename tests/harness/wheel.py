@@ -94,10 +94,10 @@ class Wheel:
         path = self.root / relative
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(content)
-        return self._recorded(path)
+        return self.record(path)
 
     def library(self, relative, **options):
-        return self._recorded(compile_elf(self.root / relative, **options))
+        return self.record(compile_elf(self.root / relative, **options))
 
     def extension(self, module, suffix=EXTENSION, **options):
         source = _MODULE.replace("NAME", module.rpartition(".")[2]) + options.pop("source", "")
@@ -109,7 +109,7 @@ class Wheel:
         source = f"{options.pop('source', '')}\nint main(void) {{ {body} }}"
         return self.library(relative, soname=False, source=source, flags=flags, **options)
 
-    def _recorded(self, path):
+    def record(self, path):
         rows = [f"{self.info.name}/RECORD,,"]
         for file in sorted(self.root.rglob("*")):
             if file.is_file() and file.name != "RECORD":

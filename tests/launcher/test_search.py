@@ -6,10 +6,12 @@ import pytest
 
 from harness.commands import output, plain
 from harness.wheel import compile_elf
-from torchld.runtime import host, policy
+from torchld.runtime import policy
+from torchld.runtime.glibc import host
+from torchld.runtime.glibc.search import GlibcSearch
 from torchld.runtime.plan import nothing_loaded, walk
 from torchld.runtime.roots import Roots
-from torchld.runtime.search import Host, Search
+from torchld.runtime.search import Host
 
 MAPPED = """
 import ctypes, sys
@@ -30,7 +32,7 @@ def in_scratch(tmp_path, monkeypatch):
 
 def assert_leaf_is(expected, library_path="", top="top/libtop.so"):
     top = os.path.abspath(top)
-    search = Search(Roots([]), policy.default(), Host(host.split_library_path(library_path)))
+    search = GlibcSearch(Roots([]), policy.default(), Host(host.split_library_path(library_path)))
     links = walk(search, top, nothing_loaded, lambda link: link.found)
     found = [link.found for link in links if link.name == "libleaf.so"]
     predicted = os.path.realpath(found[0]) if found[0] else "missing"

@@ -44,7 +44,7 @@ def _unpack(
     files = [file for path in packed for file in (path, *path.glob(".deps/*")) if file.is_file()]
     progress = wheels.Progress(sum(file.stat().st_size for file in files))
     unpacker = wheels.Unpacker(scratch, progress, whole=whole)
-    install = inputs.Install()
+    install = inputs.Install(unpacked=(str(scratch),))
     try:
         for path in packed:
             if inputs.is_pex(path):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from torchld import platforms
 from torchld.checker import knowledge
 from torchld.checker.distributions import Distribution
-from torchld.runtime.elf import Machine
+from torchld.runtime.binary import Machine
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,8 @@ class Baseline:
     is_declared: bool  # By the user. Otherwise it is inferred from the wheels.
 
     def __str__(self) -> str:
+        if self.machine and self.machine.is_windows:
+            return platforms.machine_name(self.machine)
         system = "manylinux_{}_{}".format(*self.glibc) if self.glibc else "linux"
         return f"{system}_{platforms.machine_name(self.machine)}" if self.machine else system
 
@@ -40,6 +42,13 @@ def inferred(distributions: Iterable[Distribution], machine: Machine | None) -> 
     """The wheels' highest manylinux tag: a host below it could not install them all."""
     promises = filter(None, map(promised_glibc, distributions))
     return Baseline(machine, max(promises, default=None), is_declared=False)
+
+
+def is_for_windows(distribution: Distribution) -> bool | None:
+    """None if its tags name neither system, or both."""
+    tags = filter(None, (platforms.parse(tag[2]) for tag in distribution.tags))
+    systems = {tag.machine.is_windows for tag in tags}
+    return systems.pop() if len(systems) == 1 else None
 
 
 def promised_glibc(distribution: Distribution) -> tuple[int, ...] | None:

@@ -123,7 +123,7 @@ class Catalog:
         place = self._roots.locate(path)
         if place is None:
             return []
-        claims = self._owners.claims(os.path.join(*place))
+        claims = self._owners.claims(place.path)
         if not claims:  # Merged wheels without RECORD files: go by the package's name.
             namesake = self.named(place.package.removesuffix(".libs"))
             return [namesake] if namesake and namesake.location.startswith(place.root) else []
@@ -183,7 +183,8 @@ def _conda_files(prefix: str) -> Iterator[tuple[str, Distribution]]:
         try:
             record = json.loads(file.read_bytes())
             package = Distribution(str(record["name"]), str(record["version"]), str(file))
-            names = [name for name in record.get("files", ()) if is_library_name(Path(name).name)]
+            paths = (name.replace("\\", "/") for name in record.get("files", ()))
+            names = [name for name in paths if is_library_name(name.rpartition("/")[2])]
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{file}: not a conda package record ({error!r})") from error
-        yield from ((os.path.join(prefix, name), package) for name in names)
+        yield from ((os.path.normpath(os.path.join(prefix, name)), package) for name in names)

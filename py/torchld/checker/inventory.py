@@ -2,22 +2,36 @@
 
 from __future__ import annotations
 
+import filecmp
 import os
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
+from typing import Any
 
-from torchld.checker import baseline
+from torchld import platforms
+from torchld.checker import baseline, knowledge
 from torchld.checker.distributions import Catalog, Distribution
+from torchld.checker.dll_symbols import DllSymbols
+from torchld.checker.findings import Finding, Severity
 from torchld.checker.symbols import Symbols
 from torchld.errors import InputError
 from torchld.inputs import Install
-from torchld.runtime import elf, host, policy
+from torchld.runtime import policy
+from torchld.runtime.binary import Unloadable
+from torchld.runtime.glibc import host as glibc_host
+from torchld.runtime.glibc.search import GlibcSearch
 from torchld.runtime.policy import Patterns
-from torchld.runtime.roots import is_extension_name, is_library_name
+from torchld.runtime.roots import folded, is_dll_name, is_extension_name, is_library_name, listdir
 from torchld.runtime.search import Host, Search
+from torchld.runtime.windows import dll_folders
+from torchld.runtime.windows import host as windows_host
+from torchld.runtime.windows.search import WindowsSearch
 from torchld.settings import Settings
+
+_ABI_TAG = r"\.cp(?:ython-)?(\d+t?)"
 
 
 class Inventory:
@@ -31,26 +45,32 @@ class Inventory:
         self.allowed = Patterns(settings.host_libraries)
         self.required = Patterns(settings.required)
         self.optional = Patterns(settings.optional)
-        self.search = Search(
-            self.roots, self.policy, (_no_host if launcher else _this_host)(install)
-        )
         self.catalog = Catalog(self.roots, dict.fromkeys(install.conda_prefixes))
+        self.is_windows = self._is_for_windows()
+        self.search: Search = (
+            WindowsSearch(self.roots, self.policy, _windows_host(install, launcher))
+            if self.is_windows
+            else GlibcSearch(self.roots, self.policy, _glibc_host(install, launcher))
+        )
         self.damaged: dict[str, str] = {}  # Files whose symbol tables would not read, and why.
-        self._symbols: dict[str, Symbols | None] = {}
-        _require_linux(self.catalog)
+        self._tables: dict[str, Any] = {}
 
     @cached_property
     def files(self) -> list[str]:
-        """Every file that is named like a library, and every program."""
-        folders = dict.fromkeys(map(os.path.abspath, self.install.roots))
-        paths = [path for folder in folders for path in self.roots.native_files(folder)]
+        """Every file that is named like a library of the target's system, and every program."""
         native = [
             path
-            for path in dict.fromkeys([*paths, *self.install.files])
-            if is_library_name(os.path.basename(path))
+            for path in self._candidates
+            if (is_library_name(os.path.basename(path)) and is_dll_name(path) == self.is_windows)
             or ((header := self.search.header(path)) and header.is_program)
         ]
         return [path for path in native if not self.catalog.is_shadowed(self.catalog.owner(path))]
+
+    @cached_property
+    def foreign_files(self) -> list[str]:
+        """Those named like a library of the other system."""
+        libraries = (path for path in self._candidates if is_library_name(os.path.basename(path)))
+        return [path for path in libraries if is_dll_name(path) != self.is_windows]
 
     @cached_property
     def baseline(self) -> baseline.Baseline:
@@ -61,7 +81,8 @@ class Inventory:
         extensions = [path for path in libraries if is_extension_name(path)]
         headers = filter(None, map(self.search.header, torch or extensions or libraries))
         machines = Counter(header.machine for header in headers).most_common(1)
-        return baseline.inferred(self.catalog, machines[0][0] if machines else None)
+        usual = platforms.require("win_amd64").machine if self.is_windows else None
+        return baseline.inferred(self.catalog, machines[0][0] if machines else usual)
 
     @cached_property
     def python_abi(self) -> str | None:
@@ -75,11 +96,16 @@ class Inventory:
     def python_abis_of(self, path: str) -> set[str]:
         """The Python releases that a file is there for. Empty if it is not tied to any."""
         folder, name = os.path.split(path)
-        if ".cpython-" in name:
+        if re.search(_ABI_TAG, name):
             module = re.escape(name.partition(".")[0])
             # A folder may hold one build of a module for each release.
             builds = " ".join(self._names_by_folder.get(folder, [name]))
-            return set(re.findall(rf"(?<!\S){module}\.cpython-(\d+t?)", builds))
+            return set(re.findall(rf"(?<!\S){module}{_ABI_TAG}", builds))
+        header = self.search.header(path) if self.is_windows else None
+        if linked := re.findall(
+            r"\bpython(3\d+t?)\.dll", " ".join(header.needed if header else ())
+        ):
+            return set(linked)
         owner = self.catalog.owner(path)
         matches = [re.fullmatch(r"cp(\d+t?)[mu]*", tag[1]) for tag in owner.tags] if owner else []
         return {match[1] for match in matches if match} if all(matches) else set()
@@ -88,15 +114,25 @@ class Inventory:
         """Whether a file is the program's, and not the host's."""
         return self.launcher or self.roots.holds(path) or path in self.install.files
 
+    def is_unpacked(self, path: str) -> bool:
+        return path.startswith(self.install.unpacked)
+
     def other_copies(self, path: str) -> list[str]:
         """The files that other distributions offer under this one's name."""
-        owner = self.catalog.owner(path)
+        name, owner = folded(os.path.basename(path)), self.catalog.owner(path)
+        others = [
+            other
+            for other in self.roots.libraries.get(name, ())
+            if self.catalog.owner(other) not in (owner, None) and os.path.isfile(other)
+        ]
+        if self.is_windows:  # One process has one DLL of a name, be it private or not.
+            is_harmless = name in self.policy.host or knowledge.is_interchangeable(name)
+            return [] if is_harmless else [o for o in others if not filecmp.cmp(path, o, False)]
         return [
             other
-            for other in self.roots.libraries.get(os.path.basename(path), ())
+            for other in others
             if self.search.is_public(path)
             and self.search.is_public(other)
-            and self.catalog.owner(other) not in (owner, None)
             and (path in self.policy.cuda or self.name(other) == self.name(path))
         ]
 
@@ -107,22 +143,47 @@ class Inventory:
 
     def name(self, path: str) -> str:
         """How reports name a file: the same wherever the wheels were unpacked."""
-        if os.path.dirname(path) in self.roots.data_folders:
-            return f"lib/{os.path.basename(path)}"
+        folder, name = os.path.split(path)
+        if folder in self.roots.data_folders:
+            below = {"bin": "Library/bin/", "lib": "lib/"}.get(os.path.basename(folder), "")
+            return below + name
         return self.roots.relative(path)
 
     def describe(self, path: str) -> str:
         owner = self.catalog.owner(path)
         return f"{self.name(path)} ({owner})" if owner else self.name(path)
 
+    def finding(
+        self,
+        code: str,
+        severity: Severity,
+        message: str,
+        fix: str | None,
+        *,
+        about: str | None = None,
+        needer: str | None = None,
+        library: str | None = None,
+        **details: Any,
+    ) -> Finding:
+        """One `about` a file, or one on a `library` that a `needer` lacks."""
+        owner = self.catalog.owner(needer or about or "")
+        return Finding(
+            code,
+            severity,
+            message,
+            fix,
+            library=os.path.basename(about) if about else library,
+            needed_by=needer and self.name(needer),
+            distribution=owner.name if owner else None,
+            **details,
+        )
+
     def symbols(self, path: str) -> Symbols | None:
-        if path not in self._symbols:
-            try:
-                symbols = Symbols(path) if self.search.header(path) else None
-            except elf.Unloadable as error:
-                symbols, self.damaged[path] = None, str(error)
-            self._symbols[path] = symbols if symbols and symbols.is_known else None
-        return self._symbols[path]
+        symbols: Symbols | None = None if self.is_windows else self._read(Symbols, path)
+        return symbols if symbols and symbols.is_known else None
+
+    def dll_symbols(self, path: str) -> DllSymbols | None:
+        return self._read(DllSymbols, path) if self.is_windows else None
 
     def is_extension(self, path: str) -> bool:
         name = os.path.basename(path)
@@ -136,7 +197,7 @@ class Inventory:
         return name in self.optional or self.policy.is_dispensable(name)
 
     def is_from_host(self, name: str) -> bool:
-        return name in self.policy.host or name in self.allowed
+        return name in self.policy.host or name in self.allowed or name in self._allowed_dlls
 
     def files_of(self, distribution: Distribution | None) -> list[str]:
         return self._files_by_owner.get(distribution, [])
@@ -144,11 +205,47 @@ class Inventory:
     def cuda_release(self, paths: Iterable[str]) -> int | None:
         """The major release of CUDA that these files were built for."""
         headers = filter(None, map(self.search.header, paths))
-        for name in (name for header in headers for name in header.needed):
-            major = name.partition(".so.")[2].partition(".")[0]
-            if name.startswith(("libcudart", "libcublas")) and major.isdecimal():
-                return int(major)
-        return None
+        names = (name for header in headers for name in header.needed)
+        return next(filter(None, map(knowledge.cuda_release, names)), None)
+
+    def _read(self, reader: Any, path: str) -> Any:
+        if path not in self._tables:
+            try:
+                self._tables[path] = reader(path) if self.search.header(path) else None
+            except Unloadable as error:
+                self._tables[path], self.damaged[path] = None, str(error)
+        return self._tables[path]
+
+    def _is_for_windows(self) -> bool:
+        """By the settings; else by torch's tag, the other wheels' tags, or the files' names."""
+        for distribution in self.catalog:
+            tags = [tag[2] for tag in distribution.tags]
+            if tags and all(tag.startswith("macosx") for tag in tags):
+                raise InputError(f"{distribution} is for {tags[0]}, which cannot be checked")
+        if self.settings.platform:
+            return platforms.require(self.settings.platform).machine.is_windows
+        torch = self.catalog.named("torch")
+        for voters in ([torch] if torch else [], self.catalog):
+            votes = [vote for vote in map(baseline.is_for_windows, voters) if vote is not None]
+            if votes:
+                return sum(votes) * 2 > len(votes)
+        names = list(filter(is_library_name, map(os.path.basename, self._candidates)))
+        if self.install.python and names:
+            return self.install.python.lower().endswith(".exe")
+        # A wheel for any system may well carry a DLL, so only a module or a named file counts.
+        is_meant = any(name.lower().endswith(".pyd") for name in names) or self.install.files
+        return bool(is_meant) and sum(map(is_dll_name, names)) * 2 > len(names)
+
+    @cached_property
+    def _candidates(self) -> list[str]:
+        folders = dict.fromkeys(map(os.path.abspath, self.install.roots))
+        paths = [path for folder in folders for path in self.roots.native_files(folder)]
+        return list(dict.fromkeys([*paths, *self.install.files]))
+
+    @cached_property
+    def _allowed_dlls(self) -> set[str]:
+        folders = dll_folders.of_host(self.settings.dll_folders) if self.launcher else ()
+        return {name.lower() for folder in folders for name in listdir(folder)}
 
     @cached_property
     def _names_by_folder(self) -> dict[str, list[str]]:
@@ -165,20 +262,19 @@ class Inventory:
         return owned
 
 
-def _no_host(install: Install) -> Host:
-    """A conda prefix's interpreter is locked too, and its RPATH serves every library."""
-    pythons = (os.path.realpath(f"{prefix}/bin/python") for prefix in install.conda_prefixes)
-    return Host(interpreter=next(pythons, None), is_sealed=True)
-
-
-def _this_host(install: Install) -> Host:
-    library_path = host.split_library_path(os.environ.get("LD_LIBRARY_PATH", ""))
+def _glibc_host(install: Install, launcher: bool) -> Host:
+    if launcher:  # A conda prefix's interpreter is locked too, and its RPATH serves every library.
+        pythons = (os.path.realpath(f"{prefix}/bin/python") for prefix in install.conda_prefixes)
+        return Host(interpreter=next(pythons, None), is_sealed=True)
+    if sys.platform != "linux":
+        raise InputError("--no-launcher needs a Linux host for Linux wheels")
+    library_path = glibc_host.split_library_path(os.environ.get("LD_LIBRARY_PATH", ""))
     interpreter = install.python and os.path.realpath(install.python)
-    return Host(library_path, interpreter, host.system_folders)
+    return Host(library_path, interpreter, glibc_host.system_folders)
 
 
-def _require_linux(distributions: Iterable[Distribution]) -> None:
-    for distribution in distributions:
-        platforms = [tag[2] for tag in distribution.tags]
-        if platforms and all(name.startswith(("win", "macosx")) for name in platforms):
-            raise InputError(f"{distribution} is for {platforms[0]}; only Linux can be checked")
+def _windows_host(install: Install, launcher: bool) -> Host:
+    conda = next((os.path.join(prefix, "python.exe") for prefix in install.conda_prefixes), None)
+    if launcher or sys.platform != "win32":
+        return Host(interpreter=conda, is_sealed=True)
+    return windows_host.with_interpreter(conda or install.python)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from torchld.runtime.policy import Patterns
+from torchld.runtime.roots import is_dll_name
 from torchld.settings import parse_toml
 
 _DATA = Path(__file__).parent / "data"
@@ -47,19 +49,49 @@ def libstdcxx_limits(glibc: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
     return {family: numbers(version) for family, version in rows[row].items()}
 
 
-def oldest_driver(cuda: int) -> str | None:
-    driver: str | None = _tables()["driver"].get(str(cuda))
+def stem(library: str) -> str:
+    """`cudart` for both libcudart.so.12 and cudart64_12.dll."""
+    name = os.path.basename(library).lower()
+    return re.sub(r"^lib|[\d_.-]*\.(so|dll).*", "", name)
+
+
+def cuda_release(library: str) -> int | None:
+    """The major release of CUDA that a library's name shows. Most have numbers of their own."""
+    match = re.match(
+        r"lib(?:cudart|cublas).*?\.so\.(\d+)|(?:cudart|cublas|nvjpeg|npp|nvrtc)\w*64_(1\d|\d)",
+        library,
+    )
+    return int(match[1] or match[2]) if match else None
+
+
+def oldest_driver(cuda: int, *, is_windows: bool) -> str | None:
+    driver: str | None = _tables()["driver"]["windows" if is_windows else "linux"].get(str(cuda))
     return driver
 
 
+def first_vc_runtime(dll: str) -> tuple[int, ...]:
+    return numbers(_tables()["vc_runtime"].get(dll, ""))
+
+
+def is_interchangeable(dll: str) -> bool:
+    return dll in _tables()["interchangeable"]["dlls"]
+
+
+def never_shipped(dll: str) -> tuple[str, str] | None:
+    """What a DLL is that no host and no wheel can be expected to have, and the fix."""
+    rows = (row for row in _tables()["never_shipped"] if dll in Patterns(row["match"]))
+    return next(((row["what"], row["fix"]) for row in rows), None)
+
+
 def shipper(library: str) -> Shipper | None:
+    name = f"lib{stem(library)}.so" if is_dll_name(library) else library.lower()
     rows = _tables()["ships"].items()
-    return next((Shipper(**row) for glob, row in rows if fnmatchcase(library, glob)), None)
+    return next((Shipper(**row) for glob, row in rows if fnmatchcase(name, glob.lower())), None)
 
 
 def conda_shipper(library: str) -> str | None:
-    package: str | None = _tables()["conda_ships"].get(library)
-    return package
+    rows = _tables()["conda_ships"].items()
+    return next((str(package) for glob, package in rows if fnmatchcase(library, glob)), None)
 
 
 def companion_version(project: str, torch_version: str) -> str | None:

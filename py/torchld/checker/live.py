@@ -18,7 +18,8 @@ from torchld.checker.findings import Finding, Severity, worst
 from torchld.checker.inventory import Inventory
 from torchld.checker.scopes import Scope
 from torchld.errors import InputError
-from torchld.runtime import children, library_path
+from torchld.runtime import children
+from torchld.runtime.glibc import library_path
 
 _PROBE = Path(__file__).with_name("live_probe.py")
 
@@ -26,6 +27,8 @@ _PROBE = Path(__file__).with_name("live_probe.py")
 def findings(
     inventory: Inventory, scopes: Sequence[Scope], said: Sequence[Finding], seconds: float
 ) -> list[Finding]:
+    if inventory.is_windows or sys.platform != "linux":
+        raise InputError("--live needs Linux wheels and a Linux host")
     faulted = {
         name
         for finding in said

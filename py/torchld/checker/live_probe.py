@@ -16,6 +16,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+assert sys.platform == "linux"
+
 
 def _record(**result: Any) -> None:
     with open(sys.argv[2], "a") as file:

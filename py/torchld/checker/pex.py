@@ -7,6 +7,7 @@ PEX, as archives in a packed one, and as members of the one archive in a zipapp.
 from __future__ import annotations
 
 import json
+import os
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
@@ -63,17 +64,19 @@ def unpack(pex: Path, unpacker: wheels.Unpacker, platform: str | None) -> Instal
 
 
 def _for_one_target(names: Iterable[str], platform: str | None) -> list[str]:
-    """Of a PEX for several platforms or Pythons: the given machine or x86-64, the newest Python."""
-    machine = platforms.require(platform or "linux_x86_64").machine
+    """Of a PEX for several targets: the given machine or x86-64, and the newest Python."""
+    machine = platforms.require(
+        platform or ("win_amd64" if os.name == "nt" else "linux_x86_64")
+    ).machine
     best: dict[str, tuple[tuple[bool, bool, tuple[int, ...]], str]] = {}
     for name in names:
         try:
             project, _, _, tags = parse_wheel_filename(name)
         except InvalidWheelFilename as error:
             raise InputError(f"a PEX lists {name!r}, which is no wheel") from error
-        linux = list(filter(None, (platforms.parse(tag.platform) for tag in tags)))
+        known = list(filter(None, (platforms.parse(tag.platform) for tag in tags)))
         is_pure = any(tag.platform == "any" for tag in tags)
-        fits = is_pure or any(each.machine == machine for each in linux)
-        rank = (fits, bool(linux), max(knowledge.numbers(tag.interpreter) for tag in tags)), name
+        fits = is_pure or any(each.machine == machine for each in known)
+        rank = (fits, bool(known), max(knowledge.numbers(tag.interpreter) for tag in tags)), name
         best[project] = max(best.get(project, rank), rank)
     return [name for _, name in best.values()]

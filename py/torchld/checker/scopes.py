@@ -15,10 +15,12 @@ from fnmatch import fnmatchcase
 from torchld.checker.findings import SEVERITIES, Severity, mildest
 from torchld.checker.inventory import Inventory
 from torchld.runtime.plan import Plan, nothing_loaded, walk
+from torchld.runtime.roots import folded
 from torchld.runtime.search import Link
 
 # What `import torch` opens, in order. The first is opened RTLD_GLOBAL.
-_TORCH_GLOBAL, _TORCH_MODULE = "torch/lib/libtorch_global_deps.so", "torch/_C.*"
+_TORCH_GLOBAL = "torch/lib/libtorch_global_deps.so"
+_TORCH_OPENS = (_TORCH_GLOBAL, "torch/lib/*.dll", "torch/_C.*")
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,11 @@ class _Loader:
     def __init__(self, inventory: Inventory) -> None:
         self._inventory = inventory
         self._search = inventory.search
+        self._can_only_preload = (
+            inventory.launcher
+            and inventory.settings.strategy == "preload"
+            and not inventory.is_windows
+        )
         self._covered: set[str] = set()
         self._torch: Mapping[str, str] = {}
         self._shared: tuple[str, ...] = ()
@@ -66,8 +73,9 @@ class _Loader:
             and header.machine == inventory.baseline.machine
         }
         entries: list[Scope] = []
-        for glob in (_TORCH_GLOBAL, _TORCH_MODULE):
-            for path in [path for path in headers if fnmatchcase(inventory.name(path), glob)][:1]:
+        for glob in _TORCH_OPENS:
+            paths = [path for path in headers if fnmatchcase(inventory.name(path), glob)]
+            for path in paths if glob.endswith(".dll") else paths[:1]:
                 entries.append(self._load(path, severity_of(inventory, path), self._torch, True))
                 self._torch = entries[-1].loaded
                 if glob == _TORCH_GLOBAL:
@@ -103,6 +111,8 @@ class _Loader:
                 if need.link.by_name and path and os.path.realpath(path) not in self._covered:
                     is_optional = self._inventory.name(path) in self._inventory.optional
                     severity = "note" if is_optional else scope.severity
+                    if self._is_delayed(need.link):
+                        severity = mildest(severity, need.severity)
                     pending.append(self._load(path, severity, loaded, scope.after_torch, need.link))
                     loaded = pending[-1].loaded
 
@@ -130,8 +140,12 @@ class _Loader:
                 needs += self._opened_needs(chain, loaded, severity)
         plan = Plan(self._search, before.get)
         header = self._search.header(root)
-        is_preloading = self._inventory.launcher and self._inventory.settings.strategy == "preload"
-        if is_preloading and header and not header.is_program and any(n.link.astray for n in needs):
+        if (
+            self._can_only_preload
+            and header
+            and not header.is_program
+            and any(n.link.astray for n in needs)
+        ):
             plan.add(root)
         return Scope(
             root,
@@ -149,15 +163,23 @@ class _Loader:
     def _opened_needs(
         self, chain: tuple[str, ...], loaded: Mapping[str, str], severity: Severity
     ) -> Iterator[Need]:
-        certain = self._inventory.policy.opened_by(self._inventory.name(chain[0]))
+        certain = [*map(folded, self._inventory.policy.opened_by(self._inventory.name(chain[0])))]
         for link in self._search.opened_links(chain):
             if link.name not in loaded:
                 floor: Severity = "error" if link.name in certain else "note"
+                if floor == "note" and self._is_delayed(link):
+                    floor = "warning"  # Linkers are told to delay what a program can do without.
                 yield Need(link, self._provider(link), mildest(severity, floor))
+
+    def _is_delayed(self, link: Link) -> bool:
+        header = self._search.header(link.needer)
+        return bool(header and link.name in header.delayed)
 
     def _provider(self, link: Link) -> str | None:
         if self._inventory.launcher:
             return link.meant
+        if self._inventory.is_windows and link.name in self._inventory.policy.host:
+            return link.meant  # The baseline stands for Windows' own DLLs.
         if link.found or not link.meant:
             return link.found
         # With no RPATH to a library of its own, a package opens it by path first.

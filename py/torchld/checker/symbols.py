@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
-from torchld.runtime.elf import Unloadable
+from torchld.runtime.binary import Unloadable
 
 _STB_LOCAL, _STB_GLOBAL = 0, 1
 _VER_FLG_WEAK = 2

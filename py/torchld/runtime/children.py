@@ -6,12 +6,14 @@ import os
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Callable, Iterable
 
 OPENS = "_TORCHLD_OPENS"
+DLL_FOLDERS = "TORCHLD_DLL_FOLDERS"
+LIBRARY_PATH = "PATH" if os.name == "nt" else "LD_LIBRARY_PATH"
 _STARTUP_TAIL = os.path.join("torchld", "runtime", "startup")
 _STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
-# The entries of LD_LIBRARY_PATH that are ours, so that a child with other wheels can drop them.
+# The entries of that variable that are ours, so that a child with other wheels can drop them.
 _EXPORTED = "_TORCHLD_EXPORTED"
 
 
@@ -30,17 +32,21 @@ def prepend_python_path(folders: list[str]) -> None:
     _set("PYTHONPATH", [*folders, *_get("PYTHONPATH")])
 
 
+def map_python_path(change: Callable[[str], str]) -> None:
+    _set("PYTHONPATH", [change(entry) for entry in _get("PYTHONPATH")])
+
+
 def prepend_library_path(folders: list[str]) -> None:
     if folders:
         require_library_path_can_hold(folders)
-        inherited = _get("LD_LIBRARY_PATH")
+        inherited = _get(LIBRARY_PATH)
         _set(_EXPORTED, [*_get(_EXPORTED), *(f for f in folders if f not in inherited)])
-        _set("LD_LIBRARY_PATH", [*folders, *inherited])
+        _set(LIBRARY_PATH, [*folders, *inherited])
 
 
 def require_library_path_can_hold(folders: list[str]) -> None:
     tokens = [f"${brace}{name}" for brace in ("", "{") for name in ("ORIGIN", "LIB", "PLATFORM")]
-    _require_expressible(folders, "LD_LIBRARY_PATH", (":", ";", *tokens))
+    _require_expressible(folders, LIBRARY_PATH, (";",) if os.name == "nt" else (":", ";", *tokens))
 
 
 def set_opens(opens: str) -> None:
@@ -50,20 +56,25 @@ def set_opens(opens: str) -> None:
         os.environ[OPENS] = opens
 
 
+def add_dll_folders(folders: Iterable[str]) -> None:
+    if os.name == "nt":
+        _set(DLL_FOLDERS, [*_get(DLL_FOLDERS), *folders])
+
+
 def exported_library_path() -> dict[str, str]:
-    return {name: os.environ.get(name, "") for name in ("LD_LIBRARY_PATH", _EXPORTED)}
+    return {name: os.environ.get(name, "") for name in (LIBRARY_PATH, _EXPORTED)}
 
 
 def users_library_path() -> str:
-    """`LD_LIBRARY_PATH` without what a launcher put there."""
+    """The library path without what a launcher put there."""
     ours = _get(_EXPORTED)
-    entries = os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
+    entries = os.environ.get(LIBRARY_PATH, "").split(os.pathsep)
     return os.pathsep.join(entry for entry in entries if entry not in ours)
 
 
 def drop_parents_library_path() -> None:
     if _EXPORTED in os.environ:
-        _set("LD_LIBRARY_PATH", users_library_path().split(os.pathsep))
+        _set(LIBRARY_PATH, users_library_path().split(os.pathsep))
         del os.environ[_EXPORTED]
 
 

@@ -40,6 +40,8 @@ def install() -> bool:
             _installed = True
             _wrap_loaders()
             children.set_python_hook(switches.exporting())
+            if sys.platform == "win32":
+                _guarded(RuntimeError, "expose_dll_folders")
             switches.log("active")
     return True
 
@@ -56,26 +58,29 @@ def _wrap_loaders() -> None:
     except ImportError:
         switches.log("this Python has no ctypes, so nothing can be preloaded")
         return
-    real_create, real_dlopen = _imp.create_dynamic, _ctypes.dlopen
+    if sys.platform == "win32":
+        __import__("ctypes")  # It loads a DLL as it is imported, and the launcher needs it.
+    loader, probing = ("LoadLibrary", 0) if sys.platform == "win32" else ("dlopen", os.RTLD_NOLOAD)
+    real_create, real_open = _imp.create_dynamic, getattr(_ctypes, loader)
 
     def create_dynamic(spec: ModuleSpec, *arguments: Any) -> Any:
         path = spec.origin
-        if not path or os.path.basename(os.path.dirname(path)) == "lib-dynload":
+        if not path or os.path.basename(os.path.dirname(path)) in ("lib-dynload", "DLLs"):
             return real_create(spec, *arguments)
         with _Load(ImportError, path):
             return real_create(spec, *arguments)
 
-    def dlopen(name: Any, *mode: int) -> Any:
-        is_probe = any(flags & os.RTLD_NOLOAD for flags in mode)
+    def open_library(name: Any, *mode: int) -> Any:
+        is_probe = any(flags & probing for flags in mode)
         if is_probe or not (name and isinstance(name, (str, bytes, os.PathLike))):
-            return real_dlopen(name, *mode)
+            return real_open(name, *mode)
         with _Load(OSError, os.fsdecode(name)) as path:
-            return real_dlopen(path, *mode)
+            return real_open(path, *mode)
 
     vars(_imp)["create_dynamic"] = create_dynamic
-    vars(_ctypes)["dlopen"] = dlopen
-    if "ctypes" in sys.modules:
-        vars(sys.modules["ctypes"])["_dlopen"] = dlopen
+    for module in filter(None, (_ctypes, sys.modules.get("ctypes"))):
+        names = [name for name, value in vars(module).items() if value is real_open]
+        vars(module).update(dict.fromkeys(names, open_library))
 
 
 class _Load:

@@ -8,10 +8,18 @@ import sys
 import threading
 import warnings
 
-from torchld.runtime import children, host, library_path, linker, owners, policy, roots, switches
+from torchld.runtime import children, policy, roots, switches
 from torchld.runtime.hook import Refused
 from torchld.runtime.plan import Plan, unseen_files, walk
-from torchld.runtime.search import Search
+from torchld.runtime.search import Link, Search
+
+if sys.platform == "win32":
+    from torchld.runtime.windows import dll_folders, host, linker
+    from torchld.runtime.windows.pe import library_name
+    from torchld.runtime.windows.search import WindowsSearch as SystemSearch
+else:
+    from torchld.runtime.glibc import host, library_path, linker
+    from torchld.runtime.glibc.search import GlibcSearch as SystemSearch
 
 _NOT_FOUND = ": cannot open shared object file"
 
@@ -25,48 +33,61 @@ _reported: set[str] = set()
 def before_load(name: str) -> str:
     """Preload what a file will need. Returns what to open, as a bare name may be a locked file."""
     search = _search()
-    path = os.path.abspath(name) if "/" in name else _locked_copy(search, name)
+    is_path = bool(os.path.dirname(name))
+    path = os.path.abspath(name) if is_path else _locked_copy(search, name)
     if path is None:
         return name
     if "torch" not in sys.modules and _needs_torch(search, path):
         switches.log(f"importing torch for {path}")
         importlib.import_module("torch")
     _serve(search, [path])
-    return name if "/" in name else path
+    return name if is_path else path
 
 
 def catch_up() -> None:
     """Serve the files that were loaded before the launcher was active."""
     search = _search()
-    mapped = owners.mapped_libraries()
+    mapped = linker.mapped_libraries()
     _object_to_foreign(search, [path for path in mapped if _is_foreign_cuda(search, path)])
     places = filter(None, map(search.roots.locate, mapped))
-    _serve(search, [os.path.join(*place) for place in places])
+    _serve(search, [place.path for place in places])
+
+
+def expose_dll_folders() -> None:
+    """On Windows this cannot wait for a load, since native code asks for DLLs unseen."""
+    _search()
 
 
 def explain(path: str, error: Exception, check_command: str) -> None:
     """Add to the loader's error what it leaves out: who needs the library, and what to run."""
     global _roots
     search, text = _search(), str(error)
-    if "/" not in path or not search.header(path):
+    if not (os.path.dirname(path) and search.header(path)):
         return
     _roots = None  # Whatever gets installed in answer to this error must be seen.
-    # The loader names the first library that it missed, but that one's preload may have failed
-    # for want of another.
-    name, links = text.partition(_NOT_FOUND)[0], walk(search, os.path.abspath(path), linker.loaded)
-    by_name = {link.name: link for link in links}
-    while (deeper := _preload_errors.get(name, "").partition(_NOT_FOUND)[0]) in by_name:
-        by_name.pop(name, None)
-        name = deeper
-    if link := by_name.get(name):
+    if link := _culprit(search, list(walk(search, os.path.abspath(path), linker.loaded)), text):
         fault = "is in none of the locked wheels"
         if link.meant:
-            fault = f"could not be preloaded ({_preload_errors.get(name, 'it needs strategy env')})"
-        text += f"\ntorchld: {name}, needed by {search.roots.relative(link.needer)}, {fault}."
+            why = _preload_errors.get(link.name, "it needs strategy env")
+            fault = f"could not be preloaded ({why})"
+        text += f"\ntorchld: {link.name}, needed by {search.roots.relative(link.needer)}, {fault}."
         text += f" Run `{check_command}` for the cause and the fix."
         error.args = (text, *error.args[1:])
         if isinstance(error, ImportError):
             error.msg = text
+
+
+def _culprit(search: Search, links: list[Link], error: str) -> Link | None:
+    if sys.platform == "win32":  # Windows names only the file that was asked for.
+        lost = (link for link in links if not (link.meant or link.found))
+        return next((link for link in lost if link.name not in search.policy.known_dlls), None)
+    # glibc names the first library that it missed, but that one's preload may have failed for
+    # want of another.
+    name, by_name = error.partition(_NOT_FOUND)[0], {link.name: link for link in links}
+    while (deeper := _preload_errors.get(name, "").partition(_NOT_FOUND)[0]) in by_name:
+        by_name.pop(name, None)
+        name = deeper
+    return by_name.get(name)
 
 
 def _search() -> Search:
@@ -74,13 +95,17 @@ def _search() -> Search:
     current = _roots
     if current is None or current[0] != sys.path:
         current = _roots = list(sys.path), roots.of_this_process()
+        if sys.platform == "win32":
+            dll_folders.expose(current[1])
     this_host = host.of_this_process()
     if switches.strict():
         this_host = this_host._replace(system_folders=host.system_folders)
-    return Search(current[1], policy.of_this_process(), this_host)
+    return SystemSearch(current[1], policy.of_this_process(), this_host)
 
 
 def _locked_copy(search: Search, name: str) -> str | None:
+    if sys.platform == "win32":
+        name = library_name(name)
     if name in search.policy.host or not roots.is_library_name(name):
         return None
     if linker.loaded(name):
@@ -114,6 +139,8 @@ def _serve(search: Search, paths: list[str]) -> None:
             plan.add(path)
         places = filter(None, map(search.roots.locate, paths))
         packages = sorted({place.package_folder for place in places} - _prepared_packages)
+        if sys.platform == "win32":
+            packages = []  # What native code loads unseen finds its DLLs in the exposed folders.
         helpers: list[str] = []
         for package in packages:
             libraries, programs = unseen_files(search, package)
@@ -126,12 +153,19 @@ def _serve(search: Search, paths: list[str]) -> None:
         )
         _apply(search, plan)
         _prepared_packages.update(packages)
-        if helpers and switches.exporting():
-            _export_for(search, helpers)
+        if sys.platform != "win32" and helpers and switches.exporting():
+            folders = library_path.for_programs(search.roots, search.policy, helpers)
+            children.prepend_library_path(folders)
+            for folder in folders:
+                switches.log(f"exported {folder} on LD_LIBRARY_PATH for helper programs")
     _object_to_foreign(search, already_there)
 
 
 def _apply(search: Search, plan: Plan) -> None:
+    if sys.platform == "win32":
+        # With their folders added, even DLLs that import each other can be loaded.
+        dll_folders.add(os.path.dirname(str(link.meant)) for link in plan.beyond_repair)
+        plan.beyond_repair.clear()
     for link in plan.preloads:
         needer = search.roots.relative(link.needer)
         if error := linker.preload(str(link.meant)):
@@ -141,22 +175,17 @@ def _apply(search: Search, plan: Plan) -> None:
                 _object_to_foreign(search, [link.found], is_loaded=False)
         else:
             instead = f"take {link.found}" if link.found else "miss it or take the host's"
-            switches.log(f"preloaded {link.meant} for {needer}: glibc would {instead}")
+            switches.log(f"preloaded {link.meant} for {needer}: the loader would {instead}")
     for link in plan.beyond_repair:
         switches.log(f"preloading cannot give {link.meant} to {link.needer}; try strategy env")
     for link in plan.unlocked:
         switches.log(f"no locked wheel has {link.name} for {link.needer}; left to the host")
 
 
-def _export_for(search: Search, programs: list[str]) -> None:
-    folders = library_path.for_programs(search.roots, search.policy, programs)
-    children.prepend_library_path(folders)
-    for folder in folders:
-        switches.log(f"exported {folder} on LD_LIBRARY_PATH for helper programs")
-
-
 def _is_foreign_cuda(search: Search, path: str) -> bool:
-    return os.path.basename(path) in search.policy.cuda and not search.roots.holds(path)
+    if os.path.basename(path) not in search.policy.cuda or search.roots.holds(path):
+        return False
+    return not (sys.platform == "win32" and dll_folders.is_allowed(path))
 
 
 def _object_to_foreign(search: Search, paths: list[str], *, is_loaded: bool = True) -> None:
@@ -183,4 +212,5 @@ def _renew_lock() -> None:
 
 
 # A fork may catch the lock held by a thread that the child does not have.
-os.register_at_fork(after_in_child=_renew_lock)
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_renew_lock)

@@ -66,10 +66,14 @@ def native_records(dist_info: str) -> list[list[str]]:
     try:
         path = os.path.join(dist_info, "RECORD")
         with open(path, encoding="utf-8-sig", errors="replace") as file:
-            rows = csv.reader(line for line in file if ".so" in line or "bin/" in line)
+            rows = csv.reader(filter(_may_be_native, file))
             return [row for row in rows if len(row) == 3]
     except (OSError, csv.Error):
         return []
+
+
+def _may_be_native(line: str) -> bool:
+    return ".so" in line or "bin/" in line or roots.is_dll_name(line.partition(",")[0])
 
 
 def name_and_version(dist_info: str) -> tuple[str, str]:
@@ -77,23 +81,13 @@ def name_and_version(dist_info: str) -> tuple[str, str]:
     return name.lower().replace("_", "-").replace(".", "-"), version
 
 
-def mapped_libraries() -> list[str]:
-    try:
-        with open("/proc/self/maps", "rb") as file:
-            rows = [os.fsdecode(line).rstrip("\n").split(maxsplit=5) for line in file]
-    except OSError:
-        return []
-    paths = dict.fromkeys(row[5].removesuffix(" (deleted)") for row in rows if len(row) == 6)
-    return sorted(path for path in paths if roots.is_library_name(os.path.basename(path)))
-
-
-def loaded_libraries() -> list[LoadedLibrary]:
+def describe(paths: list[str]) -> list[LoadedLibrary]:
     locked, owners = roots.of_this_process(), Owners()
     libraries = []
-    for path in mapped_libraries():
+    for path in paths:
         place = locked.locate(path)
         owner: tuple[str, str | None] = ("first-party" if place else "host", None)
-        if place and (claims := owners.claims(os.path.join(*place))):
+        if place and (claims := owners.claims(place.path)):
             owner = name_and_version(claims[-1].dist_info)
         libraries.append(LoadedLibrary(os.path.basename(path), path, *owner))
     return libraries

@@ -25,7 +25,7 @@ def walk(
     *,
     thorough: bool = True,
 ) -> Iterator[Link]:
-    """Yield the needs that `dlopen(path)` has to search for, breadth first as glibc does.
+    """Yield the needs that loading `path` has to search for, breadth first as the loaders do.
 
     A name is searched for once: after that it is loaded, as is the SONAME of what was found.
     `follow` says which file a need ends up with.

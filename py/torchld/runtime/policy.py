@@ -10,6 +10,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from torchld.runtime import children
+from torchld.runtime.roots import is_dll_name
 
 
 def is_pattern(text: str) -> bool:
@@ -20,23 +21,42 @@ class Patterns:
     """Globs. One with a slash matches the path below the import root, any other the file name."""
 
     def __init__(self, globs: Iterable[str]) -> None:
-        self.globs = tuple(globs)
-        # Comparing the literal start first spares compiling most of the globs at launch.
-        self._starts = [
-            glob.replace("?", "*").replace("[", "*").split("*")[0] for glob in self.globs
-        ]
+        self._globs = tuple(globs)
+        self._answers: dict[str, bool] = {}
 
     def __contains__(self, path: str) -> bool:
+        if path not in self._answers:
+            self._answers[path] = self._match(path.replace(os.sep, "/"))
+        return self._answers[path]
+
+    def _match(self, path: str) -> bool:
+        globs: Iterable[str] = self._globs
+        if is_dll_name(path):
+            path, globs = path.lower(), map(str.lower, globs)
         name = path.rpartition("/")[2]
-        for glob, start in zip(self.globs, self._starts):
-            text = path if "/" in glob else name
-            if text.startswith(start) and (text == glob or fnmatchcase(text, glob)):
-                return True
+        return any(_matches(path if "/" in glob else name, glob) for glob in globs)
+
+
+def _matches(text: str, glob: str) -> bool:
+    """Globs with no wildcard but `*` are not compiled: that would be most of a launch's cost."""
+    if "?" in glob or "[" in glob:
+        return text == glob or fnmatchcase(text, glob)
+    if "*" not in glob:
+        return text == glob
+    first, *middle, last = glob.split("*")
+    if not text.startswith(first):
         return False
+    rest = text[len(first) :]
+    for part in middle:
+        if part not in rest:
+            return False
+        rest = rest[rest.index(part) + len(part) :]
+    return rest.endswith(last)
 
 
 class Policy(NamedTuple):
     host: Patterns  # Libraries that every host supplies.
+    known_dlls: Patterns  # Those of them for which Windows searches no folder.
     cuda: Patterns
     torch: Patterns
     private: Patterns  # Files that are never offered to another package.
@@ -46,7 +66,7 @@ class Policy(NamedTuple):
     opens: tuple[tuple[Patterns, tuple[str, ...]], ...]
 
     def opened_by(self, path: str) -> list[str]:
-        """The names that a file gives to `dlopen`. A glob means: whichever of these exist."""
+        """The names that a file opens as it runs. A glob means: whichever of these exist."""
         return [name for files, names in self.opens if path in files for name in names]
 
     def is_dispensable(self, path: str) -> bool:
@@ -62,6 +82,7 @@ def default() -> Policy:
     with open(os.path.join(os.path.dirname(__file__), "policy.json"), encoding="utf-8") as file:
         data = json.load(file)
     variants, opens = data.pop("variants"), data.pop("opens")
+    data["host"] += data["known_dlls"]
     return Policy(
         variants=tuple(Patterns(entry["match"]) for entry in variants),
         opens=tuple((Patterns(entry["match"]), tuple(entry["names"])) for entry in opens),

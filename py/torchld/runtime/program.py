@@ -12,15 +12,30 @@ if TYPE_CHECKING:
     from types import TracebackType
     from typing import Any
 
+    from torchld.runtime.runfiles import Runfiles
+
 _RESTARTED = "_TORCHLD_RESTARTED"
 
 
-def start_launcher(strategy: str, opens: str, check_command: str) -> None:
+def main(
+    namespace: dict[str, Any],
+    runfiles: Runfiles,
+    *,
+    script: str,
+    module: str,
+    strategy: str,
+    opens: str,
+    dll_folders: list[str],
+    check_command: str,
+) -> None:
+    """What the generated main of a Bazel program calls, with its globals."""
     if switches.enabled():
         hook.check_command = check_command
         children.set_opens(opens)
+        children.add_dll_folders(dll_folders)
         apply_strategy(strategy)
         hook.install()
+    _run(namespace, script and runfiles.locate(script), module)
 
 
 def apply_strategy(strategy: str) -> None:
@@ -28,7 +43,7 @@ def apply_strategy(strategy: str) -> None:
     if os.environ.pop(_RESTARTED, None) == str(os.getpid()):
         return
     children.drop_parents_library_path()
-    if strategy == "env":
+    if strategy == "env" and sys.platform == "linux":  # On Windows the two are the same.
         try:
             _restart_with_library_path()
         except Exception as error:
@@ -36,7 +51,8 @@ def apply_strategy(strategy: str) -> None:
 
 
 def _restart_with_library_path() -> None:
-    from torchld.runtime import host, library_path, policy, roots
+    from torchld.runtime import policy, roots
+    from torchld.runtime.glibc import host, library_path
 
     folders = library_path.for_everything(roots.of_this_process(), policy.of_this_process())
     if folders:
@@ -49,7 +65,7 @@ def _restart_with_library_path() -> None:
         os.execve(sys.executable, arguments, {**environment, _RESTARTED: str(os.getpid())})
 
 
-def run_main(namespace: dict[str, Any], path: str, module: str) -> None:
+def _run(namespace: dict[str, Any], path: str, module: str) -> None:
     """Turn `namespace`, the generated main's globals, into the file `path` or the `module`."""
     generated = namespace["__file__"]
     for name in [name for name in namespace if not name.startswith("__")]:

@@ -11,13 +11,29 @@ from typing import NamedTuple
 _METADATA = (".dist-info", ".egg-info")
 
 
+def is_dll_name(name: str) -> bool:
+    return name[-4:].lower() in (".dll", ".pyd")
+
+
 def is_library_name(name: str) -> bool:
-    return name.endswith(".so") or name.partition(".so.")[2][:1].isdigit()
+    return name.endswith(".so") or name.partition(".so.")[2][:1].isdigit() or is_dll_name(name)
 
 
 def is_extension_name(name: str) -> bool:
-    """Whether the name has an ABI tag. Extension modules need not have one."""
-    return name.endswith(".so") and (".cpython-" in name or ".abi3" in name)
+    """Whether the name alone shows an extension module. On Linux one need not have an ABI tag."""
+    if name.endswith(".so"):
+        return ".cpython-" in name or ".abi3" in name
+    return name[-4:].lower() == ".pyd"
+
+
+def folded(name: str) -> str:
+    """A library's name as its loader compares it."""
+    return name.lower() if is_dll_name(name) else name
+
+
+def has_modules(names: Iterable[str]) -> bool:
+    """Whether a folder with these files has code of its own. A wheel of libraries has none."""
+    return any(is_extension_name(n) or (n.endswith(".py") and n[0] != "_") for n in names)
 
 
 def listdir(folder: str) -> list[str]:
@@ -33,7 +49,11 @@ def has_distributions(folder: str) -> bool:
 
 class Place(NamedTuple):
     root: str
-    relative: str
+    relative: str  # With forward slashes on every system.
+
+    @property
+    def path(self) -> str:
+        return os.path.join(self.root, self.relative.replace("/", os.sep))
 
     @property
     def package(self) -> str:
@@ -68,7 +88,7 @@ class Roots:
             folder, name = os.path.split(folder)
             if not name:
                 return None
-        return Place(folder, path[len(folder) :].lstrip("/"))
+        return Place(folder, path[len(folder) :].replace(os.sep, "/").lstrip("/"))
 
     def holds(self, path: str) -> bool:
         """Whether a file is locked: in a root, or among the data files of a root's wheels."""
@@ -77,7 +97,7 @@ class Roots:
     def merged(self, relative: str) -> list[str]:
         """The paths that would be one, `relative`, if the roots were merged."""
         roots = self._by_package.get(relative.partition("/")[0], ()) if relative else self.folders
-        return [os.path.join(root, relative) for root in roots]
+        return [Place(root, relative).path for root in roots]
 
     def native_files(self, folder: str) -> list[str]:
         """The files below a folder that, by their names, may be libraries or programs."""
@@ -87,29 +107,26 @@ class Roots:
 
     @cached_property
     def libraries(self) -> dict[str, list[str]]:
-        """Every library by file name. This walks all the roots, so it is the last resort."""
+        """Every library by `folded` name. This walks all the roots, so it is the last resort."""
         paths = [path for root in self.folders for path in self.native_files(root)]
         paths += [os.path.join(data, name) for data in self.data_folders for name in listdir(data)]
         index: dict[str, list[str]] = {}
         for path in paths:
             if is_library_name(name := os.path.basename(path)):
-                index.setdefault(name, []).append(path)
+                index.setdefault(folded(name), []).append(path)
         return index
 
     @cached_property
     def data_folders(self) -> tuple[str, ...]:
-        """The `lib` folders outside the roots where wheels such as MKL, and conda, put files."""
+        """The folders outside the roots where wheels such as MKL, and conda, put libraries."""
         folders = []
-        for root in self.folders:
-            parent, name = os.path.split(root)
-            if name.endswith(".whl"):  # As PEX installs it.
-                folders.append(os.path.join(root, ".prefix", "lib"))
-            elif name == "site-packages":
-                lib = os.path.dirname(parent)
-                marks = (os.path.join(lib, os.pardir, m) for m in ("pyvenv.cfg", "conda-meta"))
-                is_prefix = any(map(os.path.exists, marks))
-                folders.append(lib if is_prefix else os.path.join(parent, "data", "lib"))
-        return tuple(filter(os.path.isdir, dict.fromkeys(folders)))
+        for base in dict.fromkeys(filter(None, map(data_base, self.folders))):
+            if os.path.isdir(windows := os.path.join(base, "Library", "bin")):
+                is_conda = os.path.isdir(os.path.join(base, "conda-meta"))
+                folders += [base, windows] if is_conda else [windows]
+            else:
+                folders.append(os.path.join(base, "lib"))
+        return tuple(filter(os.path.isdir, folders))
 
     @cached_property
     def _by_package(self) -> dict[str, list[str]]:
@@ -120,7 +137,7 @@ class Roots:
         return index
 
     def _behind_symlink(self, path: str) -> Place | None:
-        parts = os.path.normpath(path).split("/")
+        parts = os.path.normpath(path).split(os.sep)
         for start in range(1, len(parts)):
             for candidate in self.merged("/".join(parts[start:])):
                 if os.path.exists(candidate) and same_file(candidate, path):
@@ -145,23 +162,43 @@ class Roots:
                     if "." not in name or is_library_name(name):
                         yield entry.path
                     continue
-                if _holds_no_libraries(name) or entry.path in self._is_root:
+                if not is_searched(name) or entry.path in self._is_root:
                     continue
                 if entry.is_symlink():
                     target = os.path.join(os.path.realpath(entry.path), "")
-                    if target in followed or (os.path.realpath(folder) + "/").startswith(target):
+                    if target in followed or (os.path.realpath(folder) + os.sep).startswith(target):
                         continue
                     followed.add(target)
                 pending.append(entry.path)
+
+
+def is_prefix(folder: str) -> bool:
+    """Whether it is a venv or a conda environment."""
+    return any(os.path.exists(os.path.join(folder, m)) for m in ("pyvenv.cfg", "conda-meta"))
+
+
+def data_base(root: str) -> str | None:
+    """The folder that takes the data files of a root's wheels."""
+    parent, name = os.path.split(root)
+    if name.endswith(".whl"):  # As PEX installs it.
+        return os.path.join(root, ".prefix")
+    if name != "site-packages":
+        return None
+    above = os.path.dirname(parent)
+    if os.path.basename(parent) == "Lib":
+        return above
+    prefix = os.path.dirname(above)
+    return prefix if is_prefix(prefix) else os.path.join(parent, "data")
 
 
 def _has_wheels(entries: Iterable[os.DirEntry[str]]) -> bool:
     return any(entry.name.endswith(".dist-info") for entry in entries)
 
 
-def _holds_no_libraries(name: str) -> bool:
-    is_hidden = name.startswith(".") and name != ".libs"
-    return is_hidden or name in ("__pycache__", "include") or name.endswith(_METADATA)
+def is_searched(folder_name: str) -> bool:
+    if folder_name.startswith("."):
+        return folder_name == ".libs"
+    return folder_name not in ("__pycache__", "include") and not folder_name.endswith(_METADATA)
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:
@@ -177,13 +214,16 @@ def same_file(one: str, other: str) -> bool:
 
 def importable(sys_path: Iterable[str], standard_library: str) -> list[str]:
     """The entries of a `sys.path` that can hold wheels."""
+    own = [os.path.normcase(standard_library)]
+    if os.path.basename(own[0]) == "lib":  # On Windows the interpreter's folder is listed too.
+        own.append(os.path.dirname(own[0]))
     return [
         entry
         for entry in sys_path
         if os.path.isabs(entry)
         and os.path.isdir(entry)
-        and entry != standard_library
-        and os.path.basename(entry) != "lib-dynload"
+        and os.path.normcase(entry) not in own
+        and os.path.basename(entry) not in ("lib-dynload", "DLLs")
     ]
 
 

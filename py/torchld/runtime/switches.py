@@ -12,7 +12,7 @@ def _is_on(name: str, default: bool = False) -> bool:
 
 
 def enabled() -> bool:
-    return sys.platform == "linux" and not _is_on("TORCHLD_DISABLE")
+    return sys.platform in ("linux", "win32") and not _is_on("TORCHLD_DISABLE")
 
 
 def strict() -> bool:

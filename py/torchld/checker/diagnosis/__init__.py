@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from torchld.checker.diagnosis import files, host, libraries, requirements, symbols
+from torchld.checker.diagnosis import files, host, libraries, requirements, symbols, windows
 from torchld.checker.findings import Finding
 from torchld.checker.inventory import Inventory
 from torchld.checker.scopes import Scope
@@ -16,9 +16,11 @@ def findings(inventory: Inventory, scopes: Sequence[Scope]) -> list[Finding]:
         *symbols.missing(inventory, scopes),
         *files.damaged(inventory, scopes),
         *files.for_another_machine(inventory),
+        *files.for_another_system(inventory),
         *files.for_another_python(inventory, scopes),
         *libraries.beyond_repair(inventory, scopes),
         *host.too_old(inventory, scopes),
+        *(windows.long_paths(inventory, scopes) if inventory.is_windows else ()),
     ]
     # These would often be the same cause again, so each is told what has been said.
     found += list(libraries.pruned(inventory, scopes, found))

@@ -7,14 +7,16 @@ import re
 from collections.abc import Iterator, Sequence
 
 from torchld import platforms
+from torchld.checker import baseline
+from torchld.checker.diagnosis import requirements
 from torchld.checker.distributions import Distribution
 from torchld.checker.findings import Finding, Severity, worst
 from torchld.checker.inventory import Inventory
 from torchld.checker.scopes import Scope, severity_of
-from torchld.runtime import elf
+from torchld.runtime.roots import folded
 
 _LINKER_SCRIPT = re.compile(rb"\s*(/\*.*?\*/\s*)*(INPUT|GROUP|OUTPUT_FORMAT)\s*\(", re.DOTALL)
-_OTHER_SYSTEMS = (b"MZ", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"\0asm")
+_OTHER_SYSTEMS = (b"MZ", b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"\0asm")
 
 
 def _severities(scopes: Sequence[Scope]) -> dict[str, Severity]:
@@ -24,21 +26,18 @@ def _severities(scopes: Sequence[Scope]) -> dict[str, Severity]:
 def damaged(inventory: Inventory, scopes: Sequence[Scope]) -> Iterator[Finding]:
     used = _severities(scopes)
     for path in dict.fromkeys([*inventory.files, *used]):
-        try:
-            elf.read(path)
-            cause = inventory.damaged.get(path)
-        except elf.Unloadable as error:
-            cause = _look_closer(path, str(error), is_used=path in used)
+        cause = inventory.damaged.get(path)
+        if not inventory.search.header(path):
+            cause = _look_closer(path, inventory.search.unloadable[path], is_used=path in used)
         if cause:
             owner = inventory.catalog.owner(path)
             fix = f"Reinstall `{owner.pin}`." if owner else "Build or copy it again."
-            yield Finding(
+            yield inventory.finding(
                 "damaged-library",
                 worst("warning", used.get(path) or severity_of(inventory, path)),
                 f"{inventory.describe(path)} cannot be loaded: {cause}.",
                 "Run `git lfs pull`." if "LFS" in cause else fix,
-                library=os.path.basename(path),
-                distribution=owner.name if owner else None,
+                about=path,
             )
 
 
@@ -53,7 +52,8 @@ def _look_closer(path: str, cause: str, *, is_used: bool) -> str | None:
         return "it is a Git LFS pointer"
     if _LINKER_SCRIPT.match(start):
         return "it is a linker script" if is_used else None
-    return None if start.startswith(_OTHER_SYSTEMS) and not is_used else cause
+    is_other_format = start.startswith(_OTHER_SYSTEMS) and cause.startswith("it is not a")
+    return None if is_other_format and not is_used else cause
 
 
 def for_another_machine(inventory: Inventory) -> Iterator[Finding]:
@@ -67,18 +67,41 @@ def for_another_machine(inventory: Inventory) -> Iterator[Finding]:
         is_required = severity_of(inventory, path) == "error"
         if machine != inventory.baseline.machine and (is_alone or is_required):
             strays.setdefault(owner(path) or path, []).append(path)
-    for package, paths in strays.items():
+    for paths in strays.values():
         severity = worst(*(severity_of(inventory, path) for path in paths))
         path = next(path for path in paths if severity_of(inventory, path) == severity)
-        yield Finding(
+        yield inventory.finding(
             "wrong-architecture",
             severity,
             f"{inventory.describe(path)} is for {platforms.machine_name(machines[path])},"
             f" not {inventory.baseline}.",
             f"Lock or build it for {inventory.baseline}.",
-            library=os.path.basename(path),
-            distribution=package.name if isinstance(package, Distribution) else None,
+            about=path,
         )
+
+
+def for_another_system(inventory: Inventory) -> Iterator[Finding]:
+    """Wheels for Windows among wheels for Linux, or the reverse. Others may carry files of both."""
+    seen: set[Distribution | str] = set()
+    for path in inventory.foreign_files:
+        owner = inventory.catalog.owner(path)
+        if owner is None:
+            is_stray = path in inventory.install.files and not inventory.files
+        else:
+            is_stray = baseline.is_for_windows(owner) == (not inventory.is_windows)
+        if is_stray and (owner or path) not in seen and not inventory.catalog.is_shadowed(owner):
+            seen.add(owner or path)
+            names = (
+                [owner.name, *(r.name for r in requirements.of(inventory, owner))] if owner else []
+            )
+            yield inventory.finding(
+                "wrong-architecture",
+                "error" if "torch" in names else "warning",
+                f"{inventory.describe(path)} is for"
+                f" {'Linux' if inventory.is_windows else 'Windows'}, not {inventory.baseline}.",
+                f"Lock or build it for {inventory.baseline}.",
+                about=path,
+            )
 
 
 def for_another_python(inventory: Inventory, scopes: Sequence[Scope]) -> Iterator[Finding]:
@@ -89,14 +112,13 @@ def for_another_python(inventory: Inventory, scopes: Sequence[Scope]) -> Iterato
         owner = inventory.catalog.owner(path)
         if wanted and abis and wanted not in abis and (owner or path) not in seen:
             seen.add(owner or path)
-            yield Finding(
+            yield inventory.finding(
                 "python-abi",
                 severity,
                 f"{inventory.describe(path)} is for Python {_dotted(min(abis))},"
                 f" not {_dotted(wanted)}.",
                 f"Lock or build it for Python {_dotted(wanted)}.",
-                library=os.path.basename(path),
-                distribution=owner.name if owner else None,
+                about=path,
             )
 
 
@@ -111,7 +133,8 @@ def rivals(inventory: Inventory, scopes: Sequence[Scope], said: Sequence[Finding
     found: dict[frozenset[Distribution], Finding | None] = {}
     used = set(providers)
     for path in sorted(
-        dict.fromkeys(providers + inventory.files), key=lambda p: os.path.basename(p) not in done
+        dict.fromkeys(providers + inventory.files),
+        key=lambda p: folded(os.path.basename(p)) not in done,
     ):
         claimants, name = inventory.catalog.claimants(path), os.path.basename(path)
         copies = inventory.other_copies(path) if path in used else []
@@ -121,9 +144,12 @@ def rivals(inventory: Inventory, scopes: Sequence[Scope], said: Sequence[Finding
         elif claimants and copies and (other := inventory.catalog.owner(copies[0])):
             code, winner, loser = "duplicate-library", claimants[0], other
             text = f"{winner} and {loser} both offer {name}. The copy of {winner.name} wins."
+            if inventory.is_windows:
+                text = f"{winner} and {loser} have different DLLs named {name}."
+                text += " The one that loads first serves both."
         else:
             continue
         fix = f"Keep only one of {winner.name} and {loser.name}, and install it afresh."
         finding = Finding(code, "warning", text, fix, library=name, distribution=winner.name)
-        found.setdefault(frozenset((winner, loser)), None if name in done else finding)
+        found.setdefault(frozenset((winner, loser)), None if folded(name) in done else finding)
     return list(filter(None, found.values()))

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from torchld.checker import baseline, knowledge
+from torchld.checker.diagnosis import windows
 from torchld.checker.findings import Finding, Severity
 from torchld.checker.inventory import Inventory
 from torchld.checker.scopes import Scope
@@ -41,7 +43,7 @@ def _demands(inventory: Inventory, scopes: Sequence[Scope]) -> Iterator[_Demand]
 
 
 def minimum(inventory: Inventory, scopes: Sequence[Scope]) -> dict[str, str]:
-    """The oldest glibc, libstdc++ and driver on which the files that matter will load."""
+    """The oldest runtime libraries and driver on which the files that matter will load."""
     scopes = [scope for scope in scopes if scope.severity != "note"]
     newest = {each.family: each for each in sorted(_demands(inventory, scopes))}
     host = {}
@@ -49,9 +51,11 @@ def minimum(inventory: Inventory, scopes: Sequence[Scope]) -> dict[str, str]:
         host["glibc"] = str(newest["GLIBC"]).removeprefix("GLIBC_")
     if "GLIBCXX" in newest:
         host["libstdc++"] = str(newest["GLIBCXX"])
+    if version := windows.vc_runtime(inventory, scopes):
+        host["vc_runtime"] = version
     required = (path for scope in scopes if scope.severity == "error" for path in scope.new)
     cuda = inventory.cuda_release(required)
-    if cuda and (driver := knowledge.oldest_driver(cuda)):
+    if cuda and (driver := knowledge.oldest_driver(cuda, is_windows=inventory.is_windows)):
         host["driver"] = driver
     return host
 
@@ -72,7 +76,7 @@ def too_old(inventory: Inventory, scopes: Sequence[Scope]) -> Iterator[Finding]:
         newest = {each.family: each for each in sorted(demands) if each.severity == first.severity}
         owner = inventory.catalog.owner(first.path)
         shown = next(iter(newest.values()))
-        yield Finding(
+        yield inventory.finding(
             "host-too-old",
             first.severity,
             f"{inventory.describe(shown.path)} needs {', '.join(map(str, newest.values()))},"
@@ -80,14 +84,13 @@ def too_old(inventory: Inventory, scopes: Sequence[Scope]) -> Iterator[Finding]:
             "If your hosts are newer, say so with `platform` in the settings. If not, take a build"
             f" of {owner.name if owner else 'it'} for an older host.",
             library=shown.library,
-            needed_by=inventory.name(shown.path),
-            distribution=owner.name if owner else None,
+            needer=shown.path,
         )
 
 
 def executable_stacks(inventory: Inventory, scopes: Sequence[Scope]) -> Iterator[Finding]:
     glibc = inventory.baseline.glibc if inventory.baseline.is_declared else None
-    if not (inventory.launcher or glibc):
+    if sys.platform == "linux" and not (inventory.launcher or glibc):
         glibc = knowledge.numbers(os.confstr("CS_GNU_LIBC_VERSION") or "")
     is_refused = bool(glibc and glibc >= _FIRST_GLIBC_TO_REFUSE_EXECUTABLE_STACKS)
     seen = set()
@@ -103,7 +106,7 @@ def executable_stacks(inventory: Inventory, scopes: Sequence[Scope]) -> Iterator
                 continue
             seen.add(owner or path)
             severity: Severity = "error" if is_refused and scope.severity == "error" else "warning"
-            yield Finding(
+            yield inventory.finding(
                 "executable-stack",
                 "note" if inventory.is_dispensable(inventory.name(scope.root)) else severity,
                 f"{inventory.describe(path)} asks for an executable stack, which glibc refuses"
@@ -111,8 +114,7 @@ def executable_stacks(inventory: Inventory, scopes: Sequence[Scope]) -> Iterator
                 f"Take a newer {owner.name}, or run `patchelf --clear-execstack` on the file."
                 if owner
                 else "Link it with `-z noexecstack`.",
-                library=os.path.basename(path),
-                distribution=owner.name if owner else None,
+                about=path,
             )
 
 
@@ -132,16 +134,14 @@ def shadowing(
             instead = (
                 f", not {inventory.describe(link.meant)}" if link.meant else "; no wheel has it"
             )
-            owner = inventory.catalog.owner(link.needer)
             found.append(
-                Finding(
+                inventory.finding(
                     "host-library",
                     "note" if scope.severity == "note" else "warning",
                     f"{inventory.describe(link.needer)} takes {route}{instead}.",
                     fix,
                     library=link.name,
-                    needed_by=inventory.name(link.needer),
-                    distribution=owner.name if owner else None,
+                    needer=link.needer,
                 )
             )
     return found
@@ -159,7 +159,7 @@ def lacks_symbols(inventory: Inventory, scope: Scope, library: str) -> tuple[str
 
 def _route(inventory: Inventory, link: Link) -> tuple[str, str]:
     folder = os.path.dirname(str(link.found))
-    steps = inventory.search.glibc_steps(link.chain, link.name)
+    steps = inventory.search.steps(link.chain, link.name)
     source = next((step.source for step in steps if step.folder == folder), "its path")
     remove = f"Take {folder} off LD_LIBRARY_PATH"
     if link.meant:

@@ -9,14 +9,16 @@ from fnmatch import fnmatchcase
 
 from torchld import platforms
 from torchld.checker import knowledge
-from torchld.checker.diagnosis import requirements, torch_builds
+from torchld.checker.diagnosis import requirements, torch_builds, windows
 from torchld.checker.distributions import Distribution, pin_of
 from torchld.checker.findings import Finding, worst
 from torchld.checker.inventory import Inventory
 from torchld.checker.scopes import Need, Scope
+from torchld.runtime.roots import folded, is_dll_name
 from torchld.runtime.search import Link
 
-_VENDOR_HASH = re.compile(r"[-.][0-9a-f]{8}(?=[-.])")
+_VENDOR_HASH = re.compile(r"[-.][0-9a-f]{8}([0-9a-f]{24})?(?=[-.])")
+_FIRST_CUDA_IN_WHEELS = 11
 _USE_LAUNCHER = "Start the program with `torchld run`, or make it a `py_torch_binary`."
 
 
@@ -35,19 +37,19 @@ def missing(inventory: Inventory, scopes: Sequence[Scope]) -> Iterator[Finding]:
         scope, need = next(case for case in cases if case[1].severity == severity)
         link = need.link
         cause, fix = _cause(inventory, scope, link)
-        owner = inventory.catalog.owner(link.needer)
+        symbols = inventory.dll_symbols(link.needer)
+        spelling = symbols.spelling(name) if symbols else name
         verb = "opened by name, at first use, by" if link.by_name else "needed by"
         needers = [
             inventory.name(path) for each, _ in cases for path in _needers(inventory, each, name)
         ]
-        yield Finding(
+        yield inventory.finding(
             "missing-library",
             severity,
-            f"{name} is {verb} {inventory.describe(link.needer)}, but{cause}",
+            f"{spelling} is {verb} {inventory.describe(link.needer)}, but{cause}",
             fix,
-            library=name,
-            needed_by=inventory.name(link.needer),
-            distribution=owner.name if owner else None,
+            library=spelling,
+            needer=link.needer,
             also_needed_by=tuple(
                 n for n in dict.fromkeys(needers) if n != inventory.name(link.needer)
             ),
@@ -59,14 +61,14 @@ def pruned(
     inventory: Inventory, scopes: Sequence[Scope], said: Sequence[Finding]
 ) -> Iterator[Finding]:
     """Files that nothing links, so that only their wheel's RECORD shows them to be gone."""
-    done = {finding.library for finding in said}
+    done = {folded(finding.library or "") for finding in said}
     required = (path for scope in scopes if scope.severity == "error" for path in scope.new)
     openers = {
         glob: path for path in required for glob in inventory.policy.opened_by(inventory.name(path))
     }
     for owner in inventory.catalog:
         for path in owner.pruned if owner.installer != "conda" else ():
-            name = os.path.basename(path)
+            name = folded(os.path.basename(path))
             opener = next((file for glob, file in openers.items() if fnmatchcase(name, glob)), None)
             is_needed = opener or path in inventory.policy.required or path in inventory.required
             if is_needed and not inventory.is_dispensable(path) and name not in done:
@@ -87,7 +89,7 @@ def pruned(
 
 
 def searched(inventory: Inventory, link: Link) -> tuple[str, ...]:
-    steps = inventory.search.glibc_steps(link.chain, link.name)
+    steps = inventory.search.steps(link.chain, link.name)
     if not inventory.launcher:
         return tuple(dict.fromkeys(step.folder for step in steps))
     folders = [inventory.folder_name(step.folder) for step in steps]
@@ -112,8 +114,11 @@ def _cause(inventory: Inventory, scope: Scope, link: Link) -> tuple[str, str]:
     text = " nothing that is locked has it."
     if namesake := _for_another_machine(inventory, link):
         return f" {namesake}.", f"Lock the wheels for {inventory.baseline}."
-    if owner and (name in map(os.path.basename, owner.pruned) or _VENDOR_HASH.search(name)):
+    gone = [folded(os.path.basename(path)) for path in (owner.pruned if owner else ())]
+    if owner and (name in gone or _VENDOR_HASH.search(name)):
         return f"{text} {owner} should have shipped it.", _reinstall(owner)
+    if known := knowledge.never_shipped(name):
+        return f"{text} {known[0]}", known[1].format(owner.name if owner else "it")
     is_torchs = name in inventory.policy.torch
     if scope.after_torch and (is_torchs or name in inventory.policy.cuda):
         other_build = torch_builds.cuda_mismatch(inventory, link.needer, name)
@@ -122,12 +127,15 @@ def _cause(inventory: Inventory, scope: Scope, link: Link) -> tuple[str, str]:
         if other_build:
             return text + other_build, torch_builds.fix(inventory, owner)
     text += _lookalike(inventory, name)
+    hint = windows.on_path(inventory, link) if inventory.is_windows else ""
+    is_conda = (owner and owner.is_conda) or (hint and inventory.install.conda_prefixes)
+    if is_conda and (package := knowledge.conda_shipper(name)):
+        return f"{text} It comes with {package}.{hint}", f"Run `conda install {package}`."
     if owner and owner.is_conda:
-        if package := knowledge.conda_shipper(name):
-            return f"{text} It comes with {package}.", f"Run `conda install {package}`."
-        return text, f"Install the conda package that has it, or solve again for {owner.name}."
+        fix = f"Install the conda package that has it, or solve again for {owner.name}."
+        return text + hint, fix
     more, fix = _from_metadata(inventory, link)
-    return text + more, fix
+    return text + more + hint, fix
 
 
 def _from_metadata(inventory: Inventory, link: Link) -> tuple[str, str]:
@@ -143,15 +151,21 @@ def _from_metadata(inventory: Inventory, link: Link) -> tuple[str, str]:
             return f"{asks}, which is not locked.", requirements.add(requirement)
         if not installed.satisfies(requirement):
             return f"{asks}, but you have {installed.version}.", requirements.repin(requirement)
+    allow = f'If every host has it, add "{name}" to `host-libraries` in the settings'
+    allow += ", and its folder to `dll-folders`." if inventory.is_windows else "."
+    if shipper and cuda and cuda < _FIRST_CUDA_IN_WHEELS:
+        fix = f"Take a release of {owner.name if owner else 'it'} that ships it. {allow}"
+        return f" It comes with the CUDA {cuda} toolkit, older than {shipper.project} wheels.", fix
     if project:
         installed = inventory.catalog.named(project)
         if installed is None:
             return f" It comes with {project}.", requirements.add(project)
-        if any(_stem(path) == _stem(name) for path in inventory.files_of(installed)):
+        if any(
+            knowledge.stem(path) == knowledge.stem(name) for path in inventory.files_of(installed)
+        ):
             needer = owner.name if owner else inventory.name(link.needer)
             return "", f"Take releases of {needer} and {project} that were built for each other."
         return f" {installed} should have shipped it.", _reinstall(installed)
-    allow = f'If every host has it, add "{name}" to `host-libraries` in the settings.'
     if owner is None:
         return "", f"Add what ships it to the program's dependencies. {allow}"
     if absent := requirements.absent(inventory, owner):
@@ -172,15 +186,12 @@ def _reinstall(distribution: Distribution) -> str:
     return f"Reinstall `{distribution.pin}`, and check that nothing prunes its files."
 
 
-def _stem(library: str) -> str:
-    return os.path.basename(library).lower().partition(".so")[0]
-
-
 def _lookalike(inventory: Inventory, name: str) -> str:
     libraries = inventory.roots.libraries
     if private := libraries.get(name):
         return f" {inventory.describe(private[0])} is that package's private copy."
-    near = [other for other in libraries if _stem(other) == _stem(name)]
+    near = [other for other in libraries if knowledge.stem(other) == knowledge.stem(name)]
+    near = [other for other in near if is_dll_name(other) == inventory.is_windows]
     if not near:
         return ""
     # The one that is a soname, not the development link or the fully versioned file.
@@ -199,16 +210,14 @@ def beyond_repair(inventory: Inventory, scopes: Sequence[Scope]) -> Iterator[Fin
             why = "the two need each other"
             if header.soname != link.name:
                 why = f"its SONAME is {header.soname or 'absent'}"
-            owner = inventory.catalog.owner(link.needer)
-            yield Finding(
+            yield inventory.finding(
                 "cannot-preload",
                 scope.severity,
                 f"{inventory.describe(link.needer)} does not find"
                 f" {inventory.describe(str(link.meant))}, and preloading cannot help: {why}.",
                 'Set `strategy = "env"`.',
                 library=link.name,
-                needed_by=inventory.name(link.needer),
-                distribution=owner.name if owner else None,
+                needer=link.needer,
             )
 
 
@@ -222,32 +231,31 @@ def no_variant_loads(inventory: Inventory, scopes: Sequence[Scope]) -> Iterator[
         name = inventory.name(variants[-1].root) if variants else ""
         if variants and all(lacking) and name not in inventory.optional:
             owner = inventory.catalog.owner(variants[-1].root)
-            yield Finding(
+            yield inventory.finding(
                 "no-variant-loads",
                 "warning",
                 f"{owner or os.path.dirname(name)} loads one of {len(variants)} variants, but each"
                 f" lacks a library. {name} lacks {', '.join(lacking[-1])}.",
                 "Install those on the host and list them under `host-libraries` in the settings.",
                 library=lacking[-1][0],
-                needed_by=name,
-                distribution=owner.name if owner else None,
+                needer=variants[-1].root,
             )
 
 
 def repaired(inventory: Inventory, scopes: Sequence[Scope]) -> Iterator[Finding]:
-    seen = set()
+    seen, owner_of = set(), inventory.catalog.owner
     for scope in scopes if inventory.launcher else ():
         for link in (need.link for need in scope.needs if scope.severity != "note"):
+            if inventory.is_windows and owner_of(str(link.meant)) == owner_of(link.needer):
+                continue  # Packages add their own folders, which no header shows.
             if link.astray and link.name not in seen and link not in scope.beyond_repair:
                 seen.add(link.name)
-                owner = inventory.catalog.owner(link.needer)
-                yield Finding(
+                yield inventory.finding(
                     "repaired",
                     "note",
                     f"The launcher gives {inventory.describe(str(link.meant))} to"
                     f" {inventory.name(link.needer)}, which would not find it.",
                     None,
                     library=link.name,
-                    needed_by=inventory.name(link.needer),
-                    distribution=owner.name if owner else None,
+                    needer=link.needer,
                 )

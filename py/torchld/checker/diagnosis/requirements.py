@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 
 from packaging.requirements import Requirement
@@ -29,6 +28,11 @@ def of(inventory: Inventory, distribution: Distribution) -> list[Requirement]:
         "python_version": f"{abi[0]}.{abi[1:]}",
         "sys_platform": "linux",
     }
+    if inventory.is_windows:
+        name = markers["platform_machine"].removeprefix("win_").upper().replace("WIN32", "x86")
+        markers.update(
+            os_name="nt", platform_machine=name, platform_system="Windows", sys_platform="win32"
+        )
     return inventory.catalog.requirements(distribution, markers)
 
 
@@ -37,7 +41,7 @@ def for_library(
 ) -> tuple[Requirement, Distribution] | None:
     """The requirement that would bring in a library, and whose it is. The tightest wins."""
     shipper = knowledge.shipper(library)
-    stem = re.sub(r"^lib|[\d_.-]*\.so.*", "", library).lower().replace("_", "-")
+    stem = knowledge.stem(library).replace("_", "-")
 
     def ships(requirement: Requirement, asker: Distribution) -> bool:
         name = canonicalize_name(requirement.name)

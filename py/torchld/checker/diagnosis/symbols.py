@@ -7,12 +7,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from torchld.checker import knowledge
-from torchld.checker.diagnosis import host, requirements, torch_builds
+from torchld.checker.diagnosis import host, requirements, torch_builds, windows
 from torchld.checker.distributions import Distribution
-from torchld.checker.findings import Finding, Severity
+from torchld.checker.findings import Finding, Severity, worst
 from torchld.checker.inventory import Inventory
 from torchld.checker.scopes import Scope
 from torchld.checker.symbols import Reference, Symbols
+from torchld.runtime.roots import folded
 
 _TORCH = "torch"  # Stands for all of torch's libraries where a culprit is named.
 _SHORTEST_FAMILY_PREFIX = 4
@@ -34,17 +35,31 @@ def missing(inventory: Inventory, scopes: Sequence[Scope]) -> Iterator[Finding]:
         for path in scope.new:
             if not inventory.is_judged(path):
                 continue
-            for culprit, name in _unresolved(inventory, scope, path):
+            faults = (
+                _unresolved_imports(inventory, scope, path)
+                if inventory.is_windows
+                else ((*fault, scope.severity) for fault in _unresolved(inventory, scope, path))
+            )
+            for culprit, name, severity in faults:
                 # A library that is too old is one cause, however many packages it fails.
                 is_shared_cause = culprit not in (None, _TORCH)
                 package = None if is_shared_cause else inventory.catalog.owner(path) or path
-                gap = gaps.setdefault((culprit, package), _Gap(scope.severity, scope))
+                gap = gaps.setdefault((culprit, package), _Gap(severity, scope))
+                gap.severity = worst(gap.severity, severity)
                 gap.needers.append(path)
                 gap.names.append(name)
     for (culprit, package), gap in gaps.items():
         # Symbols that no library is blamed for go with torch's, if the package lacks those too.
         if culprit is not None or (_TORCH, package) not in gaps:
             yield from _finding(inventory, culprit, gap)
+
+
+def _unresolved_imports(
+    inventory: Inventory, scope: Scope, path: str
+) -> Iterator[tuple[str | None, bytes, Severity]]:
+    is_torchs = inventory.name(path).startswith("torch/")
+    for dll, name, severity in windows.unresolved(inventory, scope, path):
+        yield _TORCH if dll in inventory.policy.torch and not is_torchs else dll, name, severity
 
 
 def _unresolved(
@@ -157,20 +172,20 @@ def _finding(inventory: Inventory, culprit: str | None, gap: _Gap) -> Iterator[F
             text += f" It uses the other C++ ABI: this torch has _GLIBCXX_USE_CXX11_ABI={abi}."
             fix = fix if owner else f"{fix[:-1]}, with `-D_GLIBCXX_USE_CXX11_ABI={abi}`."
     elif culprit:
-        library = next(name for name, path in gap.scope.loaded.items() if path == culprit)
+        names_of = (name for name, path in gap.scope.loaded.items() if path == culprit)
+        library = next(names_of, folded(os.path.basename(culprit)))
         cause, fix = _why_lacking(inventory, gap.scope, culprit)
         text += f" that {cause}"
     else:
         text += " that nothing in its scope defines."
         fix = f"Take another release of {owner.name}." if owner else "Link it with their library."
-    yield Finding(
+    yield inventory.finding(
         code,
         gap.severity,
         text,
         fix,
         library=library,
-        needed_by=inventory.name(needer),
-        distribution=owner.name if owner else None,
+        needer=needer,
         also_needed_by=tuple(map(inventory.name, others)),
         symbols=tuple(names),
     )
@@ -182,6 +197,8 @@ def _lacks_library(inventory: Inventory, gap: _Gap) -> bool:
 
 def _abi_mismatch(inventory: Inventory, gap: _Gap) -> int | None:
     """Torch's `_GLIBCXX_USE_CXX11_ABI`, if the missing names show that the file has the other."""
+    if inventory.is_windows:
+        return None
     libraries = [path for path in gap.scope.members if path in inventory.policy.torch]
     torch_is_new = any(
         b"cxx11" in name and torch_builds.is_torch_symbol(name)

@@ -12,6 +12,7 @@ from torchld.checker.findings import Finding
 from torchld.checker.inventory import Inventory
 from torchld.checker.reports.text import printable
 from torchld.checker.scopes import Scope
+from torchld.runtime.roots import folded
 
 _RED, _PALE_RED = "#c00000", "#ffe0e0"
 
@@ -34,14 +35,14 @@ def _build(inventory: Inventory, scopes: Sequence[Scope], findings: Sequence[Fin
     """Draws the required files, and others only where something is wrong or nothing is required."""
     faults = [finding for finding in findings if finding.severity != "note"]
     needers = {name for f in faults for name in (f.needed_by, *f.also_needed_by)}
-    blamed = {finding.library for finding in faults}
+    blamed = {folded(finding.library or "") for finding in faults}
     broken_needers = {f.needed_by for f in faults if f.library is None}
     level = "error" if any(scope.severity == "error" for scope in scopes) else "warning"
     shown = [
         scope
         for scope in scopes
         if scope.severity == level
-        or any(inventory.name(p) in needers or os.path.basename(p) in blamed for p in scope.new)
+        or any(inventory.name(p) in needers or _key(p) in blamed for p in scope.new)
     ]
     targets: dict[str, dict[str, bool]] = {}
     for scope in shown:
@@ -56,16 +57,13 @@ def _build(inventory: Inventory, scopes: Sequence[Scope], findings: Sequence[Fin
             )
             targets[path] = dict.fromkeys(linked, False)
         for need in scope.needs:
-            if need.link.by_name and (need.provider or need.severity != "note"):
+            is_lost = need.severity != "note" and is_missing(inventory, need)
+            if need.link.by_name and (need.provider or is_lost):
                 opened = targets.setdefault(need.link.needer, {})
                 opened.setdefault(need.provider or need.link.name, True)
     paths = dict.fromkeys([*targets, *(target for each in targets.values() for target in each)])
     ids = {path: f"n{number}" for number, path in enumerate(paths)}
-    red = {
-        path
-        for path in paths
-        if os.path.basename(path) in blamed or inventory.name(path) in broken_needers
-    }
+    red = {path for path in paths if _key(path) in blamed or inventory.name(path) in broken_needers}
     namesakes = Counter(map(os.path.basename, paths))
     boxes: dict[str, dict[str, str]] = {}
     for path, node in ids.items():
@@ -84,6 +82,10 @@ def _build(inventory: Inventory, scopes: Sequence[Scope], findings: Sequence[Fin
         if target in red or not _is_implied(targets, source, target)
     ]
     return _Graph(boxes, edges, {ids[path] for path in red})
+
+
+def _key(path: str) -> str:
+    return folded(os.path.basename(path))
 
 
 def _is_implied(targets: dict[str, dict[str, bool]], source: str, target: str) -> bool:

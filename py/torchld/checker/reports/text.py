@@ -12,7 +12,12 @@ from torchld.checker.findings import SEVERITIES, Finding, Report
 
 _WIDTH = 100
 _STYLES = {"error": "1;31", "warning": "1;33", "note": "36", "fix": "1;32", "ok": "1;32"}
-_HOST_PARTS = {"glibc": "glibc {}", "libstdc++": "libstdc++ with {}", "driver": "NVIDIA driver {}"}
+_HOST_PARTS = {
+    "glibc": "glibc {}",
+    "libstdc++": "libstdc++ with {}",
+    "vc_runtime": "Visual C++ Redistributable {}",
+    "driver": "NVIDIA driver {}",
+}
 
 
 def wants_colour(stream: TextIO) -> bool:
@@ -72,7 +77,7 @@ def _summary(report: Report) -> Iterator[str]:
     )
     yield f"Checked {files} of {wheels} for {report.platform}."
     if repairs := sum(finding.code == "repaired" for finding in report.findings):
-        yield f"The launcher supplies {_count(repairs, 'library')} that glibc alone would not find."
+        yield f"The launcher supplies {_count(repairs, 'library')} that the loader would not find."
     if report.minimum_host:
         parts = (_HOST_PARTS[part].format(version) for part, version in report.minimum_host.items())
         yield f"Minimum host: {', '.join(parts)}."

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 
+from torchld.checker import knowledge
 from torchld.checker.inventory import Inventory
 from torchld.checker.reports.text import printable
 from torchld.checker.scopes import Need, Scope
@@ -19,7 +20,7 @@ def render(inventory: Inventory, scopes: Sequence[Scope], library: str) -> str:
         case
         for case in needs
         if _loosely(case[1].link.name).startswith(_loosely(library) + ".")
-        or _loosely(case[1].link.name) == _loosely(library)
+        or _loosely(library) in (_loosely(case[1].link.name), knowledge.stem(case[1].link.name))
     ]
     outcomes: dict[tuple[str, str | None], tuple[Scope, Need]] = {}
     for scope, need in matching:
@@ -27,7 +28,7 @@ def render(inventory: Inventory, scopes: Sequence[Scope], library: str) -> str:
     by_root = {scope.root: scope for scope in scopes}
     blocks = [list(_explain(inventory, by_root, *case)) for case in outcomes.values()]
     if not blocks:
-        copies = [path for path in inventory.files if os.path.basename(path) == library]
+        copies = [path for path in inventory.files if _loosely(path) == _loosely(library)]
         if not copies:
             raise InputError(f"{library}: no file has that name, and none needs it")
         blocks = [[f"Nothing links {inventory.describe(path)}." for path in copies]]
@@ -73,22 +74,25 @@ def _chain(inventory: Inventory, by_root: dict[str, Scope], scope: Scope, link: 
 
 def _tried(inventory: Inventory, need: Need) -> Iterator[str]:
     link, source, seen = need.link, None, set()
-    for step in inventory.search.glibc_steps(link.chain, link.name):
+    for step in inventory.search.steps(link.chain, link.name):
         if step.folder in seen:
             continue
         seen.add(step.folder)
         if step.source != source:
             yield f"{(source := step.source)}:"
-        is_hit = os.path.join(step.folder, link.name) == link.found
+        is_hit = inventory.search.path_in(step.folder, link.name) == link.found
         yield f"  {'found' if is_hit else 'no   '} {step.folder}"
         if is_hit and not (link.astray and inventory.launcher):
             return
     if inventory.is_from_host(link.name):
         yield "the host, which may supply it"
     elif inventory.launcher:
-        yield "the launcher, in the same folders under every import root:"
+        if inventory.is_windows:
+            yield "the launcher, beside the files above:"
+        else:
+            yield "the launcher, in the same folders under every import root:"
         for folder in dict.fromkeys(inventory.search.meant_folders(link.chain)):
-            if os.path.join(folder, link.name) == need.provider:
+            if inventory.search.path_in(folder, link.name) == need.provider:
                 yield f"  found {folder}"
                 return
             if folder not in seen:

@@ -5,17 +5,19 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 
-from torchld.runtime import children, host
+from torchld.runtime import children
+from torchld.runtime.glibc import host
+from torchld.runtime.glibc.search import GlibcSearch
 from torchld.runtime.plan import Plan
 from torchld.runtime.policy import Policy
 from torchld.runtime.roots import Roots
-from torchld.runtime.search import Host, Search
+from torchld.runtime.search import Host
 
 
 def for_programs(roots: Roots, policy: Policy, programs: Iterable[str]) -> list[str]:
     """The fewest folders that let these programs start as children of this process."""
     inherited = host.split_library_path(os.environ.get("LD_LIBRARY_PATH", ""))
-    plan = Plan(Search(roots, policy, Host(inherited)))
+    plan = Plan(GlibcSearch(roots, policy, Host(inherited)))
     for program in programs:
         plan.add(program)
     return _repaired_folders(plan)
@@ -24,7 +26,7 @@ def for_programs(roots: Roots, policy: Policy, programs: Iterable[str]) -> list[
 def for_everything(roots: Roots, policy: Policy) -> list[str]:
     """The folders that put the locked libraries first for every native file in the roots."""
     foreign = host.split_library_path(children.users_library_path())
-    search = Search(roots, policy, Host(foreign))
+    search = GlibcSearch(roots, policy, Host(foreign))
     plan = Plan(search)
     cuda: list[str] = []
     for name, paths in roots.libraries.items():
@@ -32,7 +34,7 @@ def for_everything(roots: Roots, policy: Policy) -> list[str]:
             if roots.relative(path) not in policy.optional:
                 plan.add_late(path, thorough=True)
         # Whether or not this host has a rival copy: the result may be used on one that does.
-        if name in policy.cuda:
+        if name in policy.cuda and search.header(paths[0]):
             cuda += [os.path.dirname(path) for path in paths if search.is_public(path)][:1]
     return list(dict.fromkeys(_repaired_folders(plan) + cuda))
 

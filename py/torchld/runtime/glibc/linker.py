@@ -4,6 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import os
+import sys
+
+from torchld.runtime.roots import is_library_name
+
+assert sys.platform == "linux"
 
 _RTLD_DI_LINKMAP = 2
 
@@ -49,3 +54,13 @@ def loaded(name: str) -> str | None:
     path = os.fsdecode(link_map.contents.path)
     _dlclose(handle)
     return path or name
+
+
+def mapped_libraries() -> list[str]:
+    try:
+        with open("/proc/self/maps", "rb") as file:
+            rows = [os.fsdecode(line).rstrip("\n").split(maxsplit=5) for line in file]
+    except OSError:
+        return []
+    paths = dict.fromkeys(row[5].removesuffix(" (deleted)") for row in rows if len(row) == 6)
+    return sorted(path for path in paths if is_library_name(os.path.basename(path)))

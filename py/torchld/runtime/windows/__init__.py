@@ -1,0 +1,1 @@
+"""All that is particular to Windows: PE files, and how it finds and loads DLLs."""

@@ -1,0 +1,76 @@
+"""Real Windows wheels: checked from Linux, and launched under Wine."""
+
+import pytest
+
+from harness import stacks, wine
+from harness.commands import check, faults, only_fault, output, torchld
+
+_DECODE = """
+import torch, torchld, torchvision.io as io
+image = torch.arange(48, dtype=torch.uint8).reshape(3, 4, 4)
+print(torch.equal(io.decode_png(io.encode_png(image)), image), *torchld.loaded(), sep="\\n")
+"""
+
+
+def split(torch, torchvision=None):
+    pins = [f"torch=={torch}", *([f"torchvision=={torchvision}"] if torchvision else [])]
+    return stacks.split(*pins, platform=stacks.WINDOWS)
+
+
+@pytest.mark.parametrize(
+    "releases",
+    [
+        ("2.4.1", "0.19.1"),
+        ("2.16.0", "0.29.2"),
+        pytest.param(("2.0.1", "0.15.2"), marks=pytest.mark.exhaustive),
+        pytest.param(("2.3.1", "0.18.1"), marks=pytest.mark.exhaustive),
+        pytest.param(("2.9.1", "0.24.1"), marks=pytest.mark.exhaustive),
+    ],
+    ids=" ".join,
+)
+def test_healthy_release(releases):
+    report = check("--strict", *split(*releases).values())
+    assert report["ok"] and report["platform"] == "win_amd64", report["findings"]
+    assert report["minimum_host"]["vc_runtime"].startswith("14.")
+
+
+def test_openmp_that_only_visual_studio_has():
+    roots = split("2.4.0").values()
+    fault = only_fault(*roots)
+    assert fault["severity"] == "error" and "Visual Studio" in fault["message"]
+    assert (fault["needed_by"], fault["library"]) == (
+        "torch/lib/fbgemm.dll",
+        "libomp140.x86_64.dll",
+    )
+    assert "torch/lib/fbgemm.dll" in output(torchld("why", "libomp140", *roots))
+
+
+def test_torchvision_without_its_jpeg(tmp_path):
+    roots = split("2.4.1", "0.19.1")
+    roots["torchvision"] = stacks.merge([roots["torchvision"]], tmp_path / "torchvision")
+    (roots["torchvision"] / "torchvision/jpeg8.dll").unlink()
+    fault = only_fault(*roots.values())
+    assert (fault["needed_by"], fault["library"]) == ("torchvision/image.pyd", "jpeg8.dll")
+    assert fault["severity"] == "error" and "should have shipped it" in fault["message"]
+
+
+def test_torchvision_for_another_torch():
+    roots = split("2.4.1", "0.19.1")
+    roots["torchvision"] = stacks.root("torchvision==0.15.2", platform=stacks.WINDOWS)
+    (fault,) = (each for each in faults(*roots.values()) if each["severity"] == "error")
+    assert fault["code"] == "torch-mismatch" and "built for torch 2.0.1" in fault["message"]
+    assert "torchvision/image.pyd" in (fault["needed_by"], *fault["also_needed_by"])
+
+
+def test_decode_a_png():
+    lines = output(wine.launched(split("2.16.0", "0.29.2").values(), "-c", _DECODE)).splitlines()
+    assert lines[0] == "True" and any(x.startswith("libpng16.dll: torchvision") for x in lines)
+
+
+@pytest.mark.exhaustive
+def test_torch_that_takes_mkl_from_another_wheel():
+    roots = [*split("2.3.1", "0.18.1").values()]
+    roots.insert(0, stacks.root("numpy==1.26.4", platform=stacks.WINDOWS))
+    assert "WinError 126" in wine.plain(roots, "-c", "import torch").stderr
+    assert any("mkl_" in fault["library"] for fault in faults("--no-launcher", *roots))
+    assert output(wine.launched(roots, "-c", _DECODE)).startswith("True")
