@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import sys
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,12 +13,12 @@ LINUX, WINDOWS = "x86_64-manylinux_2_28", "x86_64-pc-windows-msvc"
 
 
 def _uv(command, python, platform, *arguments, **options):
-    uv = Path(sys.executable).with_name("uv")
+    uv = tools.development_python().with_name("uv")
     common = [
         "--no-config",
         "--system-certs",
         "--python",
-        sys.executable,
+        tools.python(),
         *tools.pip_index_options(),
     ]
     target = [f"--python-platform={platform}", f"--python-version={python}"]
@@ -53,6 +52,7 @@ def split(*requirements, python="3.11", platform=LINUX):
 
     name = f"wheels/{platform}-{python}/lock-{zlib.crc32(text.encode())}"
     pins = (tools.cached(name, resolve, key=text) / "pins").read_text().split()
+    tools.development_python()  # Once, before the threads need it.
     with ThreadPoolExecutor(4) as pool:
         roots = pool.map(lambda pin: root(pin, python, platform), pins)
         return {pin.partition("=")[0]: folder for pin, folder in zip(pins, roots)}

@@ -112,6 +112,14 @@ def venv(name, *requirements, key=""):
 
 
 @functools.cache
+def development_python():
+    """The environment that the tests run in, with this checkout installed."""
+    requirements = REPOSITORY / "tests" / "requirements.txt"
+    key = requirements.read_text() + (REPOSITORY / "pyproject.toml").read_text()
+    return venv("venv", "-r", str(requirements), "-e", str(REPOSITORY), key=key)
+
+
+@functools.cache
 def pip_index_options():
     """The user's pip configuration, as options for uv, which does not read it."""
     lines = run(venv("pip"), "-m", "pip", "config", "list").splitlines()

@@ -4,12 +4,9 @@ import pytest
 
 from harness import stacks, wine
 from harness.commands import check, faults, only_fault, output, torchld
+from harness.tools import REPOSITORY
 
-_DECODE = """
-import torch, torchld, torchvision.io as io
-image = torch.arange(48, dtype=torch.uint8).reshape(3, 4, 4)
-print(torch.equal(io.decode_png(io.encode_png(image)), image), *torchld.loaded(), sep="\\n")
-"""
+_DECODE = REPOSITORY / "examples/windows/decode.py"
 
 
 def split(torch, torchvision=None):
@@ -63,8 +60,8 @@ def test_torchvision_for_another_torch():
 
 
 def test_decode_a_png():
-    lines = output(wine.launched(split("2.16.0", "0.29.2").values(), "-c", _DECODE)).splitlines()
-    assert lines[0] == "True" and any(x.startswith("libpng16.dll: torchvision") for x in lines)
+    printed = output(wine.launched(split("2.16.0", "0.29.2").values(), _DECODE))
+    assert printed.startswith("Decoded a PNG") and "libpng16.dll: torchvision" in printed
 
 
 @pytest.mark.exhaustive
@@ -73,4 +70,4 @@ def test_torch_that_takes_mkl_from_another_wheel():
     roots.insert(0, stacks.root("numpy==1.26.4", platform=stacks.WINDOWS))
     assert "WinError 126" in wine.plain(roots, "-c", "import torch").stderr
     assert any("mkl_" in fault["library"] for fault in faults("--no-launcher", *roots))
-    assert output(wine.launched(roots, "-c", _DECODE)).startswith("True")
+    assert output(wine.launched(roots, _DECODE)).startswith("Decoded a PNG")

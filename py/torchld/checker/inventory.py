@@ -123,7 +123,9 @@ class Inventory:
         others = [
             other
             for other in self.roots.libraries.get(name, ())
-            if self.catalog.owner(other) not in (owner, None) and os.path.isfile(other)
+            if self.catalog.owner(other) not in (owner, None)
+            and not self.catalog.is_shadowed(self.catalog.owner(other))
+            and os.path.isfile(other)
         ]
         if self.is_windows:  # One process has one DLL of a name, be it private or not.
             is_harmless = name in self.policy.host or knowledge.is_interchangeable(name)
@@ -217,7 +219,7 @@ class Inventory:
         return self._tables[path]
 
     def _is_for_windows(self) -> bool:
-        """By the settings; else by torch's tag, the other wheels' tags, or the files' names."""
+        """By the settings; else by torch's tag, other tags, the interpreter, or the files."""
         for distribution in self.catalog:
             tags = [tag[2] for tag in distribution.tags]
             if tags and all(tag.startswith("macosx") for tag in tags):
@@ -229,9 +231,9 @@ class Inventory:
             votes = [vote for vote in map(baseline.is_for_windows, voters) if vote is not None]
             if votes:
                 return sum(votes) * 2 > len(votes)
-        names = list(filter(is_library_name, map(os.path.basename, self._candidates)))
-        if self.install.python and names:
+        if self.install.python:
             return self.install.python.lower().endswith(".exe")
+        names = list(filter(is_library_name, map(os.path.basename, self._candidates)))
         # A wheel for any system may well carry a DLL, so only a module or a named file counts.
         is_meant = any(name.lower().endswith(".pyd") for name in names) or self.install.files
         return bool(is_meant) and sum(map(is_dll_name, names)) * 2 > len(names)

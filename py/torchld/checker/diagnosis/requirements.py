@@ -52,7 +52,8 @@ def for_library(
                 return inventory.catalog.named(name) is None
             # Another wheel may ask for this library of another CUDA release.
             return shipper.is_named(name, None if asker == needer else cuda)
-        return f"-{stem}-" in f"-{name}-" or f"-lib{stem}-" in f"-{name}-"
+        is_family = stem.startswith(f"{name}-")  # As mkl_core is of mkl.
+        return is_family or f"-{stem}-" in f"-{name}-" or f"-lib{stem}-" in f"-{name}-"
 
     first = [each for each in (needer, inventory.catalog.named("torch")) if each]
     candidates = [
