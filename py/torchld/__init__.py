@@ -58,12 +58,12 @@ def check(
     """
     import os
 
-    from torchld import checker
+    from torchld.checker import pipeline
     from torchld.settings import load
 
     chosen = load(os.fspath(settings) if settings else None)
     chosen = chosen.overridden(strict=strict, platform=platform)
-    with checker.open_inventory(
+    with pipeline.open_inventory(
         [os.fspath(path) for path in paths], None, chosen, launcher=launcher, whole_wheels=live
     ) as inventory:
-        return checker.report(inventory, live_seconds=checker.LIVE_SECONDS if live else None)
+        return pipeline.report(inventory, live_seconds=pipeline.LIVE_SECONDS if live else None)

@@ -11,7 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
-from torchld import checker, inputs, settings
+from torchld import inputs, settings
+from torchld.checker import pipeline
 from torchld.checker.inventory import Inventory
 from torchld.checker.reports import structured, text
 from torchld.errors import InputError
@@ -51,7 +52,7 @@ def _check(runfiles: Runfiles, job: dict[str, Any]) -> int:
     status = 0
     for label, install in _targets(runfiles, job["listing"], job["workspace"]):
         # Targets share a settings file, so one of them may well have no use for a waiver.
-        report = checker.report(Inventory(install, chosen, launcher=True), all_waivers_apply=False)
+        report = pipeline.report(Inventory(install, chosen, launcher=True), all_waivers_apply=False)
         print(f"{label}\n{text.render(report, verbose='--verbose' in sys.argv[1:])}")
         if any(f.severity == "error" and "lock again" in str(f.fix) for f in report.findings):
             print(_ALREADY_LOCKED)

@@ -8,9 +8,13 @@ import os
 import sys
 from collections.abc import Sequence
 
-from torchld import __version__, inputs, launch, settings
+from torchld import __version__, inputs, settings
 from torchld.errors import InputError
 from torchld.runtime.children import Inexpressible
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from torchld.checker.findings import Report
 
 _PATH_HELP = (
     "an import root, a venv or conda prefix, a .whl, a folder of wheels, a PEX, a runfiles"
@@ -46,6 +50,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(options: argparse.Namespace, chosen: settings.Settings) -> int:
+    from torchld import launch
+
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not command:
         raise InputError(
@@ -55,21 +61,36 @@ def _run(options: argparse.Namespace, chosen: settings.Settings) -> int:
 
 
 def _env(options: argparse.Namespace, chosen: settings.Settings) -> int:
+    from torchld import launch
+
     sys.stdout.write(launch.shell_exports(inputs.resolve(options.paths, options.python), chosen))
     return 0
 
 
 def _check(options: argparse.Namespace, chosen: settings.Settings) -> int:
-    from torchld import checker
+    from torchld import cache
     from torchld.checker.reports import structured, text
+    from torchld.runtime.windows import dll_folders
 
-    seconds = checker.LIVE_SECONDS if options.timeout is None else options.timeout
-    if not 0 < seconds < 1e6:
-        raise InputError(f"--timeout {seconds:g}: expected a number of seconds above 0")
-    with checker.open_inventory(
-        options.paths, options.python, chosen, launcher=options.launcher, whole_wheels=options.live
-    ) as inventory:
-        report = checker.report(inventory, live_seconds=seconds if options.live else None)
+    if options.timeout is not None and not 0 < options.timeout < 1e6:
+        raise InputError(f"--timeout {options.timeout:g}: expected a number of seconds above 0")
+
+    def check(given: list[str] | inputs.Install) -> Report:
+        from torchld.checker import pipeline
+
+        seconds = (options.timeout or pipeline.LIVE_SECONDS) if options.live else None
+        with pipeline.open_inventory(
+            given, options.python, chosen, launcher=options.launcher, whole_wheels=options.live
+        ) as inventory:
+            return pipeline.report(inventory, live_seconds=seconds)
+
+    # Only a verdict on installed files is kept, and only one that this host has no part in.
+    if options.live or not options.launcher or any(map(inputs.is_packed, options.paths)):
+        report = check(options.paths)
+    else:
+        install = inputs.resolve(options.paths, options.python, deep=True)
+        question = repr((install, chosen, dll_folders.of_host(chosen.dll_folders)))
+        report = cache.report(question, lambda: check(install))
     if options.format == "json":
         sys.stdout.write(structured.render(report))
     else:
@@ -79,18 +100,18 @@ def _check(options: argparse.Namespace, chosen: settings.Settings) -> int:
 
 
 def _explain(options: argparse.Namespace, chosen: settings.Settings) -> int:
-    from torchld import checker
-    from torchld.checker import scopes
+    from torchld.checker import diagnosis, pipeline, scopes
     from torchld.checker.reports import graph, why
 
-    with checker.open_inventory(
+    with pipeline.open_inventory(
         options.paths, options.python, chosen, launcher=options.launcher
     ) as inventory:
         loads = scopes.of(inventory)
         if options.subcommand == "why":
             sys.stdout.write(why.render(inventory, loads, options.library))
         else:
-            findings = checker.report(inventory).findings
+            findings = diagnosis.findings(inventory, loads)
+            findings = pipeline.graded(chosen, findings, all_waivers_apply=False)
             sys.stdout.write(graph.render(inventory, loads, findings, options.format))
     return 0
 

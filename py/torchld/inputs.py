@@ -7,17 +7,17 @@ import json
 import os
 import re
 import shutil
-import subprocess
 import sys
-import sysconfig
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
 from torchld.errors import InputError
 from torchld.runtime import roots as runtime_roots
+from torchld.runtime.disk import listdir
 from torchld.runtime.owners import dist_infos
-from torchld.runtime.roots import Roots, has_distributions, is_library_name, is_prefix, listdir
+from torchld.runtime.roots import Roots, has_distributions, is_library_name, is_prefix
 from torchld.runtime.runfiles import Runfiles
 
 # Unpacks wheels and PEX files.
@@ -59,8 +59,13 @@ class Install:
         return Roots(self.roots + self.other_roots)
 
 
-def resolve(paths: Sequence[str], python: str | None, unpack: Unpack | None = None) -> Install:
-    """With no paths, the `sys.path` of `python`, or else of this interpreter."""
+def resolve(
+    paths: Sequence[str], python: str | None, unpack: Unpack | None = None, *, deep: bool = False
+) -> Install:
+    """With no paths, the `sys.path` of `python`, or else of this interpreter.
+
+    A folder brings in the roots right below it, and if `deep` also those further down.
+    """
     if not paths:
         return of_interpreter(python) if python else _of_this_process()
     install = Install()
@@ -78,11 +83,15 @@ def resolve(paths: Sequence[str], python: str | None, unpack: Unpack | None = No
         found = [path] if is_pex(path) else _wheels_at(path)
         packed += found
         if not found or (path not in found and _has_code(path)):
-            # To be run, a folder brings in the roots right below it, but no venv deep inside.
-            install += _of_folder(path, deep=bool(unpack)) if path.is_dir() else _of_file(path)
+            install += _of_folder(path, deep=deep) if path.is_dir() else _of_file(path)
         elif unpack is None:
             raise InputError(f"{text}: a wheel or PEX must be installed before it can be used")
     return install + unpack(list(dict.fromkeys(packed))) if unpack and packed else install
+
+
+def is_packed(text: str) -> bool:
+    path = Path(text)
+    return os.access(text, os.R_OK) and (is_pex(path) or bool(_wheels_at(path)))
 
 
 def is_pex(path: Path) -> bool:
@@ -100,6 +109,8 @@ def is_pex(path: Path) -> bool:
 
 
 def of_interpreter(python: str) -> Install:
+    import subprocess  # Here, to keep it out of every `torchld run`.
+
     executable = shutil.which(python)
     if executable is None:
         raise InputError(f"{python}: no such program")
@@ -154,7 +165,7 @@ def _is_wheel_repository(folder: str) -> bool:
 
 def _of_this_process() -> Install:
     folders = runtime_roots.of_this_process().folders
-    return _of_sys_path(folders, sys.executable, sysconfig.get_config_var("EXT_SUFFIX"))
+    return _of_sys_path(folders, sys.executable, EXTENSION_SUFFIXES[0])
 
 
 def _of_sys_path(folders: Sequence[str], python: str, suffix: str | None) -> Install:

@@ -8,16 +8,13 @@ import re
 import shlex
 import shutil
 import signal
-import subprocess
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
 from torchld import inputs
 from torchld.errors import InputError
-from torchld.runtime import children, policy, switches
-from torchld.runtime.glibc import library_path
-from torchld.runtime.windows import dll_folders
+from torchld.runtime import children, switches
 from torchld.settings import Settings
 
 
@@ -51,6 +48,8 @@ def run(command: Sequence[str], paths: Sequence[str], settings: Settings) -> NoR
 
 def _become(program: str, command: list[str]) -> NoReturn:
     if sys.platform == "win32":
+        import subprocess
+
         # Windows has no exec. The console sends Ctrl-C to the child too, so this only waits.
         for number in (signal.SIGINT, signal.SIGBREAK):
             signal.signal(number, lambda *_: None)
@@ -75,6 +74,10 @@ def shell_exports(install: inputs.Install, settings: Settings) -> str:
 
 
 def _folders(install: inputs.Install, settings: Settings) -> list[str]:
+    from torchld.runtime import policy
+    from torchld.runtime.glibc import library_path
+    from torchld.runtime.windows import dll_folders
+
     if sys.platform == "win32":
         allowed = dll_folders.of_host(settings.dll_folders)
         return [*dll_folders.of_wheels(install.all_roots()), *allowed]

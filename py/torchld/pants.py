@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from torchld import checker, inputs, settings
-from torchld.checker import pex
+from torchld import inputs, settings
+from torchld.checker import pex, pipeline
 from torchld.checker.reports import text
 from torchld.errors import InputError
 from torchld.runtime.pex import STRATEGY
@@ -47,8 +47,8 @@ def _check(options: argparse.Namespace) -> int:
     status = 0
     for binary in binaries:
         launched = replace(chosen, strategy=pex.info(binary)["env"].get(STRATEGY, "preload"))
-        with checker.open_inventory([str(binary)], None, launched) as inventory:
-            report = checker.report(inventory, all_waivers_apply=False)
+        with pipeline.open_inventory([str(binary)], None, launched) as inventory:
+            report = pipeline.report(inventory, all_waivers_apply=False)
         print(f"{binary}\n{text.render(report)}")
         status = status or int(not report.ok)
     return status

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import codecs
-import difflib
 import re
 import sys
 from collections.abc import Iterable, Mapping
@@ -14,12 +13,8 @@ from typing import Any
 from torchld import platforms
 from torchld.errors import InputError
 
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
-
 FILE_NAMES = ("torchld.toml", "pyproject.toml")
+_MAX_BYTES = 4 << 20
 STRATEGIES = ("preload", "env")
 
 
@@ -71,13 +66,23 @@ def load(path: str | None) -> Settings:
 
 
 def parse_toml(text: str) -> dict[str, Any]:
+    # Imported here, to keep it out of a `torchld run` that has no settings.
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
     return tomllib.loads(text)
 
 
 def _parse(file: Path, discovered: bool = False) -> Settings | None:
     is_shared = file.name.lower() == "pyproject.toml"
     try:
-        data = file.read_bytes()
+        if file.is_fifo() and not str(file).startswith("/dev/"):
+            raise ValueError("it is not a regular file")
+        with file.open("rb") as stream:
+            data = stream.read(_MAX_BYTES + 1)
+        if len(data) > _MAX_BYTES:
+            raise ValueError(f"it is over {_MAX_BYTES >> 20} MiB")
         is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         text = data.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
         if is_shared and discovered and "torchld" not in text.lower():
@@ -139,6 +144,8 @@ def _reject_unknown(table: Mapping[str, Any], names: Iterable[str], kind: str) -
     known = [_spelled(name) for name in names]
     for key in map(_spelled, table):
         if key not in known:
+            import difflib
+
             close = difflib.get_close_matches(key, known, n=1)
             hint = f'did you mean "{close[0]}"?' if close else f"the keys are {', '.join(known)}"
             raise ValueError(f'unknown {kind} "{key}"; {hint}')

@@ -19,6 +19,5 @@ def workspace(pristine_stack, tmp_path_factory):
     shutil.copytree(pristine_stack.folder / "wheels", folder / "third_party")
     operator = {"needs": ["libc10.so"], "soname": False}
     wheel.compile_elf(folder / "ops/stale.so", calls=["_ZN3c104goneEv"], **operator)
-    workspace = bazel.Workspace(folder, scratch / "wheels", scratch / "output")
-    yield workspace
-    workspace.bazel("shutdown")
+    with bazel.Workspace(folder, scratch / "wheels", scratch / "output") as workspace:
+        yield workspace

@@ -99,6 +99,18 @@ class Workspace:
             f"--bazelrc={folder / 'offline.bazelrc'}",
         ]
 
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.bazel("shutdown")
+
+    def must(self, *arguments):
+        done = self.bazel(*arguments, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+        if done.returncode:
+            raise tools.SetupError(f"bazel {arguments[0]} failed:\n{done.stdout}{done.stderr}")
+        return done.stdout
+
     def bazel(self, *arguments, **options):
         # conda's Bazel looks for its `zipper` on PATH.
         env = {**os.environ, "PATH": f"{os.environ['PATH']}:{self._command[0].parent}"}

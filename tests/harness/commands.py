@@ -12,11 +12,14 @@ TORCHLD = Path(sys.executable).with_name("torchld")
 _UNWANTED = ("LD_", "PYTHON", "TORCHLD", "_TORCHLD")
 
 
-def run(*command, env=None, **options):
+def environment(extra):
     clean = {name: value for name, value in os.environ.items() if not name.startswith(_UNWANTED)}
-    clean.update((name, str(value)) for name, value in (env or {}).items())
+    return clean | {name: str(value) for name, value in (extra or {}).items()}
+
+
+def run(*command, env=None, **options):
     options = {"cwd": "/", "timeout": 900, "text": True, "capture_output": True, **options}
-    return subprocess.run(list(map(str, command)), env=clean, **options)
+    return subprocess.run(list(map(str, command)), env=environment(env), **options)
 
 
 def torchld(*arguments, **options):

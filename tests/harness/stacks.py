@@ -74,6 +74,16 @@ def merge(roots, folder):
     return folder
 
 
+def wheel_files(roots, folder):
+    """The `.whl` files of these roots."""
+    options = [each for each in tools.pip_index_options() if "strategy" not in each]
+    pip = [tools.venv("pip"), "-m", "pip", "download", "--no-deps", "--dest", folder, *options]
+    # Without the system's pip configuration, which may constrain torch.
+    environment = {**os.environ, "XDG_CONFIG_DIRS": "/nonexistent"}
+    tools.run(*pip, *(_exact(root.name) for root in roots), env=environment)
+    return folder
+
+
 def host_cuda(folder, *pins):
     """A folder, for LD_LIBRARY_PATH, with the libraries of these wheels."""
     folders = {file.parent for pin in pins for file in root(pin).rglob("*.so*")}

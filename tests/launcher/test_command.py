@@ -79,8 +79,8 @@ def test_pip_install_gives_a_working_command(stack, tmp_path):
     assert "check" in output(run(command, "--help"))
     assert output(run(command, "check", *stack.roots)).startswith("OK")
     paths = [f"--path={root}" for root in stack.roots]
-    load = f"import ctypes; ctypes.CDLL('{stack.file('libtorch_cuda.so')}'); import elftools"
+    load = f"import ctypes; ctypes.CDLL('{stack.file('libtorch_cuda.so')}'); import packaging"
     output(run(command, "run", *paths, "--", tmp_path / "venv/bin/python", "-c", load))
     # Another interpreter gets the launcher, but nothing else of the venv that torchld is in.
     done = run(command, "run", *paths, "--", bare_python(), "-c", load)
-    assert "No module named 'elftools'" in done.stderr
+    assert "No module named 'packaging'" in done.stderr

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import base64
-import hashlib
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from email.parser import HeaderParser
 from functools import cached_property
 from pathlib import Path
 
@@ -17,7 +15,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion
 
 from torchld.errors import InputError
-from torchld.runtime import owners
+from torchld.runtime import disk, owners
 from torchld.runtime.roots import Roots, is_library_name
 
 
@@ -52,7 +50,7 @@ class Distribution:
         for text in self._field("METADATA", "Requires-Dist"):
             try:
                 parsed.append(Requirement(" ".join(text.split())))
-            except InvalidRequirement:
+            except (InvalidRequirement, RecursionError):
                 continue  # Old wheels have such lines, and installers took them.
         return parsed
 
@@ -69,8 +67,29 @@ class Distribution:
             name
             for name in names
             if is_library_name(os.path.basename(name))
-            and not os.path.lexists(os.path.join(root, name))
+            and not os.path.lexists(disk.noted(os.path.join(root, name)))
         ]
+
+    @cached_property
+    def damage(self) -> tuple[str, str] | None:
+        """A file of its dist-info folder that cannot be trusted, and why."""
+        for file in ("METADATA", "RECORD"):
+            try:
+                text = owners.text_of(self.location, file)
+            except OSError as error:
+                is_absent = not os.path.lexists(os.path.join(self.location, file))
+                if is_absent and file == "RECORD":
+                    continue  # rules_python leaves it out.
+                return file, str(error.strerror).lower()
+            if "\0" in text or not text.strip():
+                return file, "it is not text" if text.strip() else "it is empty"
+            if file == "METADATA" and not (
+                self._field(file, "Name") and self._field(file, "Version")
+            ):
+                return file, "it gives no name or no version"
+            if file == "RECORD" and text.count(",") < 2 * len(list(filter(None, text.split("\n")))):
+                return file, "a row has fewer than three fields"
+        return None
 
     def satisfies(self, requirement: Requirement) -> bool:
         try:
@@ -79,11 +98,12 @@ class Distribution:
             return True
 
     def _field(self, file: str, name: str) -> list[str]:
-        return HeaderParser().parsestr(self._text(file).partition("\n\n")[0]).get_all(name, [])
+        head = self._text(file).partition("\n\n")[0]
+        return re.findall(rf"(?im)^{name}:[ \t]*(.*(?:\n[ \t].*)*)", head)
 
     def _text(self, file: str) -> str:
         try:
-            return Path(self.location, file).read_text("utf-8-sig", errors="replace")
+            return owners.text_of(self.location, file)
         except OSError:
             return ""
 
@@ -98,6 +118,8 @@ class Catalog:
             for info in owners.dist_infos(root)
         }
         self._conda = {path: owner for p in conda_prefixes for path, owner in _conda_files(p)}
+        self._claimants: dict[str, list[Distribution]] = {}
+        self._requirements: dict[Distribution, list[Requirement]] = {}
         self._by_name = {each.name: each for each in reversed(self._wheels.values())}
 
     def __iter__(self) -> Iterator[Distribution]:
@@ -118,6 +140,11 @@ class Catalog:
 
     def claimants(self, path: str) -> list[Distribution]:
         """Who installed a file there. If they disagree on its content, the one on disk is first."""
+        if path not in self._claimants:
+            self._claimants[path] = self._find_claimants(path)
+        return self._claimants[path]
+
+    def _find_claimants(self, path: str) -> list[Distribution]:
         if conda := self._conda.get(path):
             return [conda]
         place = self._roots.locate(path)
@@ -137,8 +164,13 @@ class Catalog:
         ]
 
     def requirements(self, of: Distribution, markers: Mapping[str, str]) -> list[Requirement]:
-        """What a distribution asks for, also through the extras of others that it names."""
-        found: list[Requirement] = []
+        """What a distribution asks for, also through the extras of others that it names.
+
+        The markers must be the same in each call.
+        """
+        if of in self._requirements:
+            return self._requirements[of]
+        found = self._requirements[of] = []
         pending, done = [(of, "")], set()
         while pending:
             entry = distribution, extra = pending.pop(0)
@@ -162,11 +194,16 @@ def pin_of(requirement: Requirement) -> str:
 def _applies(requirement: Requirement, markers: dict[str, str]) -> bool:
     try:
         return requirement.marker is None or requirement.marker.evaluate(markers)
-    except (ValueError, KeyError):
+    except (ValueError, KeyError, RecursionError):
         return False
 
 
 def _is_on_disk(claim: owners.Claim, rivals: list[owners.Claim], path: str) -> bool:
+    import base64
+    import hashlib
+
+    if not (disk.isfile(path) and os.access(path, os.R_OK)):
+        return False
     if len({rival.size for rival in rivals}) == len(rivals):
         return claim.size == str(os.path.getsize(path))
     digest = hashlib.sha256()
@@ -179,12 +216,13 @@ def _is_on_disk(claim: owners.Claim, rivals: list[owners.Claim], path: str) -> b
 
 
 def _conda_files(prefix: str) -> Iterator[tuple[str, Distribution]]:
-    for file in sorted(Path(prefix, "conda-meta").glob("*.json")):
+    folder = os.path.join(prefix, "conda-meta")
+    for file in (Path(folder, name) for name in disk.listdir(folder) if name.endswith(".json")):
         try:
-            record = json.loads(file.read_bytes())
+            record = json.loads(owners.text_of(folder, file.name))
             package = Distribution(str(record["name"]), str(record["version"]), str(file))
             paths = (name.replace("\\", "/") for name in record.get("files", ()))
             names = [name for name in paths if is_library_name(name.rpartition("/")[2])]
-        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise InputError(f"{file}: not a conda package record ({error!r})") from error
         yield from ((os.path.normpath(os.path.join(prefix, name)), package) for name in names)

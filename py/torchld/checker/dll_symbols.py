@@ -10,7 +10,7 @@ import struct
 from collections.abc import Iterator
 from typing import Union
 
-from torchld.runtime.binary import Unloadable, opened
+from torchld.runtime.binary import File, Unloadable
 from torchld.runtime.windows import pe
 
 Symbol = Union[bytes, int]  # A name, or an ordinal.
@@ -19,19 +19,18 @@ _MAX_SYMBOLS = 1 << 20  # Of each kind. No DLL can have more than 65,535 distinc
 
 
 class DllSymbols:
-    def __init__(self, path: str) -> None:
+    def __init__(self, file: File) -> None:
         """Raises `Unloadable` if the tables are damaged."""
         self.imports: list[tuple[pe.Import, list[Symbol]]] = []
         # With each export, the DLL and the symbol that it is forwarded to, if it is.
         self.exports: dict[Symbol, tuple[str, Symbol] | None] = {}
-        with opened(path) as file:
-            image = pe.Image(file)
-            self.linker_version = image.linker_version
-            room = _MAX_SYMBOLS
-            for entry in image.imports():
-                self.imports.append((entry, list(_imported(image, entry.table, room))))
-                room -= len(self.imports[-1][1])
-            self.exports.update(_exported(image))
+        image = pe.Image(file)
+        self.linker_version = image.linker_version
+        room = _MAX_SYMBOLS
+        for entry in image.imports():
+            self.imports.append((entry, list(_imported(image, entry.table, room))))
+            room -= len(self.imports[-1][1])
+        self.exports.update(_exported(image))
 
     def spelling(self, library: str) -> str:
         return next((e.spelling for e, _ in self.imports if e.spelling.lower() == library), library)

@@ -7,30 +7,31 @@ import os
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from torchld import platforms
 from torchld.checker import baseline, knowledge
 from torchld.checker.distributions import Catalog, Distribution
 from torchld.checker.dll_symbols import DllSymbols
+from torchld.checker.elf_symbols import Symbols
 from torchld.checker.findings import Finding, Severity
-from torchld.checker.symbols import Symbols
 from torchld.errors import InputError
 from torchld.inputs import Install
-from torchld.runtime import policy
-from torchld.runtime.binary import Unloadable
+from torchld.runtime import disk, policy
+from torchld.runtime.binary import File, Unloadable, opened
 from torchld.runtime.glibc import host as glibc_host
 from torchld.runtime.glibc.search import GlibcSearch
 from torchld.runtime.policy import Patterns
-from torchld.runtime.roots import folded, is_dll_name, is_extension_name, is_library_name, listdir
+from torchld.runtime.roots import folded, is_dll_name, is_extension_name, is_library_name
 from torchld.runtime.search import Host, Search
 from torchld.runtime.windows import dll_folders
 from torchld.runtime.windows import host as windows_host
 from torchld.runtime.windows.search import WindowsSearch
 from torchld.settings import Settings
 
+_Table = TypeVar("_Table")
 _ABI_TAG = r"\.cp(?:ython-)?(\d+t?)"
 
 
@@ -125,7 +126,7 @@ class Inventory:
             for other in self.roots.libraries.get(name, ())
             if self.catalog.owner(other) not in (owner, None)
             and not self.catalog.is_shadowed(self.catalog.owner(other))
-            and os.path.isfile(other)
+            and disk.isfile(other)
         ]
         if self.is_windows:  # One process has one DLL of a name, be it private or not.
             is_harmless = name in self.policy.host or knowledge.is_interchangeable(name)
@@ -181,8 +182,7 @@ class Inventory:
         )
 
     def symbols(self, path: str) -> Symbols | None:
-        symbols: Symbols | None = None if self.is_windows else self._read(Symbols, path)
-        return symbols if symbols and symbols.is_known else None
+        return None if self.is_windows else self._read(Symbols, path)
 
     def dll_symbols(self, path: str) -> DllSymbols | None:
         return self._read(DllSymbols, path) if self.is_windows else None
@@ -210,13 +210,17 @@ class Inventory:
         names = (name for header in headers for name in header.needed)
         return next(filter(None, map(knowledge.cuda_release, names)), None)
 
-    def _read(self, reader: Any, path: str) -> Any:
+    def _read(self, reader: Callable[[File], _Table], path: str) -> _Table | None:
         if path not in self._tables:
+            self._tables[path] = None
             try:
-                self._tables[path] = reader(path) if self.search.header(path) else None
+                if self.search.header(path):
+                    with opened(path) as file:
+                        self._tables[path] = reader(file)
             except Unloadable as error:
-                self._tables[path], self.damaged[path] = None, str(error)
-        return self._tables[path]
+                self.damaged[path] = str(error)
+        table: _Table | None = self._tables[path]
+        return table
 
     def _is_for_windows(self) -> bool:
         """By the settings; else by torch's tag, other tags, the interpreter, or the files."""
@@ -247,7 +251,7 @@ class Inventory:
     @cached_property
     def _allowed_dlls(self) -> set[str]:
         folders = dll_folders.of_host(self.settings.dll_folders) if self.launcher else ()
-        return {name.lower() for folder in folders for name in listdir(folder)}
+        return {name.lower() for folder in folders for name in disk.listdir(folder)}
 
     @cached_property
     def _names_by_folder(self) -> dict[str, list[str]]:
@@ -266,12 +270,12 @@ class Inventory:
 
 def _glibc_host(install: Install, launcher: bool) -> Host:
     if launcher:  # A conda prefix's interpreter is locked too, and its RPATH serves every library.
-        pythons = (os.path.realpath(f"{prefix}/bin/python") for prefix in install.conda_prefixes)
+        pythons = (disk.realpath(f"{prefix}/bin/python") for prefix in install.conda_prefixes)
         return Host(interpreter=next(pythons, None), is_sealed=True)
     if sys.platform != "linux":
         raise InputError("--no-launcher needs a Linux host for Linux wheels")
     library_path = glibc_host.split_library_path(os.environ.get("LD_LIBRARY_PATH", ""))
-    interpreter = install.python and os.path.realpath(install.python)
+    interpreter = install.python and disk.realpath(install.python)
     return Host(library_path, interpreter, glibc_host.system_folders)
 
 

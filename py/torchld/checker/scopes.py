@@ -14,7 +14,8 @@ from fnmatch import fnmatchcase
 
 from torchld.checker.findings import SEVERITIES, Severity, mildest
 from torchld.checker.inventory import Inventory
-from torchld.runtime.plan import Plan, nothing_loaded, walk
+from torchld.runtime import disk
+from torchld.runtime.plan import Plan, walk
 from torchld.runtime.roots import folded
 from torchld.runtime.search import Link
 
@@ -89,7 +90,7 @@ class _Loader:
         for path in sorted(
             headers, key=lambda p: (SEVERITIES.index(severities[p]), os.path.basename(p) in linked)
         ):
-            if os.path.realpath(path) not in self._covered:
+            if disk.realpath(path) not in self._covered:
                 in_torch = inventory.name(path).startswith("torch/")
                 after_torch = (links_torch[path] or in_torch) and not headers[path].is_program
                 before = self._torch if after_torch else {}
@@ -98,8 +99,10 @@ class _Loader:
                 )
 
     def _links_torch(self, path: str) -> bool:
-        links = walk(self._search, path, nothing_loaded)
-        return any(link.name in self._inventory.policy.torch for link in links)
+        policy = self._inventory.policy
+        # The host's libraries lead nowhere, so they need no search.
+        links = walk(self._search, path, lambda name: name if name in policy.host else None)
+        return any(link.name in policy.torch for link in links)
 
     def _with_opened(self, first: Scope) -> Iterator[Scope]:
         pending = deque([first])
@@ -108,7 +111,7 @@ class _Loader:
             loaded = scope.loaded  # Each library that is opened stays for the next.
             for need in scope.needs:
                 path = need.provider
-                if need.link.by_name and path and os.path.realpath(path) not in self._covered:
+                if need.link.by_name and path and disk.realpath(path) not in self._covered:
                     is_optional = self._inventory.name(path) in self._inventory.optional
                     severity = "note" if is_optional else scope.severity
                     if self._is_delayed(need.link):
@@ -133,8 +136,8 @@ class _Loader:
             if (header := self._search.header(path)) and header.soname:
                 loaded.setdefault(header.soname, path)
         members = self._members(root, loaded)
-        new = [path for path in members if os.path.realpath(path) not in self._covered]
-        self._covered.update(map(os.path.realpath, new))
+        new = [path for path in members if disk.realpath(path) not in self._covered]
+        self._covered.update(map(disk.realpath, new))
         for chain in chains:
             if chain[0] in new:
                 needs += self._opened_needs(chain, loaded, severity)

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO, NamedTuple
 
+from torchld.runtime import disk
+
 # Far above any real file. They bound the work that a damaged one can cause.
 MAX_NEEDS = 4096
+MAX_SECTIONS = 2048
+MAX_SYMBOLS = 1 << 22
 _MAX_STRING_BYTES = 1 << 20
-_MAX_TEXT_BYTES = 64 << 20  # All the strings that are read from one file.
+_MAX_TABLE_BYTES = 256 << 20  # Also the most that all the names in one file may add up to.
 
 
 class Unloadable(ValueError):
@@ -39,18 +42,23 @@ class Header(NamedTuple):
 
 
 class File:
-    def __init__(self, stream: BinaryIO, size: int) -> None:
-        self._stream, self.size = stream, size
-        self._text_left = _MAX_TEXT_BYTES
+    def __init__(self, stream: BinaryIO, size: int, path: str) -> None:
+        self._stream, self.size, self.path = stream, size, path
+        self.text_left = _MAX_TABLE_BYTES
 
     def read(self, offset: int, size: int) -> bytes:
         if size < 0 or offset + size > self.size:
             raise Unloadable("it is cut short")
-        self._stream.seek(offset)
-        data = self._stream.read(size)
+        if size > _MAX_TABLE_BYTES:
+            raise Unloadable(f"it has a table of more than {_MAX_TABLE_BYTES >> 20} MiB")
+        data = self._fetch(offset, size)
         if len(data) < size:
             raise Unloadable("it is cut short")
         return data
+
+    def _fetch(self, offset: int, size: int) -> bytes:
+        self._stream.seek(offset)
+        return self._stream.read(size)
 
     def starts_with(self, magic: bytes) -> bool:
         return self.read(0, min(len(magic), self.size)) == magic
@@ -58,8 +66,8 @@ class File:
     def string(self, offset: int) -> bytes:
         for size in (256, 4096, _MAX_STRING_BYTES):
             text, end, _ = self.read(offset, min(size, self.size - offset)).partition(b"\0")
-            if end and len(text) <= self._text_left:
-                self._text_left -= len(text)
+            if end and len(text) <= self.text_left:
+                self.text_left -= len(text)
                 return text
         raise Unloadable("its names are damaged")
 
@@ -67,12 +75,12 @@ class File:
 @contextmanager
 def opened(path: str) -> Iterator[File]:
     try:
-        status = os.stat(path)
+        status = disk.stat(path)
         if not stat.S_ISREG(status.st_mode):
             raise Unloadable("it is not a regular file")
         if not status.st_size:
             raise Unloadable("it is empty")
         with open(path, "rb") as stream:
-            yield File(stream, status.st_size)
+            yield File(stream, status.st_size, path)
     except OSError as error:
         raise Unloadable(f"it cannot be read ({error.strerror})") from error

@@ -67,6 +67,9 @@ def explain(path: str, error: Exception, check_command: str) -> None:
     _roots = None  # Whatever gets installed in answer to this error must be seen.
     if link := _culprit(search, list(walk(search, os.path.abspath(path), linker.loaded)), text):
         fault = "is in none of the locked wheels"
+        for other, folder in search.passed_over.items():
+            if not link.meant and os.path.basename(other) == link.name:
+                fault = f"was not loaded because other users can write {folder}"
         if link.meant:
             why = _preload_errors.get(link.name, "it needs strategy env")
             fault = f"could not be preloaded ({why})"
@@ -168,6 +171,7 @@ def _apply(search: Search, plan: Plan) -> None:
         plan.beyond_repair.clear()
     for link in plan.preloads:
         needer = search.roots.relative(link.needer)
+        _forestall_current_directory(search, str(link.meant))
         if error := linker.preload(str(link.meant)):
             _preload_errors[link.name] = error
             switches.log(f"could not preload {link.meant} for {needer}: {error}")
@@ -178,8 +182,22 @@ def _apply(search: Search, plan: Plan) -> None:
             switches.log(f"preloaded {link.meant} for {needer}: the loader would {instead}")
     for link in plan.beyond_repair:
         switches.log(f"preloading cannot give {link.meant} to {link.needer}; try strategy env")
+    for path, folder in search.passed_over.items():
+        switches.log(f"passed over {path}: other users can write {folder}")
     for link in plan.unlocked:
         switches.log(f"no locked wheel has {link.name} for {link.needer}; left to the host")
+
+
+def _forestall_current_directory(search: Search, path: str) -> None:
+    """Load from the host what a preload's relative RPATH entry would seek in the current directory.
+
+    With no preload, some earlier library would have brought those in first.
+    """
+    for link in walk(search, path, linker.loaded, thorough=False):
+        headers = filter(None, map(search.header, link.chain))
+        entries = (entry for header in headers for entry in header.rpath + header.runpath)
+        if not link.meant and link.found and any(entry[:1] not in ("/", "$") for entry in entries):
+            linker.preload(link.name)
 
 
 def _is_foreign_cuda(search: Search, path: str) -> bool:
@@ -197,7 +215,7 @@ def _object_to_foreign(search: Search, paths: list[str], *, is_loaded: bool = Tr
         if not (is_loaded and header and header.soname) or path in _reported:
             continue
         _reported.add(path)
-        if locked := list(filter(search.is_public, search.roots.libraries.get(header.soname, ()))):
+        if locked := search.public_copies(header.soname):
             warnings.warn(
                 f"torchld was too late: {path} is already loaded, so {locked[0]} will not be used."
                 " Start the launcher before anything loads CUDA, and check LD_PRELOAD.",

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import csv
+import errno
 import os
+import stat
 from typing import NamedTuple
 
-from torchld.runtime import roots
+from torchld.runtime import disk, roots
+
+MAX_TEXT_BYTES = 64 << 20  # Of a file in a dist-info folder. Torch's RECORD has 2 MB.
 
 
 class Claim(NamedTuple):
@@ -33,7 +37,7 @@ class Owners:
 
     def claims(self, path: str) -> list[Claim]:
         """More than one claim means that one wheel was installed over another."""
-        return self._claims_above(path) or self._claims_above(os.path.realpath(path))
+        return self._claims_above(path) or self._claims_above(disk.realpath(path))
 
     def _claims_above(self, path: str) -> list[Claim]:
         folder = path
@@ -58,22 +62,31 @@ class Owners:
 
 
 def dist_infos(folder: str) -> list[str]:
-    return [os.path.join(folder, n) for n in roots.listdir(folder) if n.endswith(".dist-info")]
+    return [os.path.join(folder, n) for n in disk.listdir(folder) if n.endswith(".dist-info")]
+
+
+def text_of(dist_info: str, name: str) -> str:
+    """Raises OSError if the file is absent, too large, or something that might never end."""
+    path = os.path.join(dist_info, name)
+    status = disk.stat(path)
+    if not stat.S_ISREG(status.st_mode):
+        raise OSError(errno.EINVAL, "it is not a regular file")
+    if status.st_size > MAX_TEXT_BYTES:
+        raise OSError(errno.EFBIG, f"it is over {MAX_TEXT_BYTES >> 20} MiB")
+    with open(path, encoding="utf-8-sig", errors="replace") as file:
+        return file.read()
 
 
 def native_records(dist_info: str) -> list[list[str]]:
     """The rows of a RECORD that may be about native files."""
     try:
-        path = os.path.join(dist_info, "RECORD")
-        with open(path, encoding="utf-8-sig", errors="replace") as file:
-            rows = csv.reader(filter(_may_be_native, file))
-            return [row for row in rows if len(row) == 3]
+        text = text_of(dist_info, "RECORD").replace("\0", "")
+        marks = [mark for mark in (".so", "bin/", ".dll", ".pyd", ".DLL") if mark in text]
+        rows = text.split("\n") if marks else []
+        lines = dict.fromkeys(line for mark in marks for line in rows if mark in line)
+        return [row for row in csv.reader(lines) if len(row) == 3]
     except (OSError, csv.Error):
         return []
-
-
-def _may_be_native(line: str) -> bool:
-    return ".so" in line or "bin/" in line or roots.is_dll_name(line.partition(",")[0])
 
 
 def name_and_version(dist_info: str) -> tuple[str, str]:

@@ -6,6 +6,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterator
 
+from torchld.runtime import disk
 from torchld.runtime.roots import is_extension_name, is_library_name
 from torchld.runtime.search import Chain, Link, Search
 
@@ -31,7 +32,7 @@ def walk(
     `follow` says which file a need ends up with.
     """
     names: set[str | None] = set()
-    files = {os.path.realpath(path)}
+    files = {disk.identity(path)}
     pending: deque[Chain] = deque([(path,)])
     if header := search.header(path):
         names.add(header.soname)
@@ -45,7 +46,7 @@ def walk(
             link = search.link(chain, name, thorough=thorough)
             yield link
             provider = follow(link)
-            if provider and (real := os.path.realpath(provider)) not in files:
+            if provider and (real := disk.identity(provider)) not in files:
                 files.add(real)
                 pending.append((provider, *chain))
                 if provider_header := search.header(provider):

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import sys
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
+from torchld.runtime import disk
+
 _METADATA = (".dist-info", ".egg-info")
+_COMMONEST_FILES = (".py", ".pyi", ".h")
 
 
 def is_dll_name(name: str) -> bool:
@@ -36,15 +40,8 @@ def has_modules(names: Iterable[str]) -> bool:
     return any(is_extension_name(n) or (n.endswith(".py") and n[0] != "_") for n in names)
 
 
-def listdir(folder: str) -> list[str]:
-    try:
-        return sorted(os.listdir(folder))
-    except OSError:
-        return []
-
-
 def has_distributions(folder: str) -> bool:
-    return any(name.endswith(_METADATA) for name in listdir(folder))
+    return any(name.endswith(_METADATA) for name in disk.listdir(folder))
 
 
 class Place(NamedTuple):
@@ -68,6 +65,7 @@ class Place(NamedTuple):
 class Roots:
     def __init__(self, folders: Iterable[str]) -> None:
         self.folders = tuple(dict.fromkeys(os.path.abspath(folder) for folder in folders))
+        self.unreadable: dict[str, str] = {}  # The folders that a walk could not list, and why.
         self._is_root = frozenset(self.folders)
         self._walked: dict[str, list[str]] = {}
         self._places: dict[str, Place | None] = {}
@@ -108,10 +106,18 @@ class Roots:
     @cached_property
     def libraries(self) -> dict[str, list[str]]:
         """Every library by `folded` name. This walks all the roots, so it is the last resort."""
-        paths = [path for root in self.folders for path in self.native_files(root)]
-        paths += [os.path.join(data, name) for data in self.data_folders for name in listdir(data)]
+        return self._index(path for root in self.folders for path in self.native_files(root))
+
+    @cached_property
+    def bare_libraries(self) -> dict[str, list[str]]:
+        """The same for those in wheels of libraries. It stops at each package that has code."""
+        walks = (sorted(self._walk(root, skip_code=True)) for root in self.folders)
+        return self._index(path for paths in walks for path in paths)
+
+    def _index(self, paths: Iterable[str]) -> dict[str, list[str]]:
+        data = (os.path.join(each, n) for each in self.data_folders for n in disk.listdir(each))
         index: dict[str, list[str]] = {}
-        for path in paths:
+        for path in (*paths, *data):
             if is_library_name(name := os.path.basename(path)):
                 index.setdefault(folded(name), []).append(path)
         return index
@@ -121,18 +127,18 @@ class Roots:
         """The folders outside the roots where wheels such as MKL, and conda, put libraries."""
         folders = []
         for base in dict.fromkeys(filter(None, map(data_base, self.folders))):
-            if os.path.isdir(windows := os.path.join(base, "Library", "bin")):
-                is_conda = os.path.isdir(os.path.join(base, "conda-meta"))
+            if disk.isdir(windows := os.path.join(base, "Library", "bin")):
+                is_conda = disk.isdir(os.path.join(base, "conda-meta"))
                 folders += [base, windows] if is_conda else [windows]
             else:
                 folders.append(os.path.join(base, "lib"))
-        return tuple(filter(os.path.isdir, folders))
+        return tuple(filter(disk.isdir, folders))
 
     @cached_property
     def _by_package(self) -> dict[str, list[str]]:
         index: dict[str, list[str]] = {}
         for root in self.folders:
-            for name in listdir(root):
+            for name in disk.listdir(root):
                 index.setdefault(name, []).append(root)
         return index
 
@@ -140,33 +146,39 @@ class Roots:
         parts = os.path.normpath(path).split(os.sep)
         for start in range(1, len(parts)):
             for candidate in self.merged("/".join(parts[start:])):
-                if os.path.exists(candidate) and same_file(candidate, path):
+                if disk.exists(candidate) and disk.same_file(candidate, path):
                     return self.enclosing(candidate)
         return None
 
-    def _walk(self, top: str) -> Iterator[str]:
+    def _walk(self, top: str, *, skip_code: bool = False) -> Iterator[str]:
         pending, followed, is_own_code = [top], set(), False
         while pending:
             folder = pending.pop()
             try:
-                entries = list(os.scandir(folder))
-            except OSError:
+                entries = list(os.scandir(disk.noted(folder)))
+            except OSError as error:
+                if error.errno not in (errno.ENOENT, errno.ENOTDIR):
+                    self.unreadable[folder] = str(error.strerror)
                 continue
             if folder == top:
                 is_own_code = top in self._is_root and not _has_wheels(entries)
             elif is_own_code and _has_wheels(entries):
                 continue  # Installed below a source tree, but not on the import path.
+            elif skip_code and has_modules(entry.name for entry in entries):
+                continue
             for entry in entries:
                 name = entry.name
+                if name.endswith(_COMMONEST_FILES):
+                    continue
                 if not _is_folder(entry):
                     if "." not in name or is_library_name(name):
                         yield entry.path
                     continue
-                if not is_searched(name) or entry.path in self._is_root:
+                if not _is_searched(name) or entry.path in self._is_root:
                     continue
                 if entry.is_symlink():
-                    target = os.path.join(os.path.realpath(entry.path), "")
-                    if target in followed or (os.path.realpath(folder) + os.sep).startswith(target):
+                    target = os.path.join(disk.realpath(entry.path), "")
+                    if target in followed or (disk.realpath(folder) + os.sep).startswith(target):
                         continue
                     followed.add(target)
                 pending.append(entry.path)
@@ -174,7 +186,7 @@ class Roots:
 
 def is_prefix(folder: str) -> bool:
     """Whether it is a venv or a conda environment."""
-    return any(os.path.exists(os.path.join(folder, m)) for m in ("pyvenv.cfg", "conda-meta"))
+    return any(disk.exists(os.path.join(folder, m)) for m in ("pyvenv.cfg", "conda-meta"))
 
 
 def data_base(root: str) -> str | None:
@@ -195,7 +207,7 @@ def _has_wheels(entries: Iterable[os.DirEntry[str]]) -> bool:
     return any(entry.name.endswith(".dist-info") for entry in entries)
 
 
-def is_searched(folder_name: str) -> bool:
+def _is_searched(folder_name: str) -> bool:
     if folder_name.startswith("."):
         return folder_name == ".libs"
     return folder_name not in ("__pycache__", "include") and not folder_name.endswith(_METADATA)
@@ -205,11 +217,7 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
     if not entry.is_symlink():
         return entry.is_dir()
     # Bazel makes each file a symlink. Following them all would cost a system call apiece.
-    return ("." not in entry.name or entry.name.endswith(".libs")) and os.path.isdir(entry.path)
-
-
-def same_file(one: str, other: str) -> bool:
-    return one == other or os.path.realpath(one) == os.path.realpath(other)
+    return ("." not in entry.name or entry.name.endswith(".libs")) and disk.isdir(entry.path)
 
 
 def importable(sys_path: Iterable[str], standard_library: str) -> list[str]:
@@ -221,7 +229,7 @@ def importable(sys_path: Iterable[str], standard_library: str) -> list[str]:
         entry
         for entry in sys_path
         if os.path.isabs(entry)
-        and os.path.isdir(entry)
+        and disk.isdir(entry)
         and os.path.normcase(entry) not in own
         and os.path.basename(entry) not in ("lib-dynload", "DLLs")
     ]
@@ -229,9 +237,9 @@ def importable(sys_path: Iterable[str], standard_library: str) -> list[str]:
 
 def of_this_process() -> Roots:
     """The roots on `sys.path`, less the working or script folder that Python adds by itself."""
-    implicit = {os.path.realpath(os.curdir)}
+    implicit = {disk.realpath(os.curdir)}
     if script := getattr(sys.modules.get("__main__"), "__file__", None):
-        implicit.add(os.path.dirname(os.path.realpath(script)))
+        implicit.add(os.path.dirname(disk.realpath(script)))
     implicit.difference_update(os.environ.get("PYTHONPATH", "").split(os.pathsep))
     entries = [entry for entry in sys.path if isinstance(entry, str)]
     return Roots(

@@ -12,9 +12,10 @@ from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from torchld.runtime.binary import Header, Unloadable
+from torchld.runtime import disk, trust
+from torchld.runtime.binary import File, Header, Unloadable, opened
 from torchld.runtime.policy import Policy, is_pattern
-from torchld.runtime.roots import Roots, folded, has_modules, listdir, same_file
+from torchld.runtime.roots import Roots, folded, has_modules
 
 # A file, the file that linked it, and so on up to the one that the program asked for.
 Chain = tuple[str, ...]
@@ -52,7 +53,7 @@ class Link(NamedTuple):
     @property
     def astray(self) -> bool:
         """Whether the loader would miss the locked file, or take another in its place."""
-        return bool(self.meant and not (self.found and same_file(self.found, self.meant)))
+        return bool(self.meant and not (self.found and disk.same_file(self.found, self.meant)))
 
 
 class Search(ABC):
@@ -60,12 +61,14 @@ class Search(ABC):
         self.roots = roots
         self.policy = policy
         self.unloadable: dict[str, str] = {}  # The files that had no header, and why.
+        self.passed_over: dict[str, str] = {}  # Files, and the folder above that others can write.
         self._host = host
         self._headers: dict[str, Header | None] = {}
+        self._links: dict[object, Link] = {}
 
     @staticmethod
     @abstractmethod
-    def read(path: str) -> Header:
+    def read(file: File) -> Header:
         """Raises `Unloadable`."""
 
     @abstractmethod
@@ -79,7 +82,8 @@ class Search(ABC):
     def header(self, path: str) -> Header | None:
         if path not in self._headers:
             try:
-                self._headers[path] = self.read(path)
+                with opened(path) as file:
+                    self._headers[path] = self.read(file)
             except Unloadable as error:
                 self._headers[path], self.unloadable[path] = None, str(error)
         return self._headers[path]
@@ -89,12 +93,20 @@ class Search(ABC):
 
     def link(self, chain: Chain, name: str, *, thorough: bool, by_name: bool = False) -> Link:
         """Resolve one need. Only a `thorough` search may walk packages unrelated to the needer."""
+        key = (chain, name, thorough, by_name)
+        if key not in self._links:
+            self._links[key] = self._link(chain, name, thorough, by_name)
+        return self._links[key]
+
+    def _link(self, chain: Chain, name: str, thorough: bool, by_name: bool) -> Link:
         steps = self.steps(chain, name)
         found = self._first((self.path_in(step.folder, name) for step in steps), chain)
         if name in self.policy.host:
             meant = found if found and self.roots.holds(found) else None
         else:
-            meant = self._first(self._candidates(chain, name, thorough), chain)
+            candidates = filter(disk.isfile, self._candidates(chain, name, thorough))
+            safe = (path for path in candidates if path == found or self.is_safe(path, chain[0]))
+            meant = self._first(safe, chain)
         return Link(chain, name, meant, found, by_name)
 
     def opened_links(self, chain: Chain) -> Iterator[Link]:
@@ -106,6 +118,11 @@ class Search(ABC):
         for name in names:
             yield self.link(chain, name, thorough=True, by_name=True)
 
+    def is_safe(self, path: str, needer: str | None) -> bool:
+        if folder := trust.exposed_folder(self.roots, path, needer):
+            self.passed_over[path] = folder
+        return not folder
+
     def is_public(self, path: str) -> bool:
         """Whether a library may be offered to a package whose RPATH does not lead to it."""
         place = self.roots.locate(path)
@@ -114,6 +131,11 @@ class Search(ABC):
         if place.relative in self.policy.private:
             return place.package == "torch" and path in self.policy.torch
         return not (path in self.policy.cuda and _is_among_modules(place.root, place.relative))
+
+    def public_copies(self, name: str) -> list[str]:
+        # CUDA inside a package with code is private, so there is no need to walk those.
+        index = self.roots.bare_libraries if name in self.policy.cuda else self.roots.libraries
+        return list(filter(self.is_public, index.get(name, ())))
 
     def _candidates(self, chain: Chain, name: str, thorough: bool) -> Iterator[str]:
         """Paths where the locked file may be, the cheapest and likeliest first."""
@@ -125,7 +147,7 @@ class Search(ABC):
 
     def _anywhere(self, chain: Chain, name: str, thorough: bool) -> Iterator[str]:
         if thorough or name in self.policy.cuda:
-            yield from filter(self.is_public, self.roots.libraries.get(name, ()))
+            yield from self.public_copies(name)
 
     def _nearby(self, chain: Chain) -> Iterator[str]:
         """The files of the needer's own top-level package, in all roots."""
@@ -137,13 +159,13 @@ class Search(ABC):
         def among(names: Iterable[str]) -> list[str]:
             return [name for name in map(folded, names) if fnmatchcase(name, glob)]
 
-        expected = (name for folder in self.meant_folders(chain) for name in listdir(folder))
+        expected = (name for folder in self.meant_folders(chain) for name in disk.listdir(folder))
         return among(expected) or among(map(os.path.basename, self._nearby(chain)))
 
     def _first(self, paths: Iterable[str], chain: Chain) -> str | None:
         """As the loaders do, pass over a file for another machine but stop at a damaged one."""
         needer = self.header(chain[0])
-        for path in filter(os.path.isfile, paths):
+        for path in filter(disk.isfile, paths):
             header = self.header(path)
             if not (header and needer) or header.machine == needer.machine:
                 return path
@@ -153,6 +175,6 @@ class Search(ABC):
 def _is_among_modules(root: str, relative: str) -> bool:
     """Whether a file is in a package with code of its own, and not in a wheel of libraries."""
     while relative := os.path.dirname(relative):
-        if has_modules(listdir(os.path.normpath(os.path.join(root, relative)))):
+        if has_modules(disk.listdir(os.path.normpath(os.path.join(root, relative)))):
             return True
     return False

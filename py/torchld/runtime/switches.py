@@ -23,6 +23,10 @@ def exporting() -> bool:
     return _is_on("TORCHLD_EXPORT", default=True)
 
 
+def caching() -> bool:
+    return _is_on("TORCHLD_CACHE", default=True)
+
+
 def log(message: str) -> None:
     if _is_on("TORCHLD_LOG") and sys.stderr:
         sys.stderr.write(f"torchld[{os.getpid()}]: {message}\n")

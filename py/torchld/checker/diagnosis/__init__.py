@@ -29,6 +29,7 @@ def findings(inventory: Inventory, scopes: Sequence[Scope]) -> list[Finding]:
     found += list(requirements.unmet(inventory, found))
     return [
         *found,
+        *files.unreadable(inventory),
         *libraries.no_variant_loads(inventory, scopes),
         *host.executable_stacks(inventory, scopes),
         *libraries.repaired(inventory, scopes),

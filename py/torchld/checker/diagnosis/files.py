@@ -13,6 +13,7 @@ from torchld.checker.distributions import Distribution
 from torchld.checker.findings import Finding, Severity, worst
 from torchld.checker.inventory import Inventory
 from torchld.checker.scopes import Scope, severity_of
+from torchld.runtime import disk
 from torchld.runtime.roots import folded
 
 _LINKER_SCRIPT = re.compile(rb"\s*(/\*.*?\*/\s*)*(INPUT|GROUP|OUTPUT_FORMAT)\s*\(", re.DOTALL)
@@ -41,10 +42,28 @@ def damaged(inventory: Inventory, scopes: Sequence[Scope]) -> Iterator[Finding]:
             )
 
 
+def unreadable(inventory: Inventory) -> Iterator[Finding]:
+    """What keeps the check from seeing all that it should, other than a library."""
+    for distribution in inventory.catalog:
+        if damage := distribution.damage:
+            file = f"{os.path.basename(distribution.location)}/{damage[0]}"
+            yield Finding(
+                "damaged-metadata",
+                "warning",
+                f"{file} cannot be used: {damage[1]}.",
+                f"Reinstall `{distribution.pin}`.",
+                distribution=distribution.name,
+            )
+    for folder, cause in inventory.roots.unreadable.items():
+        name = inventory.name(folder) or folder
+        text = f"The folder {name} was not checked: {cause.lower()}."
+        yield Finding("unreadable-folder", "warning", text, "Make it readable.", library=name)
+
+
 def _look_closer(path: str, cause: str, *, is_used: bool) -> str | None:
-    if os.path.islink(path) and not os.path.exists(path):
+    if os.path.islink(disk.noted(path)) and not disk.exists(path):
         return "it is a broken symlink"
-    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+    if not (disk.isfile(path) and os.access(path, os.R_OK)):
         return cause
     with open(path, "rb") as file:
         start = file.read(1024)

@@ -112,6 +112,10 @@ def _cause(inventory: Inventory, scope: Scope, link: Link) -> tuple[str, str]:
     if link.meant:
         return f" plain Python does not find {inventory.describe(link.meant)}.", _USE_LAUNCHER
     text = " nothing that is locked has it."
+    for path, folder in inventory.search.passed_over.items():
+        if folded(os.path.basename(path)) == name:
+            text = f" the launcher passes over {inventory.describe(path)}: other users can write"
+            return f"{text} {folder}.", "Give that folder the program's owner, and `chmod go-w` it."
     if namesake := _for_another_machine(inventory, link):
         return f" {namesake}.", f"Lock the wheels for {inventory.baseline}."
     gone = [folded(os.path.basename(path)) for path in (owner.pruned if owner else ())]

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from torchld.checker import knowledge
 from torchld.checker.diagnosis import host, requirements, torch_builds, windows
 from torchld.checker.distributions import Distribution
+from torchld.checker.elf_symbols import Reference, Symbols
 from torchld.checker.findings import Finding, Severity, worst
 from torchld.checker.inventory import Inventory
 from torchld.checker.scopes import Scope
-from torchld.checker.symbols import Reference, Symbols
 from torchld.runtime.roots import folded
 
 _TORCH = "torch"  # Stands for all of torch's libraries where a culprit is named.
@@ -111,8 +111,9 @@ def _out_of_scope(
     references = [
         each for each in symbols.references if not (each.version and each.version.library in unread)
     ]
-    for table in filter(None, map(inventory.symbols, (*scope.shared, *scope.members))):
-        references = [each for each in references if not table.offers(each)]
+    for table in filter(None, map(inventory.symbols, (*scope.members, *scope.shared))):
+        if references and table is not symbols:
+            references = table.lacking(references)
     return references
 
 
@@ -120,7 +121,9 @@ def _own_supplier(inventory: Inventory, scope: Scope, path: str, wanted: Referen
     """Packages often open a library of their own RTLD_GLOBAL first, which headers do not show."""
     owner = inventory.catalog.owner(path)
     siblings = inventory.files_of(owner) if owner and scope.severity != "error" else []
-    return next((f for f in siblings if (t := inventory.symbols(f)) and t.offers(wanted)), None)
+    return next(
+        (f for f in siblings if (t := inventory.symbols(f)) and not t.lacking([wanted])), None
+    )
 
 
 def assumed_global(inventory: Inventory, scope: Scope) -> list[str]:

@@ -12,6 +12,7 @@ from torchld.checker.dll_symbols import Symbol, shown
 from torchld.checker.findings import Finding, Severity, mildest
 from torchld.checker.inventory import Inventory
 from torchld.checker.scopes import Scope
+from torchld.runtime import disk
 from torchld.runtime.search import Link
 from torchld.runtime.windows import host
 
@@ -101,6 +102,6 @@ def on_path(inventory: Inventory, link: Link) -> str:
     if link.by_name:
         return ""
     for folder in () if inventory.launcher else host.with_interpreter(None).library_path:
-        if os.path.isfile(inventory.search.path_in(folder, link.name)):
+        if disk.isfile(inventory.search.path_in(folder, link.name)):
             return f" It is in {folder}, on PATH, but Python does not look there."
     return " A copy on PATH does not help, since Python does not look there."

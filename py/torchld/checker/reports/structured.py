@@ -3,12 +3,21 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, fields
 
-from torchld.checker.findings import Report
+from torchld.checker.findings import Finding, Report
 
 _SCHEMA = 1
 
 
 def render(report: Report) -> str:
     return json.dumps({"schema": _SCHEMA, "ok": report.ok, **asdict(report)}, indent=2) + "\n"
+
+
+def parse(text: str) -> Report:
+    data = json.loads(text)
+    findings = tuple(
+        Finding(**{k: tuple(v) if isinstance(v, list) else v for k, v in each.items()})  # type: ignore[arg-type]
+        for each in data["findings"]
+    )
+    return Report(findings, *(data[field.name] for field in fields(Report)[1:]))

@@ -35,7 +35,8 @@ def for_everything(roots: Roots, policy: Policy) -> list[str]:
                 plan.add_late(path, thorough=True)
         # Whether or not this host has a rival copy: the result may be used on one that does.
         if name in policy.cuda and search.header(paths[0]):
-            cuda += [os.path.dirname(path) for path in paths if search.is_public(path)][:1]
+            safe = (path for path in search.public_copies(name) if search.is_safe(path, None))
+            cuda += list(map(os.path.dirname, safe))[:1]
     return list(dict.fromkeys(_repaired_folders(plan) + cuda))
 
 

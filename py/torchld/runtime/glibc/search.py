@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
+from torchld.runtime import disk
 from torchld.runtime.glibc import elf
 from torchld.runtime.policy import Policy
 from torchld.runtime.roots import Roots
@@ -20,12 +21,12 @@ class GlibcSearch(Search):
         super().__init__(roots, policy, host)
         self._folders: dict[str, tuple[list[str], list[str]]] = {}
 
-    def link(self, chain: Chain, name: str, *, thorough: bool, by_name: bool = False) -> Link:
+    def _link(self, chain: Chain, name: str, thorough: bool, by_name: bool) -> Link:
         if "/" not in name:
-            return super().link(chain, name, thorough=thorough, by_name=by_name)
+            return super()._link(chain, name, thorough, by_name)
         path = _expand(name, chain[0])
-        locked = path if os.path.isfile(path) and self.roots.holds(path) else None
-        found = path if locked or (not self._host.is_sealed and os.path.isfile(path)) else None
+        locked = path if disk.isfile(path) and self.roots.holds(path) else None
+        found = path if locked or (not self._host.is_sealed and disk.isfile(path)) else None
         return Link(chain, name, locked, found, by_name)
 
     def steps(self, chain: Chain, name: str) -> Iterator[Step]:
@@ -59,7 +60,7 @@ class GlibcSearch(Search):
             meant: list[str] = []
             header = self.header(path)
             # A library's $ORIGIN is where it was opened, a program's where it really is.
-            origin = os.path.realpath(path) if header and header.is_program else path
+            origin = disk.realpath(path) if header and header.is_program else path
             for entry in (header.runpath or header.rpath) if header else ():
                 folder = _tidy(_expand(entry, origin))
                 is_locked = entry.startswith(_ORIGINS) or (
@@ -67,7 +68,7 @@ class GlibcSearch(Search):
                 )
                 literal += [folder] if is_locked or not self._host.is_sealed else []
                 meant += [folder, *self._if_merged(entry, path)] if is_locked else []
-            self._folders[path] = literal, list(filter(os.path.isdir, dict.fromkeys(meant)))
+            self._folders[path] = literal, list(filter(disk.isdir, dict.fromkeys(meant)))
         return self._folders[path]
 
     def _if_merged(self, entry: str, path: str) -> list[str]:
@@ -90,8 +91,8 @@ def _tidy(folder: str) -> str:
     plain = os.path.abspath(folder)  # An empty entry means the current directory.
     if os.pardir not in folder:
         return plain
-    if not os.path.isdir(folder):
-        return folder if os.path.isdir(plain) else plain
-    if os.path.isdir(plain) and os.path.samefile(plain, folder):
+    if not disk.isdir(folder):
+        return folder if disk.isdir(plain) else plain
+    if disk.isdir(plain) and disk.same_file(plain, folder):
         return plain
-    return os.path.realpath(folder)
+    return disk.realpath(folder)

@@ -6,50 +6,35 @@ the reverse. So each folder goes into both.
 
 from __future__ import annotations
 
-import functools
 import ntpath
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
-from torchld.runtime import children, switches
-from torchld.runtime.roots import Roots, has_modules, is_dll_name, is_searched, listdir
-
-_DEEPEST = 5  # nvidia/cu13/bin/x86_64 is 4 deep.
+from torchld.runtime import children, disk, policy, switches
+from torchld.runtime.roots import Roots
 
 _added: dict[str, object] = {}
 
 
-@functools.lru_cache(maxsize=1)
 def of_wheels(roots: Roots) -> list[str]:
     """The folders of wheels that hold only libraries. A package with code sees to its own."""
-    below = [
-        folder
-        for root in roots.folders
-        for name in listdir(root)
-        if not name.endswith(".libs") and name != "torch"
-        for folder in _with_dlls(root, name, _DEEPEST)
-    ]
-    return below + [folder for folder in roots.data_folders if _has_dlls(listdir(folder))]
-
-
-def _with_dlls(parent: str, name: str, depth: int) -> Iterator[str]:
-    if depth and is_searched(name) and not name.endswith((".py", ".pyi", ".h", ".lib", ".libs")):
-        names = listdir(folder := os.path.join(parent, name))
-        if not has_modules(names):
-            yield from [folder] if _has_dlls(names) else []
-            for each in names:
-                yield from () if is_dll_name(each) else _with_dlls(folder, each, depth - 1)
-
-
-def _has_dlls(names: Iterable[str]) -> bool:
-    return any(map(is_dll_name, names))
+    private = policy.default().private
+    paths = (
+        path
+        for name, paths in roots.bare_libraries.items()
+        for path in paths
+        if name.endswith(".dll") and roots.relative(path) not in private
+    )
+    return list(dict.fromkeys(map(os.path.dirname, paths)))
 
 
 def of_host(entries: Iterable[str]) -> list[str]:
     """Those of the user's folders, with `%VARIABLE%` filled in, that this machine has."""
     folders = (ntpath.expandvars(entry).replace("\\", os.sep) for entry in entries)
-    return [os.path.normpath(each) for each in folders if os.path.isabs(each) and listdir(each)]
+    return [
+        os.path.normpath(each) for each in folders if os.path.isabs(each) and disk.listdir(each)
+    ]
 
 
 def is_allowed(path: str) -> bool:

@@ -7,12 +7,11 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from torchld.runtime.binary import MAX_NEEDS, File, Header, Machine, Unloadable, opened
+from torchld.runtime.binary import MAX_NEEDS, MAX_SECTIONS, File, Header, Machine, Unloadable
 
 EXPORTS, IMPORTS, DELAY_IMPORTS = 0, 1, 13  # Data directories.
 _BITS_BY_MAGIC = {0x10B: 32, 0x20B: 64}
 _IMAGE_FILE_DLL = 0x2000
-_MAX_SECTIONS = 2048
 
 
 class Import(NamedTuple):
@@ -30,13 +29,12 @@ def library_name(spelling: str) -> str:
     return spelling.lower() + ("" if "." in spelling else ".dll")
 
 
-def read(path: str) -> Header:
-    with opened(path) as file:
-        image = Image(file)
-        imports = list(image.imports())
+def read(file: File) -> Header:
+    image = Image(file)
+    imports = list(image.imports())
     return Header(
         image.machine,
-        soname=os.path.basename(path).lower(),
+        soname=os.path.basename(file.path).lower(),
         needed=tuple(dict.fromkeys(each.library for each in imports if not each.is_delayed)),
         is_program=image.is_program,
         delayed=tuple(dict.fromkeys(each.library for each in imports if each.is_delayed)),
@@ -54,7 +52,7 @@ class Image:
         signature, number, count, size, flags = struct.unpack("<4sHH12xHH", file.read(start, 24))
         optional = file.read(start + 24, size).ljust(240, b"\0")
         magic, major, minor = struct.unpack_from("<HBB", optional)
-        if signature != b"PE\0\0" or magic not in _BITS_BY_MAGIC or count > _MAX_SECTIONS:
+        if signature != b"PE\0\0" or magic not in _BITS_BY_MAGIC or count > MAX_SECTIONS:
             raise Unloadable("its PE header is damaged")
         self.machine = Machine(_BITS_BY_MAGIC[magic], "<", number, is_windows=True)
         self.linker_version = (major, minor)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
+from torchld.runtime import disk
 from torchld.runtime.policy import Policy
-from torchld.runtime.roots import Roots, data_base, is_prefix, listdir
+from torchld.runtime.roots import Roots, data_base, is_prefix
 from torchld.runtime.search import Chain, Host, Search, Step
-from torchld.runtime.windows import dll_folders, pe
+from torchld.runtime.windows import pe
 
 
 class WindowsSearch(Search):
@@ -20,7 +21,7 @@ class WindowsSearch(Search):
 
     def path_in(self, folder: str, name: str) -> str:
         if folder not in self._spellings:
-            self._spellings[folder] = {each.lower(): each for each in listdir(folder)}
+            self._spellings[folder] = {each.lower(): each for each in disk.listdir(folder)}
         return os.path.join(folder, self._spellings[folder].get(name, name))
 
     def steps(self, chain: Chain, name: str) -> Iterator[Step]:
@@ -34,7 +35,7 @@ class WindowsSearch(Search):
         if host.interpreter:
             home = os.path.dirname(host.interpreter)
             yield Step("the folder of Python", home)
-            if is_import and os.path.isdir(os.path.join(home, "conda-meta")):
+            if is_import and disk.isdir(os.path.join(home, "conda-meta")):
                 yield Step("added by conda's Python", os.path.join(home, "Library", "bin"))
         if is_import and self._is_torchs(first):
             yield from (Step("added by torch", folder) for folder in self._added_by_torch())
@@ -48,12 +49,11 @@ class WindowsSearch(Search):
     def _anywhere(self, chain: Chain, name: str, thorough: bool) -> Iterator[str]:
         if place := self.roots.locate(chain[-1]):
             # Where delvewheel vendors DLLs. The folder is named for the project, not the package.
-            vendored = [each for each in listdir(place.root) if each.endswith(".libs")]
+            vendored = [each for each in disk.listdir(place.root) if each.endswith(".libs")]
             for folder in sorted(vendored, key=lambda each: each != f"{place.package}.libs"):
                 yield self.path_in(os.path.join(place.root, folder), name)
-        yield from (self.path_in(folder, name) for folder in dll_folders.of_wheels(self.roots))
-        if not self._is_torchs(chain[-1]):
-            yield from super()._anywhere(chain, name, thorough)
+        yield from filter(self.is_public, self.roots.bare_libraries.get(name, ()))
+        yield from super()._anywhere(chain, name, thorough and not self._is_torchs(chain[-1]))
 
     def _nearby(self, chain: Chain) -> Iterator[str]:
         # Torch loads its DLLs unseen by the hook, so only the exposed folders can serve them.

@@ -38,7 +38,7 @@ def modules():
 
     import torchld
 
-    names = ("py", "elftools", "packaging", "torchld.checker")
+    names = ("py", "packaging", "torchld.checker")
     return torchld.__version__, [name for name in names if importlib.util.find_spec(name)]
 
 

@@ -1,0 +1,94 @@
+"""Keeps the report of a check with a record of every path that the check looked at.
+
+A report is used again only if each of those paths, present or absent, is as it was. The cache is
+never needed: whatever goes wrong with it, the check just runs.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import sys
+import time
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+
+from torchld.checker.findings import Report
+from torchld.checker.reports import structured
+from torchld.runtime import disk, switches
+
+_ENTRIES_KEPT = 200
+_SECOND = 10**9
+
+
+def report(question: str, check: Callable[[], Report]) -> Report:
+    """`question` must hold all that the result depends on, other than the disk."""
+    folder = _folder()
+    if folder is None:
+        return check()
+    user = (os.geteuid(), os.getegid()) if sys.platform != "win32" else ()
+    question = repr((question, user, sys.executable, sys.version, __file__))
+    file = folder / f"{zlib.crc32(question.encode()):08x}.json"
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+        checksum, _, text = file.read_bytes().partition(b"\n")
+        entry = json.loads(text) if int(checksum) == zlib.crc32(text) else {}
+        if entry["question"] == question and all(
+            disk.signature(path) == signature for path, signature in entry["paths"].items()
+        ):
+            switches.log(f"nothing has changed since {file}")
+            return structured.parse(entry["report"])
+    started = time.time_ns()
+    paths: dict[str, list[int]] = {}
+    disk.record = paths
+    try:
+        result = check()
+        _note_own_code()
+    finally:
+        disk.record = None
+    if not any(_is_recent(signature[0], started) for signature in paths.values()):
+        entry = {"question": question, "paths": paths, "report": structured.render(result)}
+        with contextlib.suppress(OSError):
+            _store(file, json.dumps(entry).encode())
+    return result
+
+
+def _folder() -> Path | None:
+    # Windows has no time of last change that programs cannot set.
+    if sys.platform == "win32" or not switches.caching():
+        return None
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    folder = Path(home, "torchld")
+    try:
+        if not folder.is_absolute():
+            return None
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = folder.stat()
+    except OSError:
+        return None
+    return folder if status.st_uid == os.geteuid() and not status.st_mode & 0o022 else None
+
+
+def _note_own_code() -> None:
+    for file in Path(__file__).parent.rglob("*.*"):
+        if file.suffix != ".pyc":
+            disk.noted(str(file))
+    disk.noted(str(sys.modules["packaging"].__file__))
+
+
+def _is_recent(changed: int, started: int) -> bool:
+    """A second change within one tick of the file system's clock would leave no trace."""
+    tick = _SECOND // 20 if changed % (_SECOND // 1000) else 2 * _SECOND
+    return changed > started - tick
+
+
+def _store(file: Path, text: bytes) -> None:
+    draft = file.with_suffix(f".{os.urandom(8).hex()}")
+    try:
+        draft.write_bytes(b"%d\n%s" % (zlib.crc32(text), text))
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)
+    for old in sorted(file.parent.iterdir(), key=os.path.getmtime)[:-_ENTRIES_KEPT]:
+        old.unlink()

@@ -1,0 +1,64 @@
+"""Every look at the disk that a search or a check takes, so that a cache can repeat them all."""
+
+from __future__ import annotations
+
+import os
+
+# While a check is being recorded: each path that was looked at, and its `signature` just before.
+record: dict[str, list[int]] | None = None
+
+
+def signature(path: str) -> list[int]:
+    """It starts with the time of the last change, which no program can set back."""
+    try:
+        link, target = os.lstat(path), os.stat(path)
+    except OSError as error:
+        return [0, error.errno or 0, os.path.lexists(path)]
+    changed = max(link.st_ctime_ns, target.st_ctime_ns)
+    return [changed, link.st_ino, target.st_dev, target.st_ino, target.st_size, target.st_mtime_ns]
+
+
+def noted(path: str) -> str:
+    if record is not None and path not in record:
+        record[path] = signature(path)
+    return path
+
+
+def stat(path: str) -> os.stat_result:
+    return os.stat(noted(path))
+
+
+def exists(path: str) -> bool:
+    return os.path.exists(noted(path))
+
+
+def isfile(path: str) -> bool:
+    return os.path.isfile(noted(path))
+
+
+def isdir(path: str) -> bool:
+    return os.path.isdir(noted(path))
+
+
+def realpath(path: str) -> str:
+    return os.path.realpath(noted(path))
+
+
+def listdir(folder: str) -> list[str]:
+    try:
+        return sorted(os.listdir(noted(folder)))
+    except OSError:
+        return []
+
+
+def same_file(one: str, other: str) -> bool:
+    return one == other or identity(one) == identity(other)
+
+
+def identity(path: str) -> object:
+    """What the loader tells files apart by: it loads one file once, under however many names."""
+    try:
+        status = stat(path)
+    except OSError:
+        return path
+    return (status.st_dev, status.st_ino) if status.st_ino else path
