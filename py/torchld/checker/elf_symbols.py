@@ -18,8 +18,10 @@ from typing import NamedTuple
 from torchld.runtime.binary import MAX_SYMBOLS, File, Unloadable
 from torchld.runtime.glibc import elf
 
-_DT_HASH, _DT_SYMTAB, _DT_STRSZ, _DT_PLTREL, _DT_RELA, _DT_REL = 4, 6, 10, 20, 7, 17
-_DT_JMPREL, _DT_PLTRELSZ, _DT_GNU_HASH = 23, 2, 0x6FFFFEF5
+_DT_HASH, _DT_SYMTAB, _DT_STRSZ, _DT_PLTREL, _DT_GNU_HASH = 4, 6, 10, 20, 0x6FFFFEF5
+# For each table of relocations, the tags of its address, its size, and its number of relative ones.
+_RELA, _REL, _PLT = (7, 8, 0x6FFFFFF9), (17, 18, 0x6FFFFFFA), (23, 2, -1)
+_DT_FLAGS, _DF_BIND_NOW, _DT_FLAGS_1, _DF_1_NOW = 30, 8, 0x6FFFFFFB, 1
 _DT_VERSYM, _DT_VERDEF, _DT_VERNEED = 0x6FFFFFF0, 0x6FFFFFFC, 0x6FFFFFFE
 _STB_LOCAL, _STB_GLOBAL = 0, 1
 _VER_FLG_WEAK = 2
@@ -62,6 +64,13 @@ class Symbols:
         self.needed_versions = dict(self._needed_versions(image))
         self.defined_versions = dict(self._defined_versions(image))
         self._names = self._all_names()
+        binds_now = image.tag(_DT_FLAGS) & _DF_BIND_NOW or image.tag(_DT_FLAGS_1) & _DF_1_NOW
+        self._bound_at_load = iter(range(count)) if binds_now else _relocated(image, _RELA, _REL)
+
+    @cached_property
+    def bound_at_load(self) -> frozenset[bytes]:
+        """The names that even lazy binding cannot put off until a call."""
+        return frozenset(self._names[i] for i in self._bound_at_load if i < len(self._names))
 
     @cached_property
     def references(self) -> list[Reference]:
@@ -171,20 +180,24 @@ def _count(image: elf.Image) -> int:
     address += 16 + words * image.machine.bits // 8
     last = max(_integers(image, "I", image.data(address, 4 * buckets)), default=0)
     if last < first or not last:  # It defines nothing, so only the relocations tell.
-        return max(_relocated(image), default=0) + 1
+        return max(_relocated(image, _RELA, _REL, _PLT), default=0) + 1
     chains = address + 4 * (buckets - first)
     while last <= MAX_SYMBOLS and not image.unpack("I", chains + 4 * last)[0] & 1:
         last += 1
     return last + 1
 
 
-def _relocated(image: elf.Image) -> Iterator[int]:
-    code, shift = ("Q", 32) if image.is_wide else ("I", 8)
-    tables = [(kind, kind, kind + 1) for kind in (_DT_RELA, _DT_REL)]
-    for kind, address, size in (*tables, (image.tag(_DT_PLTREL), _DT_JMPREL, _DT_PLTRELSZ)):
-        data = image.data(image.tag(address), image.tag(size) // 8 * 8)
-        infos = _integers(image, code, data)[1 :: 3 if kind == _DT_RELA else 2]
-        yield max(infos, default=0) >> shift
+def _relocated(image: elf.Image, *tables: tuple[int, int, int]) -> Iterator[int]:
+    """The symbol of each relocation. The tables are read at once, the result only if it is used."""
+    code, width, shift = ("Q", 8, 32) if image.is_wide else ("I", 4, 8)
+    infos = array(code)
+    for address, size, relative in tables:
+        has_addend = _RELA[0] == (image.tag(_DT_PLTREL) if address == _PLT[0] else address)
+        step = (2 + has_addend) * width
+        skipped = min(image.tag(relative), image.tag(size) // step) * step
+        data = image.data(image.tag(address) + skipped, image.tag(size) // step * step - skipped)
+        infos += _integers(image, code, data)[1 :: 2 + has_addend]
+    return (info >> shift for info in infos)
 
 
 def _integers(image: elf.Image, code: str, data: bytes) -> array[int]:

@@ -45,6 +45,8 @@ class Scope:
     new: tuple[str, ...]  # The members that no earlier scope has. They are judged in this one.
     after_torch: bool
     beyond_repair: tuple[Link, ...]
+    # Each preload, in order, with all that it links: those see no other member's symbols.
+    preloads: tuple[tuple[Link, tuple[str, ...]], ...]
 
 
 def of(inventory: Inventory) -> list[Scope]:
@@ -161,6 +163,7 @@ class _Loader:
             new=tuple(new),
             after_torch=after_torch,
             beyond_repair=tuple(plan.beyond_repair),
+            preloads=tuple((p, self._members(str(p.meant), loaded)) for p in plan.preloads),
         )
 
     def _opened_needs(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import os
 import sys
@@ -37,6 +38,8 @@ def before_load(name: str) -> str:
     path = os.path.abspath(name) if is_path else _locked_copy(search, name)
     if path is None:
         return name
+    if is_path and path in search.policy.cuda and linker.loaded(path) and search.roots.holds(path):
+        return name  # Torch opens each of them again, by its path.
     if "torch" not in sys.modules and _needs_torch(search, path):
         switches.log(f"importing torch for {path}")
         importlib.import_module("torch")
@@ -130,6 +133,7 @@ def _needs_torch(search: Search, path: str) -> bool:
 def _serve(search: Search, paths: list[str]) -> None:
     already_there: list[str] = []
 
+    @functools.cache
     def loaded(name: str) -> str | None:
         path = linker.loaded(name)
         if path and _is_foreign_cuda(search, path):

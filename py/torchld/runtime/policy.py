@@ -23,6 +23,10 @@ class Patterns:
     def __init__(self, globs: Iterable[str]) -> None:
         self._globs = tuple(globs)
         self._answers: dict[str, bool] = {}
+        self._starts = tuple(
+            glob.lower().replace("?", "*").replace("[", "*").partition("*")[0]
+            for glob in self._globs
+        )
 
     def __contains__(self, path: str) -> bool:
         if path not in self._answers:
@@ -30,14 +34,19 @@ class Patterns:
         return self._answers[path]
 
     def _match(self, path: str) -> bool:
+        lower = path.lower()
+        if not (
+            lower.startswith(self._starts) or lower.rpartition("/")[2].startswith(self._starts)
+        ):
+            return False
         globs: Iterable[str] = self._globs
         if is_dll_name(path):
-            path, globs = path.lower(), map(str.lower, globs)
+            path, globs = lower, map(str.lower, globs)
         name = path.rpartition("/")[2]
-        return any(_matches(path if "/" in glob else name, glob) for glob in globs)
+        return any(matches(path if "/" in glob else name, glob) for glob in globs)
 
 
-def _matches(text: str, glob: str) -> bool:
+def matches(text: str, glob: str) -> bool:
     """Globs with no wildcard but `*` are not compiled: that would be most of a launch's cost."""
     if "?" in glob or "[" in glob:
         return text == glob or fnmatchcase(text, glob)

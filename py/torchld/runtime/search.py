@@ -9,12 +9,12 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from fnmatch import fnmatchcase
+from functools import cache
 from typing import NamedTuple
 
 from torchld.runtime import disk, trust
 from torchld.runtime.binary import File, Header, Unloadable, opened
-from torchld.runtime.policy import Policy, is_pattern
+from torchld.runtime.policy import Policy, is_pattern, matches
 from torchld.runtime.roots import Roots, folded, has_modules
 
 # A file, the file that linked it, and so on up to the one that the program asked for.
@@ -64,6 +64,7 @@ class Search(ABC):
         self.passed_over: dict[str, str] = {}  # Files, and the folder above that others can write.
         self._host = host
         self._headers: dict[str, Header | None] = {}
+        self._listdir = cache(disk.listdir)
         self._links: dict[object, Link] = {}
 
     @staticmethod
@@ -157,9 +158,10 @@ class Search(ABC):
 
     def _matching(self, chain: Chain, glob: str) -> list[str]:
         def among(names: Iterable[str]) -> list[str]:
-            return [name for name in map(folded, names) if fnmatchcase(name, glob)]
+            return [name for name in map(folded, names) if matches(name, glob)]
 
-        expected = (name for folder in self.meant_folders(chain) for name in disk.listdir(folder))
+        folders = dict.fromkeys(self.meant_folders(chain))
+        expected = (name for folder in folders for name in self._listdir(folder))
         return among(expected) or among(map(os.path.basename, self._nearby(chain)))
 
     def _first(self, paths: Iterable[str], chain: Chain) -> str | None:

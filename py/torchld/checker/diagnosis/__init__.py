@@ -19,6 +19,7 @@ def findings(inventory: Inventory, scopes: Sequence[Scope]) -> list[Finding]:
         *files.for_another_system(inventory),
         *files.for_another_python(inventory, scopes),
         *libraries.beyond_repair(inventory, scopes),
+        *symbols.underlinked(inventory, scopes),
         *host.too_old(inventory, scopes),
         *(windows.long_paths(inventory, scopes) if inventory.is_windows else ()),
     ]

@@ -214,15 +214,19 @@ def beyond_repair(inventory: Inventory, scopes: Sequence[Scope]) -> Iterator[Fin
             why = "the two need each other"
             if header.soname != link.name:
                 why = f"its SONAME is {header.soname or 'absent'}"
-            yield inventory.finding(
-                "cannot-preload",
-                scope.severity,
-                f"{inventory.describe(link.needer)} does not find"
-                f" {inventory.describe(str(link.meant))}, and preloading cannot help: {why}.",
-                'Set `strategy = "env"`.',
-                library=link.name,
-                needer=link.needer,
-            )
+            yield cannot_preload(inventory, scope, link, why)
+
+
+def cannot_preload(inventory: Inventory, scope: Scope, link: Link, why: str) -> Finding:
+    return inventory.finding(
+        "cannot-preload",
+        scope.severity,
+        f"{inventory.describe(link.needer)} does not find"
+        f" {inventory.describe(str(link.meant))}, and preloading cannot help: {why}.",
+        'Set `strategy = "env"`.',
+        library=link.name,
+        needer=link.needer,
+    )
 
 
 def no_variant_loads(inventory: Inventory, scopes: Sequence[Scope]) -> Iterator[Finding]:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from torchld.checker import knowledge
-from torchld.checker.diagnosis import host, requirements, torch_builds, windows
+from torchld.checker.diagnosis import host, libraries, requirements, torch_builds, windows
 from torchld.checker.distributions import Distribution
 from torchld.checker.elf_symbols import Reference, Symbols
 from torchld.checker.findings import Finding, Severity, worst
@@ -33,7 +33,7 @@ def missing(inventory: Inventory, scopes: Sequence[Scope]) -> Iterator[Finding]:
     gaps: dict[tuple[str | None, Distribution | str | None], _Gap] = {}
     for scope in scopes:
         for path in scope.new:
-            if not inventory.is_judged(path):
+            if not inventory.is_judged(path) and path in inventory.policy.host:
                 continue
             faults = (
                 _unresolved_imports(inventory, scope, path)
@@ -52,6 +52,32 @@ def missing(inventory: Inventory, scopes: Sequence[Scope]) -> Iterator[Finding]:
         # Symbols that no library is blamed for go with torch's, if the package lacks those too.
         if culprit is not None or (_TORCH, package) not in gaps:
             yield from _finding(inventory, culprit, gap)
+
+
+def underlinked(inventory: Inventory, scopes: Sequence[Scope]) -> Iterator[Finding]:
+    """Libraries that load together with their user, but not ahead of it."""
+    for scope in scopes:
+        pending = set(scope.new)
+        for link, members in scope.preloads:
+            for path in filter(pending.__contains__, members):
+                pending.remove(path)
+                if names := _borrowed_at_load(inventory, scope, members, path):
+                    why = f"{inventory.name(path)} takes {min(names)} from a file it does not link"
+                    yield libraries.cannot_preload(inventory, scope, link, why)
+
+
+def _borrowed_at_load(
+    inventory: Inventory, scope: Scope, members: tuple[str, ...], path: str
+) -> list[str]:
+    symbols, unread = inventory.symbols(path), _unread_libraries(inventory, scope)
+    if symbols is None:
+        return []
+    borrowed = set(_out_of_scope(inventory, replace(scope, members=members), symbols, unread))
+    borrowed = {each for each in borrowed if not knowledge.host_supplies(each.name, unread)}
+    if borrowed:
+        borrowed -= set(_out_of_scope(inventory, scope, symbols, unread))
+    at_load = (each for each in borrowed if each.version or each.name in symbols.bound_at_load)
+    return [each.name.decode(errors="replace") for each in at_load]
 
 
 def _unresolved_imports(
@@ -202,10 +228,10 @@ def _abi_mismatch(inventory: Inventory, gap: _Gap) -> int | None:
     """Torch's `_GLIBCXX_USE_CXX11_ABI`, if the missing names show that the file has the other."""
     if inventory.is_windows:
         return None
-    libraries = [path for path in gap.scope.members if path in inventory.policy.torch]
+    torchs = [path for path in gap.scope.members if path in inventory.policy.torch]
     torch_is_new = any(
         b"cxx11" in name and torch_builds.is_torch_symbol(name)
-        for table in filter(None, map(inventory.symbols, libraries))
+        for table in filter(None, map(inventory.symbols, torchs))
         for name in table.definitions
     )
     file_is_new = any(b"cxx11" in name for name in gap.names)

@@ -6,6 +6,7 @@ import ctypes
 import os
 import sys
 
+from torchld.runtime import switches
 from torchld.runtime.roots import is_library_name
 
 assert sys.platform == "linux"
@@ -33,6 +34,7 @@ def preload(path: str) -> str | None:
     # An underlinked library calls functions that only its user supplies, which lazy binding
     # allows. A symbol with a version is owed by one library: putting that off would only hide it.
     if error and "undefined symbol" in error and ", version " not in error:
+        switches.log(f"binding lazily, since {error}")
         return error if _open(path, os.RTLD_LAZY) else None
     return error
 

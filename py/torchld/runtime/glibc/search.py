@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from functools import cache
 
 from torchld.runtime import disk
 from torchld.runtime.glibc import elf
@@ -19,7 +20,8 @@ class GlibcSearch(Search):
 
     def __init__(self, roots: Roots, policy: Policy, host: Host) -> None:
         super().__init__(roots, policy, host)
-        self._folders: dict[str, tuple[list[str], list[str]]] = {}
+        self._folders: dict[object, tuple[list[str], list[str]]] = {}
+        self._isdir = cache(disk.isdir)
 
     def _link(self, chain: Chain, name: str, thorough: bool, by_name: bool) -> Link:
         if "/" not in name:
@@ -55,21 +57,23 @@ class GlibcSearch(Search):
 
     def _own_folders(self, path: str) -> tuple[list[str], list[str]]:
         """A file's RPATH or RUNPATH: as glibc reads it, and as its wheel meant it."""
-        if path not in self._folders:
+        header = self.header(path)
+        entries = (header.runpath or header.rpath) if header else ()
+        # A library's $ORIGIN is where it was opened, a program's where it really is.
+        origin = disk.realpath(path) if header and header.is_program else path
+        key = (os.path.dirname(origin), os.path.dirname(path), entries)  # Neighbours often agree.
+        if key not in self._folders:
             literal: list[str] = []
             meant: list[str] = []
-            header = self.header(path)
-            # A library's $ORIGIN is where it was opened, a program's where it really is.
-            origin = disk.realpath(path) if header and header.is_program else path
-            for entry in (header.runpath or header.rpath) if header else ():
+            for entry in entries:
                 folder = _tidy(_expand(entry, origin))
                 is_locked = entry.startswith(_ORIGINS) or (
                     os.path.isabs(entry) and self.roots.holds(os.path.join(folder, "_"))
                 )
                 literal += [folder] if is_locked or not self._host.is_sealed else []
                 meant += [folder, *self._if_merged(entry, path)] if is_locked else []
-            self._folders[path] = literal, list(filter(disk.isdir, dict.fromkeys(meant)))
-        return self._folders[path]
+            self._folders[key] = literal, list(filter(self._isdir, dict.fromkeys(meant)))
+        return self._folders[key]
 
     def _if_merged(self, entry: str, path: str) -> list[str]:
         place = self.roots.locate(path)

@@ -49,7 +49,7 @@ class WindowsSearch(Search):
     def _anywhere(self, chain: Chain, name: str, thorough: bool) -> Iterator[str]:
         if place := self.roots.locate(chain[-1]):
             # Where delvewheel vendors DLLs. The folder is named for the project, not the package.
-            vendored = [each for each in disk.listdir(place.root) if each.endswith(".libs")]
+            vendored = [each for each in self._listdir(place.root) if each.endswith(".libs")]
             for folder in sorted(vendored, key=lambda each: each != f"{place.package}.libs"):
                 yield self.path_in(os.path.join(place.root, folder), name)
         yield from filter(self.is_public, self.roots.bare_libraries.get(name, ()))
