@@ -214,24 +214,28 @@ def _of_folder(path: Path, *, deep: bool) -> Install:
 
 def _descend(top: Path) -> Iterator[tuple[str, list[str], bool]]:
     """Each folder down to the import roots, with its files and whether it is such a root."""
-    for folder, subfolders, names in os.walk(top):
+    pending = [str(top)]
+    while pending:  # Before Python 3.12, `os.walk` recurses.
+        folder, subfolders, names = next(os.walk(pending[-1]), (pending[-1], [], []))
+        pending.pop()
         is_root = any(name.endswith(".dist-info") for name in subfolders)
         yield folder, sorted(names), is_root
-        # A link to an import root is followed only that far. Bazel 7 repeats every repository
-        # below `external`, and the venvs of rules_python only link to them.
-        linked = [os.path.join(folder, n) for n in subfolders if Path(folder, n).is_symlink()]
-        yield from ((link, [], True) for link in sorted(linked) if not is_root and dist_infos(link))
-        subfolders[:] = sorted(
-            name
-            for name in ([] if is_root else subfolders)
-            if not (name.startswith(".") or name.endswith(".venv"))
-            and not (name == "external" and Path(folder).parent == top)
-            and not _is_interpreter(Path(folder, name))
-        )
+        for path in [] if is_root else [Path(folder, name) for name in sorted(subfolders)][::-1]:
+            # A link to an import root is followed only that far. Bazel 7 repeats every repository
+            # below `external`, and the venvs of rules_python only link to them.
+            if path.is_symlink():
+                pending += [str(path)] if dist_infos(str(path)) else []
+            elif not (
+                path.name.startswith(".")
+                or path.name.endswith(".venv")
+                or (path.name == "external" and path.parent.parent == top)
+                or _is_interpreter(path)
+            ):
+                pending.append(str(path))
 
 
 def _has_code(folder: Path) -> bool:
-    names = (name for _, _, names in os.walk(folder) for name in names)
+    names = (name for _, names, _ in _descend(folder) for name in names)
     return any(name.endswith((".py", ".pyc")) for name in names) or any(
         is_library_name(os.path.basename(path)) for path in Roots([]).native_files(str(folder))
     )
@@ -244,7 +248,8 @@ def _of_root(path: Path) -> Install:
 
 
 def _is_interpreter(folder: Path) -> bool:
-    return any(folder.glob("lib/python3*/os.py")) or (folder / "Lib" / "os.py").exists()
+    homes = ["Lib", *(f"lib/{name}" for name in listdir(str(folder / "lib")) if "python3" in name)]
+    return any(os.path.exists(folder / home / "os.py") for home in homes)
 
 
 def _of_prefix(prefix: Path) -> Install:

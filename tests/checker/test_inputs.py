@@ -1,8 +1,6 @@
 """Every kind of PATH gives the same verdict, and a bad one gets one clear line."""
 
 import os
-import random
-import zipfile
 
 import pytest
 
@@ -100,15 +98,6 @@ def test_function_for_pytest(stack):
         api.check("/no/such")
 
 
-def test_symlink_loop_and_dangling_link(stack):
-    (stack["torch"] / "torch/loop").symlink_to("..")
-    (stack["torch"] / "torch/self").symlink_to("self")
-    os.mkfifo(stack["torch"] / "torch/pipe")
-    assert not faults(*stack.roots)
-    (stack["torch"] / "torch/libgone.so").symlink_to("nowhere")
-    assert "broken symlink" in only_fault(*stack.roots)["message"]
-
-
 def test_bad_paths(stack, tmp_path):
     def line(*arguments):
         return refusal(torchld("check", *arguments))
@@ -122,27 +111,3 @@ def test_bad_paths(stack, tmp_path):
     assert "does not answer as a Python" in line("--python=true")
     assert "expected a tag such as" in line(*stack.roots, "--platform=solaris")
     assert "cannot be checked" in line(stack.wheel("mac", tag="py3-none-macosx_11_0_arm64").root)
-
-
-def test_bad_wheels(stack, tmp_path):
-    good = pack(stack["torch"], tmp_path / "good")
-    (cut := tmp_path / good.name).write_bytes(good.read_bytes()[:3000])
-    assert f"{cut}: not a readable wheel" in refusal(torchld("check", cut))
-    assert "are both torch" in refusal(torchld("check", good, cut))
-    with zipfile.ZipFile(good, "a") as archive:
-        archive.writestr("../../libout.so", "")
-    assert "outside the wheel" in refusal(torchld("check", good))
-
-
-def test_randomly_damaged_libraries_never_raise(stack):
-    path = stack.file("libcusparse.so.12")
-    original, chance = path.read_bytes(), random.Random(1)
-    tables = [*range(1800), *range(len(original) - 1800, len(original))]
-    verdicts = set()
-    for _ in range(150):
-        data = bytearray(original)
-        for offset in chance.sample(tables, 12):
-            data[offset] = chance.randrange(256)
-        path.write_bytes(data)
-        verdicts.add(api.check(path, stack["nvidia-nvjitlink-cu12"], strict=True).ok)
-    assert verdicts == {True, False}

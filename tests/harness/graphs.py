@@ -61,6 +61,7 @@ class _Builder:
         needs = chance.sample(pool, chance.randint(is_top, min(3, len(pool))))
         uses = [(each, self.odds(0.15)) for each in needs if self.odds(0.8)]
         uses += [(chance.choice(others), self.odds(0.3))] * self.odds(0.06)  # Underlinked.
+        uses = list(dict(uses).items())
         soname = name if self.odds(0.92) else chance.choice([None, chance.choice(self.names)])
         options = ["-soname", soname] if soname and not is_top else []
         if self.odds(0.8):

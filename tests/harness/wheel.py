@@ -42,6 +42,7 @@ def compile_elf(
     mark=LOCKED,
     source="",
     flags=("-shared",),
+    compiler="gcc",
 ):
     """Build a library.
 
@@ -70,7 +71,7 @@ def compile_elf(
             if not isinstance(need, Path):
                 need = compile_elf(f"{scratch}/{number}.so", soname=need, flags=_STUB)
             link.append(need)
-        command = ["gcc", *flags, "-fPIC", f"-I{sysconfig.get_path('include')}", "-o", path]
+        command = [compiler, *flags, "-fPIC", f"-I{sysconfig.get_path('include')}", "-o", path]
         command += ["-xc", "-", *(word for each in link for word in ("-Xlinker", each))]
         tools.run(*command, input="\n".join(lines))
     return path

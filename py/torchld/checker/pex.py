@@ -9,7 +9,6 @@ from __future__ import annotations
 import json
 import os
 import shutil
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -19,28 +18,31 @@ from torchld import platforms
 from torchld.checker import knowledge, wheels
 from torchld.errors import InputError
 from torchld.inputs import Install
+from torchld.runtime.owners import text_of
+
+_MAX_INFO_BYTES = 16 << 20
 
 
 def info(pex: Path) -> dict[str, Any]:
     try:
         if pex.is_dir():
-            text = (pex / "PEX-INFO").read_bytes()
+            text = text_of(str(pex), "PEX-INFO")
         else:
             with wheels.opened(pex, "PEX") as archive:
-                text = archive.read("PEX-INFO")
+                text = archive.open("PEX-INFO").read(_MAX_INFO_BYTES).decode("utf-8-sig")
         data = json.loads(text)
         return {
-            "distributions": list(data["distributions"]),
+            "distributions": list(map(str, data["distributions"])),
             "env": dict(data.get("inject_env", {})),
         }
     except InputError:
         raise
-    except (OSError, KeyError, TypeError, ValueError) as error:
+    except (OSError, KeyError, TypeError, ValueError, RecursionError) as error:
         raise InputError(f"{pex}: its PEX-INFO is missing or damaged ({error!r})") from error
 
 
 def unpack(pex: Path, unpacker: wheels.Unpacker, platform: str | None) -> Install:
-    names = _for_one_target(info(pex)["distributions"], platform)
+    names = _for_one_target(pex, platform)
     if pex.is_dir():
         paths = [pex / ".deps" / name for name in names]
         for path in paths:
@@ -55,7 +57,7 @@ def unpack(pex: Path, unpacker: wheels.Unpacker, platform: str | None) -> Instal
             if (member := f".deps/{name}") not in members:
                 roots.append(unpacker.folder(pex, archive, f"{member}/"))
                 continue
-            inner = unpacker.scratch / "inner.whl"
+            inner = unpacker.scratch / os.path.basename(name)
             with archive.open(member) as source, inner.open("wb") as target:
                 shutil.copyfileobj(source, target)
             roots.append(unpacker.wheel(inner))
@@ -63,17 +65,17 @@ def unpack(pex: Path, unpacker: wheels.Unpacker, platform: str | None) -> Instal
         return Install((*roots, unpacker.own_code(pex, archive)))
 
 
-def _for_one_target(names: Iterable[str], platform: str | None) -> list[str]:
+def _for_one_target(pex: Path, platform: str | None) -> list[str]:
     """Of a PEX for several targets: the given machine or x86-64, and the newest Python."""
     machine = platforms.require(
         platform or ("win_amd64" if os.name == "nt" else "linux_x86_64")
     ).machine
     best: dict[str, tuple[tuple[bool, bool, tuple[int, ...]], str]] = {}
-    for name in names:
+    for name in info(pex)["distributions"]:
         try:
             project, _, _, tags = parse_wheel_filename(name)
         except InvalidWheelFilename as error:
-            raise InputError(f"a PEX lists {name!r}, which is no wheel") from error
+            raise InputError(f"{pex}: it lists {name!r}, which is no wheel") from error
         known = list(filter(None, (platforms.parse(tag.platform) for tag in tags)))
         is_pure = any(tag.platform == "any" for tag in tags)
         fits = is_pure or any(each.machine == machine for each in known)

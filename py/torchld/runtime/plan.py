@@ -64,6 +64,7 @@ class Plan:
         self._process = loaded
         self._preloaded: dict[str, str] = {}
         self._chosen: dict[str, str] = {}
+        self._served: set[str] = set()  # Those that a load which is about to happen brings in.
         self._under_way: set[str] = set()
         self._opened: set[str] = set()
         self._callers: deque[Chain] = deque()
@@ -71,13 +72,14 @@ class Plan:
     def add(self, path: str) -> None:
         """Prepare for a `dlopen` of this file, and for what it will then open by name."""
         self._add_linked(path)
+        self._served.update(chain[0] for chain in self._callers)
         self._add_opened()
 
     def add_late(self, path: str, *, thorough: bool = False) -> None:
         """Prepare for a `dlopen` that native code may make, unseen, of a file in its package."""
         roots, policy = self._search.roots, self._search.policy
         place, header = roots.locate(path), self._search.header(path)
-        if not (place and header):
+        if not (place and header) or path in self._served:
             return
         links_torch = any(name in policy.torch for name in header.needed)
         thorough = thorough or links_torch or place.relative in policy.required

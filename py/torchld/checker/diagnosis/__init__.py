@@ -14,6 +14,7 @@ def findings(inventory: Inventory, scopes: Sequence[Scope]) -> list[Finding]:
     found = [
         *libraries.missing(inventory, scopes),
         *symbols.missing(inventory, scopes),
+        *files.unreachable(inventory, scopes),
         *files.damaged(inventory, scopes),
         *files.for_another_machine(inventory),
         *files.for_another_system(inventory),

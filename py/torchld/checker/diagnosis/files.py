@@ -17,6 +17,7 @@ from torchld.runtime import disk
 from torchld.runtime.roots import folded
 
 _LINKER_SCRIPT = re.compile(rb"\s*(/\*.*?\*/\s*)*(INPUT|GROUP|OUTPUT_FORMAT)\s*\(", re.DOTALL)
+_GLIBC_TOKEN = re.compile(r"\$(\{(ORIGIN|LIB|PLATFORM)\}|(ORIGIN|LIB|PLATFORM)\b)")
 _OTHER_SYSTEMS = (b"MZ", b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"\0asm")
 
 
@@ -58,6 +59,17 @@ def unreadable(inventory: Inventory) -> Iterator[Finding]:
         name = inventory.name(folder) or folder
         text = f"The folder {name} was not checked: {cause.lower()}."
         yield Finding("unreadable-folder", "warning", text, "Make it readable.", library=name)
+
+
+def unreachable(inventory: Inventory, scopes: Sequence[Scope]) -> Iterator[Finding]:
+    """glibc replaces these words in a path even if they are part of a folder's name."""
+    for scope in () if inventory.is_windows else scopes:
+        for path in scope.new:
+            if token := _GLIBC_TOKEN.search(path):
+                text = f"glibc cannot open {path}: it replaces the {token[0]} in that path."
+                fix = "Rename the folder."
+                yield inventory.finding("unreadable-folder", scope.severity, text, fix, about=path)
+                return
 
 
 def _look_closer(path: str, cause: str, *, is_used: bool) -> str | None:
