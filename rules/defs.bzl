@@ -5,10 +5,14 @@
 
 load("@rules_python//python:py_binary.bzl", "py_binary")
 load("@rules_python//python:py_test.bzl", "py_test")
+load("//rules/private:audit.bzl", _torch_audit = "torch_audit")
+load("//rules/private:cc_library.bzl", _torch_cc_library = "torch_cc_library")
 load("//rules/private:check_test.bzl", "check_test")
 load("//rules/private:launched.bzl", "launched")
 
-def py_torch_binary(name, strategy = "preload", opens = {}, check = True, settings = None, dll_folders = [], **kwargs):
+torch_audit = _torch_audit
+
+def py_torch_binary(name, strategy = None, opens = {}, check = True, settings = None, dll_folders = [], py_rule = py_binary, **kwargs):
     """A `py_binary` whose native libraries come from its locked wheels, and `NAME.check`.
 
     Args:
@@ -16,14 +20,15 @@ def py_torch_binary(name, strategy = "preload", opens = {}, check = True, settin
       strategy: "preload", or "env" to set LD_LIBRARY_PATH and start the interpreter again.
       opens: Libraries that native code opens by name, by a glob for the file that opens them.
       check: Whether to declare the test `NAME.check`.
-      settings: A `torchld.toml` or `pyproject.toml` for `NAME.check`.
+      settings: A `torchld.toml` or `pyproject.toml`, in place of the repository's.
       dll_folders: Folders of a Windows host in which DLLs may be found.
-      **kwargs: Passed on to `py_binary`.
+      py_rule: The rule or macro that declares the binary, such as your own wrapper.
+      **kwargs: Passed on to `py_rule`.
     """
     launch = {"dll_folders": dll_folders, "opens": opens, "strategy": strategy}
-    launched(py_binary, name, launch, check, settings, kwargs)
+    launched(py_rule, name, launch, check, settings, kwargs)
 
-def py_torch_test(name, strategy = "preload", opens = {}, check = True, settings = None, dll_folders = [], **kwargs):
+def py_torch_test(name, strategy = None, opens = {}, check = True, settings = None, dll_folders = [], py_rule = py_test, **kwargs):
     """A `py_test` whose native libraries come from its locked wheels, and `NAME.check`.
 
     Args:
@@ -33,10 +38,11 @@ def py_torch_test(name, strategy = "preload", opens = {}, check = True, settings
       check: As for `py_torch_binary`.
       settings: As for `py_torch_binary`.
       dll_folders: As for `py_torch_binary`.
-      **kwargs: Passed on to `py_test`.
+      py_rule: As for `py_torch_binary`.
+      **kwargs: Passed on to `py_rule`.
     """
     launch = {"dll_folders": dll_folders, "opens": opens, "strategy": strategy}
-    launched(py_test, name, launch, check, settings, dict(kwargs, testonly = True))
+    launched(py_rule, name, launch, check, settings, dict(kwargs, testonly = True))
 
 def torch_check_test(
         name,
@@ -44,31 +50,35 @@ def torch_check_test(
         settings = None,
         strict = False,
         platform = "",
-        strategy = "preload",
+        strategy = None,
         opens = {},
         dll_folders = [],
+        live = False,
         **kwargs):
     """A test, with no GPU, that every required native library of some Python targets will load.
 
     Args:
       name: The test's name.
       targets: Python binaries, tests or libraries. Each is checked with its own wheels only.
-      settings: A `torchld.toml` or `pyproject.toml`.
+      settings: A `torchld.toml` or `pyproject.toml`, in place of the repository's.
       strict: Whether warnings are errors.
       platform: The oldest host, such as "manylinux_2_28_x86_64". By default the wheels' highest tag.
-      strategy: That of the targets.
-      opens: That of the targets.
-      dll_folders: That of the targets.
+      strategy: In place of the targets' own.
+      opens: Added to the targets' own.
+      dll_folders: Added to the targets' own.
+      live: Whether to load each file too. Such a test is never served from a cache.
       **kwargs: Passed on to `py_test`.
     """
-    check_test(
-        name,
-        kwargs,
-        targets = targets,
-        settings = settings,
-        strict = strict,
-        platform = platform,
-        strategy = strategy,
-        opens = opens,
-        dll_folders = dll_folders,
-    )
+    launch = {"dll_folders": dll_folders, "opens": opens, "strategy": strategy}
+    check_test(name, kwargs, targets = targets, settings = settings, strict = strict, platform = platform, live = live, **launch)
+
+def torch_cc_library(name, torch, libraries = ["c10", "torch", "torch_cpu"], **kwargs):
+    """The locked torch's headers, libraries and C++ ABI, for the `deps` of C++ targets.
+
+    Args:
+      name: The library's name.
+      torch: The wheel's Python target, such as "@pypi//torch".
+      libraries: Those to link, without `lib` and `.so`, from torch or a wheel that it requires.
+      **kwargs: Attributes that all rules have, such as `visibility`.
+    """
+    _torch_cc_library(name = name, torch = torch, libraries = libraries, **kwargs)

@@ -14,6 +14,7 @@ from typing import NoReturn
 
 from torchld import inputs
 from torchld.errors import InputError
+from torchld.inputs import interpreters
 from torchld.runtime import children, switches
 from torchld.settings import Settings
 
@@ -37,7 +38,9 @@ def run(command: Sequence[str], paths: Sequence[str], settings: Settings) -> NoR
         # A native program on Windows has only PATH to go by.
         is_native = sys.platform == "win32" and not is_python
         if settings.strategy == "env" or deaf_flag or is_native:
-            install = inputs.of_interpreter(program) if is_python else inputs.resolve(paths, None)
+            install = (
+                interpreters.of_interpreter(program) if is_python else inputs.resolve(paths, None)
+            )
             children.prepend_library_path(_folders(install, settings))
         children.set_python_hook(True)
     try:

@@ -1,45 +1,33 @@
-"""Generates a check's main, and the list of what each target under check ships."""
+"""Generates a check's main. Its runfiles are the part of the targets' that the check reads."""
 
 load("@rules_python//python:py_info.bzl", "PyInfo")
-load(":common.bzl", "LAUNCH_ATTRS", "runfiles_path", "write_main")
-
-def _line(file):
-    is_library = ".so" in file.basename or file.extension.lower() in ("dll", "pyd")
-    is_of_interest = is_library or file.is_directory or file.basename == "METADATA"
-    return "file " + file.short_path if is_of_interest else None
+load(":common.bzl", "MAIN_ATTRS", "launch_attributes", "runfiles_path", "write_main")
+load(":shipped_files.bzl", "shipped_files", "write_listing")
 
 def _check_main_impl(ctx):
-    # An Args object, so that no one flattens 20,000 files during analysis.
-    lines = ctx.actions.args().set_param_file_format("multiline")
-    runfiles = []
-    for target in ctx.attr.targets:
-        lines.add("target " + str(target.label).lstrip("@"))
-        lines.add_all(target[PyInfo].imports, format_each = "import %s")
-        runfiles.append(target[DefaultInfo].default_runfiles)
-        lines.add_all(runfiles[-1].files, map_each = _line, expand_directories = False)
-    listing = ctx.actions.declare_file(ctx.label.name + ".txt")
-    ctx.actions.write(listing, lines)
-    write_main(ctx, "torchld.bazel", job = json.encode({
-        "dll_folders": ctx.attr.dll_folders,
-        "listing": runfiles_path(ctx, listing),
-        "opens": ctx.attr.opens,
-        "platform": ctx.attr.platform,
-        "settings": runfiles_path(ctx, ctx.file.settings) if ctx.file.settings else None,
-        "strategy": ctx.attr.strategy,
-        "strict": ctx.attr.strict,
-        "workspace": ctx.workspace_name,
-    }))
-    files = [listing] + ctx.files.settings + ctx.files._runtime + ctx.files._checker
-    return [DefaultInfo(runfiles = ctx.runfiles(files).merge_all(runfiles))]
+    listing, files = write_listing(ctx, ctx.label.name + ".txt", ctx.attr.targets)
+    settings = ctx.files.settings[:1]
+    write_main(
+        ctx,
+        "torchld.bazel.check_test",
+        listing = runfiles_path(ctx, listing),
+        settings = runfiles_path(ctx, settings[0]) if settings else "",
+        launch = launch_attributes(ctx),
+        platform = ctx.attr.platform,
+        modes = [mode for mode in ("live", "strict") if getattr(ctx.attr, mode)],
+    )
+    whole = [ctx.attr._runtime, ctx.attr._checker] + (ctx.attr.targets if ctx.attr.live else [])
+    runfiles = ctx.runfiles([listing] + settings, transitive_files = files)
+    return [DefaultInfo(runfiles = runfiles.merge_all([t[DefaultInfo].default_runfiles for t in whole]))]
 
 check_main = rule(
     implementation = _check_main_impl,
-    attrs = LAUNCH_ATTRS | {
+    attrs = MAIN_ATTRS | {
+        "live": attr.bool(),
         "platform": attr.string(),
-        "settings": attr.label(allow_single_file = [".toml"]),
+        "settings": attr.label(default = "//rules:settings", allow_files = True),
         "strict": attr.bool(),
-        # The built targets and not their deps: `python_version` is a transition on a binary.
-        "targets": attr.label_list(providers = [PyInfo], allow_empty = False),
+        "targets": attr.label_list(providers = [PyInfo], aspects = [shipped_files], allow_empty = False),
         "_checker": attr.label(default = "//:_checker"),
     },
 )

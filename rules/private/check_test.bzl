@@ -13,13 +13,17 @@ def check_test(name, kwargs, **check_attrs):
       **check_attrs: The attributes for `check_main`.
     """
     kwargs = dict(kwargs, testonly = True)
-    kwargs["tags"] = extended(kwargs.get("tags"), ["torchld-check"])
+
+    # What a live check finds depends on the host, which no cache key holds.
+    uncached = ["external", "no-cache"] if check_attrs.get("live") else []
+    kwargs["tags"] = extended(kwargs.get("tags"), ["torchld-check"] + uncached)
     kwargs["data"] = extended(kwargs.get("data"), [name + ".torchld"])
     kwargs["target_compatible_with"] = extended(
         kwargs.get("target_compatible_with"),
         [Label(":linux_or_windows")],
     )
-    kwargs.setdefault("size", "small")
+    is_long = uncached or type(check_attrs["targets"]) == "select" or len(check_attrs["targets"]) > 10
+    kwargs.setdefault("size", "medium" if is_long else "small")
     main = name + ".torchld.py"
     check_main(name = name + ".torchld", out = main, **(check_attrs | helper_attrs(kwargs)))
     py_test(

@@ -1,15 +1,30 @@
 """What the generated mains and their macros share."""
 
-RUNTIME = Label("//:_runtime")
+LaunchInfo = provider(
+    "How a program is launched.",
+    fields = {
+        "attributes": "The result of `launch_attributes`.",
+        "stored": "The JSON file of a `launch_settings` target, or None.",
+    },
+)
 
-LAUNCH_ATTRS = {
+MAIN_ATTRS = {
     "dll_folders": attr.string_list(),
     "opens": attr.string_list_dict(),
     "out": attr.output(mandatory = True),
-    "strategy": attr.string(values = ["preload", "env"]),
-    "_runtime": attr.label(default = RUNTIME),
+    "strategy": attr.string(values = ["", "preload", "env"]),
+    "_runtime": attr.label(default = "//:_runtime"),
     "_template": attr.label(default = ":main.py.tpl", allow_single_file = True),
 }
+
+TOOL_ATTRS = {"_tool": attr.label(default = ":tool", executable = True, cfg = "exec")}
+
+def launch_attributes(ctx):
+    return {
+        "dll_folders": ctx.attr.dll_folders,
+        "opens": json.encode(ctx.attr.opens),
+        "strategy": ctx.attr.strategy,
+    }
 
 def runfiles_path(ctx, file):
     path = file.short_path
@@ -19,9 +34,9 @@ def write_main(ctx, entry, **arguments):
     """Writes a main that calls the function `main` of a module of torchld.
 
     Args:
-      ctx: That of a rule with `LAUNCH_ATTRS`.
+      ctx: That of a rule with `MAIN_ATTRS`.
       entry: The module.
-      **arguments: For that function: strings, and lists of them.
+      **arguments: For that function: strings, and lists and dicts of them.
     """
     ctx.actions.expand_template(
         template = ctx.file._template,
@@ -29,8 +44,20 @@ def write_main(ctx, entry, **arguments):
         substitutions = {
             "{depth}": str(len(runfiles_path(ctx, ctx.outputs.out).split("/"))),
             "{entry}": entry,
-            "{repository}": json.encode(runfiles_path(ctx, ctx.files._runtime[0]).partition("/")[0]),
+            "{repository}": json.encode(ctx.attr._runtime.label.workspace_name or ctx.workspace_name),
         } | {"{arguments}": json.encode(arguments)},  # Last, so that nothing in it is replaced.
+    )
+
+def run_tool(ctx, job, arguments, inputs, output):
+    """Runs a function of `torchld.bazel.actions`. The rule or aspect must have `TOOL_ATTRS`."""
+    ctx.actions.run(
+        executable = ctx.executable._tool,
+        arguments = [job, output.path] + arguments,
+        inputs = inputs,
+        outputs = [output],
+        mnemonic = "Torchld",
+        progress_message = "torchld: " + job + " of %{label}",
+        use_default_shell_env = True,  # A bootstrap may look for Python on PATH.
     )
 
 def helper_attrs(kwargs):

@@ -2,13 +2,14 @@
 
 load(":check_test.bzl", "check_test")
 load(":common.bzl", "extended", "helper_attrs")
+load(":launch_settings.bzl", "launch_settings")
 load(":launcher_main.bzl", "launcher_main")
 
 def launched(py_rule, name, launch, check, settings, kwargs):
     """Declares a real `py_binary` or `py_test` with a generated main, and its check.
 
     Args:
-      py_rule: `py_binary` or `py_test`.
+      py_rule: See `py_torch_binary`.
       name: See `py_torch_binary`.
       launch: The attributes `strategy`, `opens` and `dll_folders`.
       check: See `py_torch_binary`.
@@ -16,8 +17,11 @@ def launched(py_rule, name, launch, check, settings, kwargs):
       kwargs: The attributes for `py_rule`.
     """
     main = name + ".torchld.py"
+    if settings:
+        launch_settings(name = name + ".torchld_settings", src = settings, **helper_attrs(kwargs))
     launcher_main(
         name = name + ".torchld",
+        stored = name + ".torchld_settings" if settings else None,
         out = main,
         program = name,
         srcs = kwargs.get("srcs"),
@@ -42,5 +46,4 @@ def launched(py_rule, name, launch, check, settings, kwargs):
             dict(attrs, tags = [tag for tag in kwargs.get("tags") or [] if tag == "manual"]),
             targets = [name],
             settings = settings,
-            **launch
         )

@@ -3,7 +3,7 @@
 It is a rule, and not part of the macro, so that `main` and `srcs` may be a `select()`.
 """
 
-load(":common.bzl", "LAUNCH_ATTRS", "runfiles_path", "write_main")
+load(":common.bzl", "LaunchInfo", "MAIN_ATTRS", "launch_attributes", "runfiles_path", "write_main")
 
 def _real_main(ctx):
     """Picks the main as `py_binary` does."""
@@ -25,27 +25,31 @@ def _real_main(ctx):
 
 def _launcher_main_impl(ctx):
     main = _real_main(ctx)
+    stored = ctx.files.stored[0] if ctx.files.stored else None
     write_main(
         ctx,
         "torchld.runtime.program",
         script = runfiles_path(ctx, main) if main else "",
         module = ctx.attr.main_module,
-        strategy = ctx.attr.strategy,
-        opens = json.encode(ctx.attr.opens),
-        dll_folders = ctx.attr.dll_folders,
+        launch = launch_attributes(ctx) | {"stored": runfiles_path(ctx, stored) if stored else ""},
         check_command = ctx.attr.check_command,
     )
 
     # The real main is listed because precompiling may leave sources out of the runfiles.
-    return [DefaultInfo(runfiles = ctx.runfiles(ctx.files._runtime + ([main] if main else [])))]
+    own = ctx.runfiles([file for file in (main, stored) if file])
+    return [
+        DefaultInfo(runfiles = own.merge(ctx.attr._runtime[DefaultInfo].default_runfiles)),
+        LaunchInfo(attributes = launch_attributes(ctx), stored = stored),
+    ]
 
 launcher_main = rule(
     implementation = _launcher_main_impl,
-    attrs = LAUNCH_ATTRS | {
+    attrs = MAIN_ATTRS | {
         "check_command": attr.string(),
         "main": attr.label(allow_files = True),
         "main_module": attr.string(),
         "program": attr.string(),
         "srcs": attr.label_list(allow_files = True),
+        "stored": attr.label(default = ":repository_settings_if_any"),
     },
 )

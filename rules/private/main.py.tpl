@@ -17,9 +17,9 @@ try:
     import torchld
 finally:
     del sys.path[0]
-from torchld.runtime.runfiles import Runfiles
+from torchld.runtime.runfiles import Runfiles, read_manifest
 
-runfiles = Runfiles(tree, manifest)
+runfiles = Runfiles(tree, read_manifest(manifest) if manifest else {})
 runfiles.mend_import_path()
 from {entry} import main
 

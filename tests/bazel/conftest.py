@@ -11,7 +11,9 @@ def workspace(pristine_stack, tmp_path_factory):
     """`tests/bazel/workspace`, with the miniature stack as its lock."""
     scratch = tmp_path_factory.mktemp("bazel")
     folder = shutil.copytree(Path(__file__).with_name("workspace"), scratch / "workspace")
-    (folder / "BUILD.in").rename(folder / "BUILD.bazel")
+    for file in list(folder.rglob("BUILD.in")):
+        file.rename(file.with_suffix(".bazel"))
+    shutil.copytree(pristine_stack["torch"] / "torch/include", folder / "cc/include")
     files = [wheel.pack(root, scratch / "wheels") for root in pristine_stack.roots]
     pins = ["==".join(file.name.split("-")[:2]).replace("_", "-") for file in files]
     (folder / "requirements_lock.txt").write_text("\n".join(pins) + "\n")

@@ -14,18 +14,9 @@ BINARIES = ("plain", "preload", "env", "module", "vendored", "dropped")
 LOCKED = "[1]"
 
 
-def bazel(workspace, *arguments):
-    done = workspace.bazel(*arguments, text=True, capture_output=True, stdin=subprocess.DEVNULL)
-    return done.returncode, done.stdout + done.stderr
-
-
-def bazel_test(workspace, target):
-    return bazel(workspace, "test", "--test_output=all", "--spawn_strategy=sandboxed", target)
-
-
 @pytest.fixture(scope="module")
 def built(workspace):
-    status, log = bazel(workspace, "build", *(f"//:{name}" for name in BINARIES))
+    status, log = workspace.logged("build", *(f"//:{name}" for name in BINARIES))
     assert status == 0, log
     return (workspace.folder / "bazel-bin").resolve()
 
@@ -36,14 +27,14 @@ def binary(built, request):
 
 
 def test_plain_binary_fails_where_torch_binary_works(workspace):
-    status, log = bazel(workspace, "run", "//:plain", "--", "marks")
+    status, log = workspace.logged("run", "//:plain", "--", "marks")
     assert status and "cannot open shared object file" in log
-    status, log = bazel(workspace, "run", "//:preload", "--", "marks")
+    status, log = workspace.logged("run", "//:preload", "--", "marks")
     assert status == 0 and LOCKED in log
 
 
 def test_torch_test_passes_in_the_sandbox(workspace):
-    status, log = bazel_test(workspace, "//:main")
+    status, log = workspace.test("//:main")
     assert status == 0 and LOCKED in log and "sandbox" in log
 
 
@@ -78,19 +69,19 @@ def test_program_cannot_tell(built, binary, ending, script_folder_first, tmp_pat
 
 
 def test_attributes_are_passed_on_and_may_be_selects(workspace):
-    status, log = bazel(workspace, "run", "//:selected")
+    status, log = workspace.logged("run", "//:selected")
     assert status == 7 and "True yes" in log, log
-    _, log = bazel(workspace, "query", "--output=build", "//:selected.check")
+    _, log = workspace.logged("query", "--output=build", "//:selected.check")
     assert '"manual"' in log and "//visibility:public" in log and "requires-gpu" not in log
-    assert bazel_test(workspace, "//:selected.check")[0] == 0
+    assert workspace.test("//:selected.check")[0] == 0
 
 
 def test_check_can_be_left_out(workspace):
-    assert "no such target" in bazel(workspace, "query", "//:module.check")[1]
+    assert "no such target" in workspace.logged("query", "//:module.check")[1]
 
 
 def test_missing_main_is_explained(workspace):
-    status, log = bazel(workspace, "build", "//:no_main")
+    status, log = workspace.logged("build", "//:no_main")
     assert status and "no file is in srcs named 'no_main.py'" in log
 
 
@@ -100,28 +91,28 @@ def test_binary_gains_only_the_runtime(built):
 
 @pytest.mark.parametrize("name", ["preload", "env", "main", "vendored"])
 def test_check_passes(workspace, name):
-    status, log = bazel_test(workspace, f"//:{name}.check")
+    status, log = workspace.test(f"//:{name}.check")
     assert status == 0 and "OK: 0 errors, 0 warnings" in log and "11 distributions" in log
 
 
 def test_check_names_the_library_of_a_dropped_wheel(workspace, built):
-    status, log = bazel_test(workspace, "//:dropped.check")
+    status, log = workspace.test("//:dropped.check")
     assert status and "libcudnn.so.9" in log and "nvidia-cudnn-cu12==9.1.0.70" in log
     assert "bazel test //:dropped.check" in run(built / "dropped", "marks").stderr
 
 
 def test_one_targets_wheels_do_not_cover_for_anothers(workspace):
-    status, log = bazel_test(workspace, "//:both")
+    status, log = workspace.test("//:both")
     assert status and log.count("OK: 0 errors") == 1 and log.count("FAILED: 1 error") == 1
 
 
 def test_check_covers_first_party_libraries(workspace):
-    status, log = bazel_test(workspace, "//:stale_operator.check")
+    status, log = workspace.test("//:stale_operator.check")
     assert status and "ops/stale.so" in log and "Rebuild it against torch 2.5.1" in log
 
 
 def test_settings_reach_the_check(workspace):
-    assert bazel_test(workspace, "//:waived")[0] == 0
+    assert workspace.test("//:waived")[0] == 0
 
 
 def test_command_checks_a_runfiles_tree(built):
@@ -153,7 +144,7 @@ def test_many_processes_start_at_once(binary):
 
 
 def test_python_zip(workspace, tmp_path):
-    status, log = bazel(workspace, "build", "--build_python_zip", "//:preload", "//:env")
+    status, log = workspace.logged("build", "--build_python_zip", "//:preload", "//:env")
     assert status == 0, log
     for name in ("preload", "env"):
         archive = shutil.copy(workspace.folder / f"bazel-bin/{name}.zip", tmp_path)
@@ -162,7 +153,7 @@ def test_python_zip(workspace, tmp_path):
 
 def test_runfiles_that_are_only_a_manifest(workspace, built, tmp_path):
     """What Bazel leaves on Windows by default. The bootstrap's part is done here by hand."""
-    assert bazel(workspace, "build", "//:preload.check", "//:dropped.check")[0] == 0
+    assert workspace.logged("build", "//:preload.check", "//:dropped.check")[0] == 0
 
     def start(name, *arguments):
         manifest = shutil.copy(built / f"{name}.runfiles_manifest", tmp_path)

@@ -27,6 +27,7 @@ _MODULE = """\
 module(name = "example")
 
 bazel_dep(name = "platforms", version = "0.0.10")
+bazel_dep(name = "rules_cc", version = "0.0.11")
 bazel_dep(name = "rules_python", version = "0.22.1")
 bazel_dep(name = "rules_pytorch", version = "0.1.0")
 
@@ -58,7 +59,7 @@ toolchain(
 
 
 def installation():
-    return tools.conda("bazel", "350 MB", "bazel=7.7.1", "buildifier=8.5.1")
+    return tools.conda("bazel", "350 MB", "bazel=7.7.1", "buildifier=8.5.1", "actionlint=1.7.12")
 
 
 def modules():
@@ -68,14 +69,15 @@ def modules():
 class Workspace:
     """A user's repository with a `requirements_lock.txt`, adapted to take wheels from a folder."""
 
-    def __init__(self, folder, wheels, output_base):
+    def __init__(self, folder, wheels, output_base, override=""):
+        """Without an `override` for `MODULE.bazel`, it takes the rules from this checkout."""
         self.folder = folder
         home, python = installation(), tools.bare_python()
-        (folder / "MODULE.bazel").write_text(_MODULE.format(wheels=wheels, python=python))
+        (folder / "MODULE.bazel").write_text(_MODULE.format(wheels=wheels, python=python) + override)
         (folder / "toolchain").mkdir(exist_ok=True)
         (folder / "toolchain" / "BUILD.bazel").write_text(_TOOLCHAIN.format(python=python))
         overrides = {name: modules() / name for name in (*_GENUINE, *_EMPTY)}
-        overrides["rules_pytorch"] = tools.REPOSITORY
+        overrides |= {} if override else {"rules_pytorch": tools.REPOSITORY}
         options = [
             f"--registry={(modules() / 'registry').as_uri()}",
             f"--distdir={modules() / 'distdir'}",
@@ -105,11 +107,18 @@ class Workspace:
     def __exit__(self, *_):
         self.bazel("shutdown")
 
-    def must(self, *arguments):
+    def logged(self, *arguments):
+        """The exit status, and all that was printed."""
         done = self.bazel(*arguments, capture_output=True, text=True, stdin=subprocess.DEVNULL)
-        if done.returncode:
-            raise tools.SetupError(f"bazel {arguments[0]} failed:\n{done.stdout}{done.stderr}")
-        return done.stdout
+        return done.returncode, done.stdout + done.stderr
+
+    def test(self, *arguments):
+        return self.logged("test", "--test_output=all", "--spawn_strategy=sandboxed", *arguments)
+
+    def must(self, *arguments):
+        status, log = self.logged(*arguments)
+        if status:
+            raise tools.SetupError(f"bazel {arguments[0]} failed:\n{log}")
 
     def bazel(self, *arguments, **options):
         # conda's Bazel looks for its `zipper` on PATH.

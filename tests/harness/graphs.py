@@ -63,6 +63,7 @@ class _Builder:
         uses += [(chance.choice(others), self.odds(0.3))] * self.odds(0.06)  # Underlinked.
         uses = list(dict(uses).items())
         soname = name if self.odds(0.92) else chance.choice([None, chance.choice(self.names)])
+        soname = name if soname in needs else soname  # No library needs itself.
         options = ["-soname", soname] if soname and not is_top else []
         if self.odds(0.8):
             wanted = [chance.choice(self.places[each] or _LOCKED) for each in needs]

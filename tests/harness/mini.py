@@ -139,6 +139,9 @@ def _torch(stack):
     requires = [f'{name}=={version}; platform_system == "Linux"' for name, version in _CUDA.items()]
     torch = stack.wheel("torch", "2.5.1", requires)
     torch.text("torch/__init__.py", _TORCH_INIT)
+    torch.text(
+        "torch/include/c10/name.h", "#include <string>\nnamespace c10 { int name(std::string); }"
+    )
     rpath = ":".join([*(f"$ORIGIN/../../{folder}" for folder in _FOLDERS), "$ORIGIN"])
 
     def library(name, *needs, **options):

@@ -36,8 +36,18 @@ _ABI_TAG = r"\.cp(?:ython-)?(\d+t?)"
 
 
 class Inventory:
-    def __init__(self, install: Install, settings: Settings, *, launcher: bool) -> None:
-        """Without the `launcher`, this host's own libraries take part."""
+    def __init__(
+        self,
+        install: Install,
+        settings: Settings,
+        *,
+        launcher: bool,
+        tables: dict[str, Any] | None = None,
+    ) -> None:
+        """Without the `launcher`, this host's own libraries take part.
+
+        Inventories of the same files may share their symbol `tables`.
+        """
         self.install = install
         self.settings = settings
         self.launcher = launcher
@@ -54,7 +64,7 @@ class Inventory:
             else GlibcSearch(self.roots, self.policy, _glibc_host(install, launcher))
         )
         self.damaged: dict[str, str] = {}  # Files whose symbol tables would not read, and why.
-        self._tables: dict[str, Any] = {}
+        self._tables = {} if tables is None else tables
 
     @cached_property
     def files(self) -> list[str]:
@@ -211,16 +221,15 @@ class Inventory:
         return next(filter(None, map(knowledge.cuda_release, names)), None)
 
     def _read(self, reader: Callable[[File], _Table], path: str) -> _Table | None:
+        if path in self.damaged or not self.search.header(path):
+            return None
         if path not in self._tables:
-            self._tables[path] = None
             try:
-                if self.search.header(path):
-                    with opened(path) as file:
-                        self._tables[path] = reader(file)
+                with opened(path) as file:
+                    self._tables[path] = reader(file)
             except Unloadable as error:
                 self.damaged[path] = str(error)
-        table: _Table | None = self._tables[path]
-        return table
+        return self._tables.get(path)
 
     def _is_for_windows(self) -> bool:
         """By the settings; else by torch's tag, other tags, the interpreter, or the files."""
@@ -246,7 +255,10 @@ class Inventory:
     def _candidates(self) -> list[str]:
         folders = dict.fromkeys(map(os.path.abspath, self.install.roots))
         paths = [path for folder in folders for path in self.roots.native_files(folder)]
-        return list(dict.fromkeys([*paths, *self.install.files]))
+        # Bazel's C++ rules link the wheels' libraries into a folder of their own.
+        known = set(map(disk.identity, paths)) if self.install.files else set()
+        own = (path for path in self.install.files if disk.identity(path) not in known)
+        return list(dict.fromkeys([*paths, *own]))
 
     @cached_property
     def _allowed_dlls(self) -> set[str]:

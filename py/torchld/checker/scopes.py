@@ -12,10 +12,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+from torchld.checker import rehearsal
 from torchld.checker.findings import SEVERITIES, Severity, mildest
 from torchld.checker.inventory import Inventory
 from torchld.runtime import disk
-from torchld.runtime.plan import Plan, walk
+from torchld.runtime.plan import walk
 from torchld.runtime.roots import folded
 from torchld.runtime.search import Link
 
@@ -129,29 +130,28 @@ class _Loader:
         after_torch: bool,
         opened_by: Link | None = None,
     ) -> Scope:
-        loaded = dict(before)
-        links = list(walk(self._search, root, before.get, self._provider))
-        needs = [Need(link, self._provider(link), severity) for link in links]
+        outcome, header = rehearsal.Outcome(), self._search.header(root)
+        if self._can_only_preload and header and not header.is_program:
+            outcome = rehearsal.play(self._search, root, before)
+        taken = outcome.taken
+
+        def provider(link: Link) -> str | None:
+            return taken.get(link.name) or self._provider(link)
+
+        links = list(walk(self._search, root, before.get, provider))
+        needs = [Need(link, provider(link), severity) for link in links]
         chains = [(root,), *((n.provider, *n.link.chain) for n in needs if n.provider)]
-        loaded.update((need.link.name, need.provider) for need in needs if need.provider)
+        loaded = {**before, **{need.link.name: need.provider for need in needs if need.provider}}
         for path, *_ in chains:
             if (header := self._search.header(path)) and header.soname:
                 loaded.setdefault(header.soname, path)
+        loaded.update((name, taken[name]) for name in taken.keys() & loaded.keys())
         members = self._members(root, loaded)
         new = [path for path in members if disk.realpath(path) not in self._covered]
         self._covered.update(map(disk.realpath, new))
         for chain in chains:
             if chain[0] in new:
                 needs += self._opened_needs(chain, loaded, severity)
-        plan = Plan(self._search, before.get)
-        header = self._search.header(root)
-        if (
-            self._can_only_preload
-            and header
-            and not header.is_program
-            and any(n.link.astray for n in needs)
-        ):
-            plan.add(root)
         return Scope(
             root,
             severity,
@@ -162,8 +162,8 @@ class _Loader:
             shared=self._shared if after_torch else (),
             new=tuple(new),
             after_torch=after_torch,
-            beyond_repair=tuple(plan.beyond_repair),
-            preloads=tuple((p, self._members(str(p.meant), loaded)) for p in plan.preloads),
+            beyond_repair=tuple(outcome.lost),
+            preloads=tuple((p, self._members(str(p.meant), loaded)) for p in outcome.preloads),
         )
 
     def _opened_needs(

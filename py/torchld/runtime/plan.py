@@ -133,7 +133,11 @@ class Plan:
         if header.soname != link.name or link.meant in self._under_way:
             self.beyond_repair.append(link)
             return False
+        known = len(self.beyond_repair)
         self._add_linked(link.meant)
+        if any(each.meant in self._served for each in self.beyond_repair[known:]):
+            self.beyond_repair.append(link)  # It would take a name from the load that is at hand.
+            return False
         if not self._loaded(link.name):
             brought = [link, *walk(self._search, link.meant, self._loaded)]
             self._preloaded.update((each.name, each.meant) for each in brought if each.meant)

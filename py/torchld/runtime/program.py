@@ -23,19 +23,32 @@ def main(
     *,
     script: str,
     module: str,
-    strategy: str,
-    opens: str,
-    dll_folders: list[str],
+    launch: dict[str, Any],
     check_command: str,
 ) -> None:
     """What the generated main of a Bazel program calls, with its globals."""
     if switches.enabled():
+        strategy, opens, dll_folders = options(runfiles, **launch)
         hook.check_command = check_command
         children.set_opens(opens)
         children.add_dll_folders(dll_folders)
         apply_strategy(strategy)
         hook.install()
     _run(namespace, script and runfiles.locate(script), module)
+
+
+def options(
+    runfiles: Runfiles, *, stored: str, strategy: str, opens: str, dll_folders: list[str]
+) -> tuple[str, str, list[str]]:
+    """A target's attributes, over what is `stored` of its settings file. `opens` is JSON."""
+    if not stored:
+        return strategy, opens, dll_folders
+    import json
+
+    with open(runfiles.locate(stored), encoding="utf-8") as file:
+        base = json.load(file)
+    opens = json.dumps({**base["opens"], **json.loads(opens)})
+    return strategy or base["strategy"], opens, [*dll_folders, *base["dll_folders"]]
 
 
 def apply_strategy(strategy: str) -> None:

@@ -9,13 +9,10 @@ from torchld.runtime import children
 
 
 class Runfiles:
-    def __init__(self, tree: str, manifest: str = "") -> None:
-        self.tree = tree
-        self.listed: dict[str, str] = {}  # Each file of the manifest, and where it is.
+    def __init__(self, tree: str, listed: dict[str, str]) -> None:
+        """`listed` has each file of the manifest, and where it is. Empty if the tree is there."""
+        self.tree, self.listed = tree, listed
         self._folders: dict[str, str] = {}
-        if manifest:
-            with open(manifest, encoding="utf-8-sig", errors="surrogateescape") as file:
-                self.listed = dict(_entry(line.rstrip("\n")) for line in file if line.strip())
         for name, path in self.listed.items():
             # A folder is wherever its first file is, if that file's own path ends the same way.
             while "/" in name and path.endswith(name[name.rindex("/") :]):
@@ -39,6 +36,11 @@ class Runfiles:
         if not (plain := os.path.normpath(path)).startswith(top):
             return path
         return self.locate(plain[len(top) :].replace(os.sep, "/"))
+
+
+def read_manifest(path: str) -> dict[str, str]:
+    with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
+        return dict(_entry(line.rstrip("\n")) for line in file if line.strip())
 
 
 def _entry(line: str) -> tuple[str, str]:

@@ -229,14 +229,10 @@ def _abi_mismatch(inventory: Inventory, gap: _Gap) -> int | None:
     if inventory.is_windows:
         return None
     torchs = [path for path in gap.scope.members if path in inventory.policy.torch]
-    torch_is_new = any(
-        b"cxx11" in name and torch_builds.is_torch_symbol(name)
-        for table in filter(None, map(inventory.symbols, torchs))
-        for name in table.definitions
-    )
+    torch_is_new = torch_builds.cxx11_abi(filter(None, map(inventory.symbols, torchs)))
     file_is_new = any(b"cxx11" in name for name in gap.names)
     file_is_old = not file_is_new and any(b"Ss" in name for name in gap.names)  # std::string
-    return int(torch_is_new) if (file_is_old if torch_is_new else file_is_new) else None
+    return torch_is_new if (file_is_old if torch_is_new else file_is_new) else None
 
 
 def _why_lacking(inventory: Inventory, scope: Scope, library: str) -> tuple[str, str]:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
 from packaging.utils import canonicalize_name
 
 from torchld.checker import knowledge
 from torchld.checker.diagnosis import requirements
 from torchld.checker.distributions import Distribution, pin_of
+from torchld.checker.elf_symbols import Symbols
 from torchld.checker.inventory import Inventory
 
 _TORCH_SYMBOL = re.compile(
@@ -18,6 +20,12 @@ _TORCH_SYMBOL = re.compile(
 
 def is_torch_symbol(name: bytes) -> bool:
     return _TORCH_SYMBOL.match(name) is not None
+
+
+def cxx11_abi(libraries: Iterable[Symbols]) -> int:
+    """The `_GLIBCXX_USE_CXX11_ABI` that torch's libraries were built with."""
+    names = (name for library in libraries for name in library.definitions)
+    return int(any(b"cxx11" in name and is_torch_symbol(name) for name in names))
 
 
 def built_for(inventory: Inventory, package: Distribution | None) -> str:

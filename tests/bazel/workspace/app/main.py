@@ -33,6 +33,10 @@ def portrait():
     raise KeyboardInterrupt if "interrupt" in sys.argv else ValueError("mine")
 
 
+def strategy():
+    return "strategy env" if "cudnn" in os.environ.get("LD_LIBRARY_PATH", "") else "preload"
+
+
 def modules():
     import importlib.util
 

@@ -1,0 +1,1 @@
+"""What the Bazel rules run: the main of a check, and the build actions."""

@@ -1,0 +1,110 @@
+"""Turns the PATHs that a user names into import roots."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from torchld.errors import InputError
+from torchld.inputs import interpreters, runfiles_trees
+from torchld.inputs.install import Install, descend, of_root
+from torchld.runtime.disk import listdir
+from torchld.runtime.owners import dist_infos
+from torchld.runtime.roots import Roots, has_distributions, is_library_name, is_prefix
+
+__all__ = ["Install", "is_packed", "is_pex", "resolve"]
+
+# Unpacks wheels and PEX files.
+Unpack = Callable[[Sequence[Path]], Install]
+
+
+def resolve(
+    paths: Sequence[str], python: str | None, unpack: Unpack | None = None, *, deep: bool = False
+) -> Install:
+    """With no paths, the `sys.path` of `python`, or else of this interpreter.
+
+    A folder brings in the roots right below it, and if `deep` also those further down.
+    """
+    if not paths:
+        return interpreters.of_interpreter(python) if python else interpreters.of_this_process()
+    install = Install()
+    if python:
+        asked = interpreters.of_interpreter(python)
+        install = Install(python=asked.python, python_abi=asked.python_abi)
+    packed: list[Path] = []
+    for text in paths:
+        path = Path(os.path.abspath(text))
+        if not (text and os.path.exists(path)):
+            cause = "it is a broken symlink" if os.path.islink(path) else "no such file or folder"
+            raise InputError(f"{text or repr(text)}: {cause}")
+        if not os.access(path, os.R_OK):
+            raise InputError(f"{text}: permission denied")
+        found = [path] if is_pex(path) else _wheels_at(path)
+        packed += found
+        if not found or (path not in found and _has_code(path)):
+            install += _of_folder(path, deep=deep) if path.is_dir() else _of_file(path)
+        elif unpack is None:
+            raise InputError(f"{text}: a wheel or PEX must be installed before it can be used")
+    return install + unpack(list(dict.fromkeys(packed))) if unpack and packed else install
+
+
+def is_packed(text: str) -> bool:
+    path = Path(text)
+    return os.access(text, os.R_OK) and (is_pex(path) or bool(_wheels_at(path)))
+
+
+def is_pex(path: Path) -> bool:
+    if path.is_dir():
+        return (path / "PEX-INFO").exists() and not is_prefix(str(path))
+    if path.suffix.lower() == ".whl" or not path.is_file():
+        return False
+    if path.suffix.lower() == ".pex":
+        return True
+    import zipfile  # Here, to keep it out of every `torchld run`.
+
+    with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return "PEX-INFO" in archive.namelist()
+    return False
+
+
+def _wheels_at(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path] if path.suffix.lower() == ".whl" else []
+    names = listdir(str(path))
+    if has_distributions(str(path)) or is_prefix(str(path)):
+        return []
+    return [path / name for name in names if name.lower().endswith(".whl")]
+
+
+def _of_file(path: Path) -> Install:
+    tree = Path(f"{str(path).removesuffix('.runfiles_manifest')}.runfiles")
+    if tree.is_dir() or Path(f"{tree}_manifest").is_file():
+        return runfiles_trees.of_tree(tree)
+    if is_library_name(path.name):
+        return Install(files=(str(path),))
+    raise InputError(f"{path}: not a wheel, a PEX, a shared library or a built Bazel program")
+
+
+def _of_folder(path: Path, *, deep: bool) -> Install:
+    if is_prefix(str(path)):
+        return interpreters.of_prefix(path)
+    if path.suffix == ".runfiles" or (path / "_repo_mapping").exists():
+        return runfiles_trees.of_tree(path)
+    if has_distributions(str(path)):
+        return of_root(path)
+    if deep:
+        below = [of_root(Path(folder)) for folder, _, is_root in descend(path) if is_root]
+    else:
+        below = [of_root(path / n) for n in listdir(str(path)) if dist_infos(str(path / n))]
+    if not (below or _has_code(path)):
+        raise InputError(f"{path}: nothing of Python there")
+    return sum(below, Install()) + of_root(path)
+
+
+def _has_code(folder: Path) -> bool:
+    names = (name for _, names, _ in descend(folder) for name in names)
+    return any(name.endswith((".py", ".pyc")) for name in names) or any(
+        is_library_name(os.path.basename(path)) for path in Roots([]).native_files(str(folder))
+    )

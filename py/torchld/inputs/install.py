@@ -1,0 +1,73 @@
+"""The result of reading PATHs, and the walk that finds import roots in a folder."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchld.runtime import roots as runtime_roots
+from torchld.runtime.disk import listdir
+from torchld.runtime.owners import dist_infos
+from torchld.runtime.roots import Roots
+
+
+@dataclass(frozen=True)
+class Install:
+    """Everything that one program could import or load."""
+
+    roots: tuple[str, ...] = ()  # Searched for libraries, and all their native files are judged.
+    other_roots: tuple[str, ...] = ()  # Only searched.
+    files: tuple[str, ...] = ()  # Further native files to judge.
+    conda_prefixes: tuple[str, ...] = ()
+    unpacked: tuple[str, ...] = ()  # The scratch folders of wheel files.
+    python: str | None = None
+    python_abi: str | None = None  # As in "311" or "313t".
+
+    def __add__(self, other: Install) -> Install:
+        return Install(
+            self.roots + other.roots,
+            self.other_roots + other.other_roots,
+            self.files + other.files,
+            self.conda_prefixes + other.conda_prefixes,
+            self.unpacked + other.unpacked,
+            self.python or other.python,
+            self.python_abi or other.python_abi,
+        )
+
+    def all_roots(self) -> Roots:
+        return Roots(self.roots + self.other_roots)
+
+
+def of_root(path: Path) -> Install:
+    base = runtime_roots.data_base(str(path))
+    is_conda = base and Path(base, "conda-meta").is_dir()
+    return Install((str(path),), conda_prefixes=(str(base),) if is_conda else ())
+
+
+def descend(top: Path) -> Iterator[tuple[str, list[str], bool]]:
+    """Each folder down to the import roots, with its files and whether it is such a root."""
+    pending = [str(top)]
+    while pending:  # Before Python 3.12, `os.walk` recurses.
+        folder, subfolders, names = next(os.walk(pending[-1]), (pending[-1], [], []))
+        pending.pop()
+        is_root = any(name.endswith(".dist-info") for name in subfolders)
+        yield folder, sorted(names), is_root
+        for path in [] if is_root else [Path(folder, name) for name in sorted(subfolders)][::-1]:
+            # A link to an import root is followed only that far. Bazel 7 repeats every repository
+            # below `external`, and the venvs of rules_python only link to them.
+            if path.is_symlink():
+                pending += [str(path)] if dist_infos(str(path)) else []
+            elif not (
+                path.name.startswith(".")
+                or path.name.endswith(".venv")
+                or (path.name == "external" and path.parent.parent == top)
+                or is_interpreter(path)
+            ):
+                pending.append(str(path))
+
+
+def is_interpreter(folder: Path) -> bool:
+    homes = ["Lib", *(f"lib/{name}" for name in listdir(str(folder / "lib")) if "python3" in name)]
+    return any(os.path.exists(folder / home / "os.py") for home in homes)

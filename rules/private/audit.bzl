@@ -1,0 +1,33 @@
+"""The aspect behind `torch_audit`: a check as a build action, for targets that declare none."""
+
+load("@rules_python//python:py_info.bzl", "PyInfo")
+load(":common.bzl", "TOOL_ATTRS", "run_tool")
+load(":shipped_files.bzl", "ShippedInfo", "shipped_files", "write_listing")
+
+def _place(file):
+    return [file.short_path, file.path]
+
+def _audit_impl(target, ctx):
+    is_program = PyInfo in target and target[DefaultInfo].files_to_run.executable
+    if not is_program or ShippedInfo not in target or "torchld-check" in ctx.rule.attr.tags:
+        return []
+    name = target.label.name + ".torchld-audit"
+    listing, files = write_listing(ctx, name + ".listing", [target])
+
+    # An action has no runfiles tree, so it is told where each file belongs in one.
+    lines = ctx.actions.args().set_param_file_format("multiline")
+    places = ctx.actions.declare_file(name + ".places")
+    ctx.actions.write(places, lines.add_all(files, map_each = _place, expand_directories = False))
+
+    report = ctx.actions.declare_file(name + ".txt")
+    arguments = [listing, places] + ctx.files._settings
+    inputs = depset(arguments, transitive = [files])
+    run_tool(ctx, "audit", [file.path for file in arguments], inputs, report)
+    return [OutputGroupInfo(torch_audit = depset([report]))]
+
+torch_audit = aspect(
+    doc = "Checks Python binaries and tests as they are. Build the output group `torch_audit`.",
+    implementation = _audit_impl,
+    requires = [shipped_files],
+    attrs = TOOL_ATTRS | {"_settings": attr.label(default = "//rules:settings", allow_files = True)},
+)

@@ -1,0 +1,77 @@
+"""The rule behind `torch_cc_library`."""
+
+load("@rules_cc//cc:find_cc_toolchain.bzl", "find_cc_toolchain", "use_cc_toolchain")
+load("@rules_cc//cc/common:cc_common.bzl", "cc_common")
+load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
+load(":common.bzl", "TOOL_ATTRS", "run_tool")
+
+def _libraries(files):
+    """By file name. Of namesakes the least deep wins, since a deeper one is some tool's copy."""
+    found = [
+        file
+        for file in files
+        if file.dirname.endswith("/lib") and file.basename.startswith("lib") and
+           ".so" in file.basename and not file.basename.rpartition(".so")[2].strip(".0123456789")
+    ]
+    return {file.basename: file for file in sorted(found, key = lambda f: -f.short_path.count("/"))}
+
+def _torch_cc_library_impl(ctx):
+    files = ctx.attr.torch[DefaultInfo].default_runfiles.files.to_list()
+    libraries = _libraries(files)
+    if "libc10.so" not in libraries:
+        fail("torch: {} is no Linux torch wheel: it has no libc10.so".format(ctx.attr.torch.label))
+    torch = libraries["libc10.so"].dirname.removesuffix("lib")
+    beside = {file.dirname.removesuffix("lib") + "include/": None for file in libraries.values()}
+    headers = [file for file in files if file.path.startswith(tuple(beside))]
+
+    # A define would have to be known during analysis, when no file can be read. So an action reads
+    # the wheel, and writes a header that comes before the one that all of libstdc++ starts with.
+    abi = ctx.actions.declare_file(ctx.label.name + ".abi/bits/c++config.h")
+    run_tool(ctx, "abi", [libraries["libc10.so"].path], [libraries["libc10.so"]], abi)
+
+    # All the libraries go into one folder, where each finds the others through its $ORIGIN.
+    toolchain = find_cc_toolchain(ctx)
+    features = cc_common.configure_features(ctx = ctx, cc_toolchain = toolchain)
+    gathered = {
+        name: cc_common.create_library_to_link(
+            actions = ctx.actions,
+            cc_toolchain = toolchain,
+            feature_configuration = features,
+            dynamic_library = file,
+            dynamic_library_symlink_path = "_torch_{}/{}".format(hash(str(ctx.label)), name),
+        )
+        for name, file in libraries.items()
+    }
+    linked = cc_common.create_linker_input(
+        owner = ctx.label,
+        libraries = depset([_named(gathered, name) for name in ctx.attr.libraries]),
+        user_link_flags = ["-Wl,--allow-shlib-undefined"],
+    )
+    return [
+        DefaultInfo(runfiles = ctx.runfiles([each.dynamic_library for each in gathered.values()])),
+        CcInfo(
+            compilation_context = cc_common.create_compilation_context(
+                headers = depset(headers + [abi]),
+                includes = depset([abi.dirname.removesuffix("/bits")]),
+                system_includes = depset([torch + "include/torch/csrc/api/include"] + [f[:-1] for f in beside]),
+            ),
+            linking_context = cc_common.create_linking_context(linker_inputs = depset([linked])),
+        ),
+    ]
+
+def _named(gathered, name):
+    for file_name, library in gathered.items():
+        if file_name.partition(".so")[0] == "lib" + name:
+            return library
+    fail("libraries: neither torch nor the wheels that it requires have lib{}.so".format(name))
+
+torch_cc_library = rule(
+    implementation = _torch_cc_library_impl,
+    attrs = TOOL_ATTRS | {
+        "libraries": attr.string_list(),
+        "torch": attr.label(mandatory = True),
+    },
+    fragments = ["cpp"],
+    provides = [CcInfo],
+    toolchains = use_cc_toolchain(),
+)

@@ -1,0 +1,13 @@
+"""Turns a settings file into JSON for the launcher, which has no TOML reader."""
+
+load(":common.bzl", "TOOL_ATTRS", "run_tool")
+
+def _launch_settings_impl(ctx):
+    output = ctx.actions.declare_file(ctx.label.name + ".json")
+    run_tool(ctx, "settings", [ctx.file.src.path], [ctx.file.src], output)
+    return [DefaultInfo(files = depset([output]))]
+
+launch_settings = rule(
+    implementation = _launch_settings_impl,
+    attrs = TOOL_ATTRS | {"src": attr.label(allow_single_file = [".toml"])},
+)

@@ -1,0 +1,7 @@
+"""The program that the rules' build actions run."""
+
+import sys
+
+from torchld.bazel import actions
+
+sys.exit(actions.main(*sys.argv[1:]))

@@ -1,0 +1,69 @@
+"""Adoption, shared checks, repository-wide settings and custom operators, under real Bazel."""
+
+LOCKED = "[1]"
+AUDIT = ("--aspects=@rules_pytorch//rules:defs.bzl%torch_audit", "--output_groups=torch_audit")
+SETTINGS = "--@rules_pytorch//rules:settings=//:repository.toml"
+
+
+def test_companys_own_macro(workspace):
+    status, log = workspace.logged("run", "//:wrapped", "--", "marks")
+    assert status == 0 and LOCKED in log, log
+    assert "11 distributions" in workspace.test("//:wrapped.check")[1]
+
+
+def test_target_with_no_torch(workspace):
+    status, log = workspace.test("//:no_torch.check")
+    assert status == 0 and "Checked 0 native files" in log, log
+
+
+def test_audit_needs_no_edit(workspace):
+    status, log = workspace.logged("build", *AUDIT, "//:plain", "//:preload", "//:no_torch.check")
+    assert status == 0 and log.count("no launcher yet") == 1 and "//:plain\nOK" in log, log
+    assert "OK: 0 errors" in (workspace.folder / "bazel-bin/preload.torchld-audit.txt").read_text()
+    status, log = workspace.logged("build", *AUDIT, "//:plain_dropped")
+    assert status and "nvidia-cudnn-cu12==9.1.0.70" in log, log
+
+
+def test_order_of_settings(workspace):
+    def strategy(name, *flags):
+        status, log = workspace.logged("run", *flags, f"//:{name}", "--", "strategy")
+        assert status == 0, log
+        return "env" if "strategy env" in log else "preload"
+
+    assert strategy("preload") == "preload"
+    assert strategy("preload", SETTINGS) == "env"
+    assert strategy("own_settings", SETTINGS) == strategy("own_strategy", SETTINGS) == "preload"
+
+
+def test_repository_settings_reach_checks_and_audits(workspace):
+    flag = "--@rules_pytorch//rules:settings=//:torchld.toml"
+    assert workspace.test("//:dropped.check", flag)[0] == 0
+    assert workspace.logged("build", *AUDIT, flag, "//:plain_dropped")[0] == 0
+
+
+def test_many_binaries_share_a_check_that_holds_only_what_it_reads(workspace):
+    status, log = workspace.test("//:shared")
+    assert status == 0 and log.count("OK: 0 errors") == 5, log
+    manifest = (workspace.folder / "bazel-bin/shared.runfiles_manifest").read_text()
+    assert "torch/lib/libc10.so" in manifest and "torch/include" not in manifest
+
+
+def test_live_check_is_never_cached(workspace):
+    for _ in range(2):
+        status, log = workspace.logged("test", "//:live", "//:preload.check")
+        assert status == 0, log
+    assert "Executed 1 out of 2 tests" in log
+
+
+def test_operator_gets_the_wheels_abi(workspace):
+    status, log = workspace.test("//cc:by_hand")
+    assert status and "undefined symbol" in log, log
+    status, log = workspace.test("//cc:load", "//cc:load.check", "//cc:op_test")
+    assert status == 0 and "0 errors, 0 warnings" in log, log
+    status, log = workspace.logged("build", "//cc:other_abi")
+    assert status and "The locked torch has _GLIBCXX_USE_CXX11_ABI=0" in log
+
+
+def test_check_covers_an_operator_that_was_built_by_hand(workspace):
+    status, log = workspace.test("//cc:by_hand.check")
+    assert status and "cc/by_hand.so" in log and "-D_GLIBCXX_USE_CXX11_ABI=0" in log, log

@@ -1,0 +1,3 @@
+#include <c10/name.h>
+
+extern "C" int op() { return c10::name("op"); }
