@@ -73,7 +73,9 @@ class Workspace:
         """Without an `override` for `MODULE.bazel`, it takes the rules from this checkout."""
         self.folder = folder
         home, python = installation(), tools.bare_python()
-        (folder / "MODULE.bazel").write_text(_MODULE.format(wheels=wheels, python=python) + override)
+        (folder / "MODULE.bazel").write_text(
+            _MODULE.format(wheels=wheels, python=python) + override
+        )
         (folder / "toolchain").mkdir(exist_ok=True)
         (folder / "toolchain" / "BUILD.bazel").write_text(_TOOLCHAIN.format(python=python))
         overrides = {name: modules() / name for name in (*_GENUINE, *_EMPTY)}

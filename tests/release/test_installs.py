@@ -45,7 +45,9 @@ def test_python_package(repository, stack, tmp_path, kind):
 
 def test_bazel_module(repository, tmp_path):
     with tarfile.open(archive := tmp_path / "release.tar.gz", "w:gz") as file:
-        file.add(repository, "rules_pytorch-0.1.0", filter=lambda m: None if "/.git/" in m.name else m)
+        file.add(
+            repository, "rules_pytorch-0.1.0", filter=lambda m: None if "/.git/" in m.name else m
+        )
     digest = base64.b64encode(hashlib.sha256(archive.read_bytes()).digest()).decode()
     commit = tools.run("git", "rev-parse", "HEAD", cwd=repository).strip()
     overrides = {
@@ -58,7 +60,9 @@ def test_bazel_module(repository, tmp_path):
     for kind, arguments in overrides.items():
         line = f'{kind}_override(module_name = "rules_pytorch", {arguments})'
         with bazel.Workspace(folder, tmp_path, tmp_path / "output", override=line) as workspace:
-            status, log = workspace.test(f"--distdir={tmp_path}", "//...", "@rules_pytorch//rules:defs")
+            status, log = workspace.test(
+                f"--distdir={tmp_path}", "//...", "@rules_pytorch//rules:defs"
+            )
         assert status == 0 and "//:smoke.check" in log and "Checked 0 native files" in log, log
 
 

@@ -131,12 +131,12 @@ class Inventory:
     def other_copies(self, path: str) -> list[str]:
         """The files that other distributions offer under this one's name."""
         name, owner = folded(os.path.basename(path)), self.catalog.owner(path)
+        owners = {each: self.catalog.owner(each) for each in self.roots.libraries.get(name, ())}
         others = [
             other
-            for other in self.roots.libraries.get(name, ())
-            if self.catalog.owner(other) not in (owner, None)
-            and not self.catalog.is_shadowed(self.catalog.owner(other))
-            and disk.isfile(other)
+            for other, its in owners.items()
+            if its and not (owner and its.name == owner.name) and not self.catalog.is_shadowed(its)
+            if disk.isfile(other)
         ]
         if self.is_windows:  # One process has one DLL of a name, be it private or not.
             is_harmless = name in self.policy.host or knowledge.is_interchangeable(name)

@@ -35,10 +35,10 @@ def render(report: Report, *, colour: bool = False, verbose: bool = False) -> st
 
     # Findings with one fix have one cause, as the libraries of a dropped wheel do.
     causes: dict[object, list[Finding]] = {}
-    for finding in report.findings:
+    for number, finding in enumerate(report.findings):
         if verbose or finding.severity != "note":
             is_mergeable = finding.code == "missing-library" and not verbose
-            key = (finding.severity, finding.fix) if is_mergeable else finding
+            key = (finding.severity, finding.fix) if is_mergeable else number
             causes.setdefault(key, []).append(finding)
     lines = []
     for first, *rest in causes.values():
