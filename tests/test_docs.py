@@ -44,6 +44,14 @@ def test_each_bazel_attribute_has_a_row():
     assert attributes == set(re.findall(r"(?m)^\| `(\w+)` \|", text("docs/bazel.md")))
 
 
+def test_each_bazel_rule_and_flag_is_documented():
+    names = re.findall(r"(?m)^(?:def )?([a-z]\w+)(?:\(name|\(\n| = )", text("rules/defs.bzl"))
+    headings = " ".join(re.findall(r"(?m)^## .*", text("docs/bazel.md")))
+    assert len(names) == 5 and all(name in headings for name in names)
+    for flag in re.findall(r'_flag\(\s*name = "(\w+)"', text("rules/BUILD.bazel")):
+        assert f"--@rules_pytorch//rules:{flag}=" in text("docs/bazel.md")
+
+
 def test_each_pants_field_has_a_row():
     fields = set(re.findall(r'alias = "(\w+)"', text("py/torchld_pants/target_types.py")))
     assert fields <= set(re.findall(r"`(\w+)`", text("docs/pants.md")))

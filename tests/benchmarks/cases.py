@@ -1,6 +1,7 @@
 """The benchmarks. Each group takes a scratch folder and yields table rows."""
 
 import shutil
+import time
 
 from benchmarks.measure import compare, process
 from harness import bazel, mini, stacks, tools, wheel
@@ -108,7 +109,8 @@ load("@rules_pytorch//rules:defs.bzl", "py_torch_binary", "torch_check_test")
 
 NAMES = ["t%d" % number for number in range(500)]
 
-[{rule}(name = name, srcs = ["job.py"], main = "job.py", deps = ["//:wheels"], {more}) for name in NAMES]
+[{rule}(name = name, srcs = ["job.py"], main = "job.py", deps = ["//:wheels"], {more})
+ for name in NAMES]
 """
 _WHEELS = """
 load("@rules_python//python:defs.bzl", "py_library")

@@ -69,3 +69,7 @@ def refusal(done):
     """The one line of a command that could not do its work."""
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1), done.stderr
     return done.stderr
+
+
+def assert_fails_to_load(roots, code="import torchvision"):
+    assert launched(roots, "-c", code).returncode

@@ -5,30 +5,23 @@ from __future__ import annotations
 import filecmp
 import os
 import re
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any, TypeVar
 
 from torchld import platforms
-from torchld.checker import baseline, knowledge
+from torchld.checker import baseline, knowledge, systems
 from torchld.checker.distributions import Catalog, Distribution
 from torchld.checker.dll_symbols import DllSymbols
 from torchld.checker.elf_symbols import Symbols
 from torchld.checker.findings import Finding, Severity
-from torchld.errors import InputError
 from torchld.inputs import Install
 from torchld.runtime import disk, policy
 from torchld.runtime.binary import File, Unloadable, opened
-from torchld.runtime.glibc import host as glibc_host
-from torchld.runtime.glibc.search import GlibcSearch
 from torchld.runtime.policy import Patterns
 from torchld.runtime.roots import folded, is_dll_name, is_extension_name, is_library_name
-from torchld.runtime.search import Host, Search
 from torchld.runtime.windows import dll_folders
-from torchld.runtime.windows import host as windows_host
-from torchld.runtime.windows.search import WindowsSearch
 from torchld.settings import Settings
 
 _Table = TypeVar("_Table")
@@ -57,12 +50,11 @@ class Inventory:
         self.required = Patterns(settings.required)
         self.optional = Patterns(settings.optional)
         self.catalog = Catalog(self.roots, dict.fromkeys(install.conda_prefixes))
-        self.is_windows = self._is_for_windows()
-        self.search: Search = (
-            WindowsSearch(self.roots, self.policy, _windows_host(install, launcher))
-            if self.is_windows
-            else GlibcSearch(self.roots, self.policy, _glibc_host(install, launcher))
+        self.is_windows = systems.is_windows(
+            install, settings.platform, self.catalog, self._candidates
         )
+        search = systems.windows_search if self.is_windows else systems.glibc_search
+        self.search = search(install, self.roots, self.policy, launcher)
         self.damaged: dict[str, str] = {}  # Files whose symbol tables would not read, and why.
         self._tables = {} if tables is None else tables
 
@@ -231,26 +223,6 @@ class Inventory:
                 self.damaged[path] = str(error)
         return self._tables.get(path)
 
-    def _is_for_windows(self) -> bool:
-        """By the settings; else by torch's tag, other tags, the interpreter, or the files."""
-        for distribution in self.catalog:
-            tags = [tag[2] for tag in distribution.tags]
-            if tags and all(tag.startswith("macosx") for tag in tags):
-                raise InputError(f"{distribution} is for {tags[0]}, which cannot be checked")
-        if self.settings.platform:
-            return platforms.require(self.settings.platform).machine.is_windows
-        torch = self.catalog.named("torch")
-        for voters in ([torch] if torch else [], self.catalog):
-            votes = [vote for vote in map(baseline.is_for_windows, voters) if vote is not None]
-            if votes:
-                return sum(votes) * 2 > len(votes)
-        if self.install.python:
-            return self.install.python.lower().endswith(".exe")
-        names = list(filter(is_library_name, map(os.path.basename, self._candidates)))
-        # A wheel for any system may well carry a DLL, so only a module or a named file counts.
-        is_meant = any(name.lower().endswith(".pyd") for name in names) or self.install.files
-        return bool(is_meant) and sum(map(is_dll_name, names)) * 2 > len(names)
-
     @cached_property
     def _candidates(self) -> list[str]:
         folders = dict.fromkeys(map(os.path.abspath, self.install.roots))
@@ -278,21 +250,3 @@ class Inventory:
         for path in self.files:
             owned.setdefault(self.catalog.owner(path), []).append(path)
         return owned
-
-
-def _glibc_host(install: Install, launcher: bool) -> Host:
-    if launcher:  # A conda prefix's interpreter is locked too, and its RPATH serves every library.
-        pythons = (disk.realpath(f"{prefix}/bin/python") for prefix in install.conda_prefixes)
-        return Host(interpreter=next(pythons, None), is_sealed=True)
-    if sys.platform != "linux":
-        raise InputError("--no-launcher needs a Linux host for Linux wheels")
-    library_path = glibc_host.split_library_path(os.environ.get("LD_LIBRARY_PATH", ""))
-    interpreter = install.python and disk.realpath(install.python)
-    return Host(library_path, interpreter, glibc_host.system_folders)
-
-
-def _windows_host(install: Install, launcher: bool) -> Host:
-    conda = next((os.path.join(prefix, "python.exe") for prefix in install.conda_prefixes), None)
-    if launcher or sys.platform != "win32":
-        return Host(interpreter=conda, is_sealed=True)
-    return windows_host.with_interpreter(conda or install.python)

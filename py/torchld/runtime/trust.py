@@ -7,24 +7,26 @@ import stat
 import sys
 
 from torchld.runtime import disk
-from torchld.runtime.roots import Roots
+from torchld.runtime.roots import Roots, data_base, is_prefix
 
 
 def exposed_folder(roots: Roots, library: str, needer: str | None) -> str | None:
     """The folder, from the library's up to its import root, that others can write.
 
-    Whoever can replace the needer runs code here already. So an install that is all one other
-    user's, or all writable, is no worse for the launcher.
+    Whoever can replace the needer, or the venv, runs code here already. So an install that is all
+    one other user's, or all writable, is no worse for the launcher.
     """
     if sys.platform == "win32":
         return None
     try:
-        peer = disk.stat(os.path.dirname(needer)) if needer else None
-        if peer and peer.st_mode & stat.S_IWOTH and not peer.st_mode & stat.S_ISVTX:
-            return None
-        users = {0, os.geteuid(), *([peer.st_uid] if peer else [])}
-        groups = {0, os.getegid(), *([peer.st_gid] if peer else [])}
         place, folder = roots.enclosing(library), os.path.dirname(library)
+        peers = [disk.stat(os.path.dirname(needer))] if needer else []
+        if place and (prefix := data_base(place.root)) and is_prefix(prefix):
+            peers.append(disk.stat(prefix))
+        if any(peer.st_mode & (stat.S_IWOTH | stat.S_ISVTX) == stat.S_IWOTH for peer in peers):
+            return None
+        users = {0, os.geteuid(), *(peer.st_uid for peer in peers)}
+        groups = {0, os.getegid(), *(peer.st_gid for peer in peers)}
         depth = place.relative.count("/") if place else 0
         for level in range(depth + 1):
             status = disk.stat(folder)
