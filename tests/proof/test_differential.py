@@ -59,10 +59,11 @@ def loaded(graph, launcher):
 
 def verdict(graph, launcher):
     (errors, expected), (real, log) = predicted(graph, launcher), loaded(graph, launcher)
-    if launcher and not errors and real != expected:
-        # The one thing that depends on the host: a rival for a file that cannot be preloaded.
-        errors = predicted(graph, launcher, Host(split_library_path(graph.library_path)))[0]
-        errors = [each for each in errors if each.code == "cannot-preload"]
+    if launcher and bool(errors) == (real == expected):
+        # One thing depends on the host: the fate of a file that cannot be preloaded.
+        here = predicted(graph, launcher, Host(split_library_path(graph.library_path)))
+        if any(each.code == "cannot-preload" for each in (*errors, *here[0])):
+            errors, expected = here
     if not errors and real == expected:
         return "loads"
     # The launcher may get past a gap that the check rightly reports: with a file of the host's, or

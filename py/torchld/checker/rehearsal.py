@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from torchld.runtime.plan import Plan, walk
+from torchld.runtime.plan import Plan, unseen_files, walk
 from torchld.runtime.search import Link, Search
 
 
@@ -18,6 +18,18 @@ class Outcome(NamedTuple):
 def play(search: Search, root: str, before: Mapping[str, str]) -> Outcome:
     plan = Plan(search, before.get)
     plan.add(root)
+    outcome = _outcome(search, plan, root, before)
+    if outcome.lost and (place := search.roots.locate(root)):
+        # What the launcher preloads for the rest of the package may bring a lost file along.
+        for sibling in unseen_files(search, place.package_folder)[0]:
+            plan.add_late(sibling)
+        wider = _outcome(search, plan, root, before)
+        if not {link.name for link in wider.lost} & {link.name for link in outcome.lost}:
+            return wider._replace(lost=())
+    return outcome
+
+
+def _outcome(search: Search, plan: Plan, root: str, before: Mapping[str, str]) -> Outcome:
     taken, lost = dict(before), [link for link in plan.beyond_repair if link.by_name]
 
     def take(name: str | None, path: str) -> None:
@@ -35,4 +47,4 @@ def play(search: Search, root: str, before: Mapping[str, str]) -> Outcome:
             if path := provider(link):
                 take(link.name, path)
                 lost += [link] if path != link.found else []
-    return Outcome(plan.preloads, taken, lost)
+    return Outcome(tuple(plan.preloads), taken, lost)
