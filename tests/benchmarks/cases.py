@@ -1,8 +1,8 @@
 """The benchmarks. Each group takes a scratch folder and yields table rows."""
 
 import shutil
-import time
 
+from benchmarks.builds import large, many
 from benchmarks.measure import compare, process
 from harness import bazel, mini, stacks, tools, wheel
 
@@ -103,62 +103,4 @@ def scale(scratch):
     yield compare(what, ours, "a tenth of that", peer, pairs=5)
 
 
-_MANY = """
-load("@rules_python//python:defs.bzl", "py_binary")
-load("@rules_pytorch//rules:defs.bzl", "py_torch_binary", "torch_check_test")
-
-NAMES = ["t%d" % number for number in range(500)]
-
-[{rule}(name = name, srcs = ["job.py"], main = "job.py", deps = ["//:wheels"], {more})
- for name in NAMES]
-"""
-_WHEELS = """
-load("@rules_python//python:defs.bzl", "py_library")
-
-py_library(
-    name = "wheels",
-    data = glob(["wheels/**"]),
-    imports = glob(["wheels/*"], exclude_directories = 0),
-    visibility = ["//visibility:public"],
-)
-"""
-
-
-def targets(scratch):
-    """Each target has the small torch and 1,000 more files: 500 real ones would take 40 GB."""
-    folder = scratch / "workspace"
-    stack = mini.build(folder)
-    for number in range(1000):
-        (stack["torch"] / f"torch/m{number % 50}").mkdir(exist_ok=True)
-        (stack["torch"] / f"torch/m{number % 50}/f{number}.py").touch()
-    (folder / "BUILD.bazel").write_text(_WHEELS)
-    (folder / "requirements_lock.txt").touch()
-    packages = {
-        "plain": _MANY.format(rule="py_binary", more=""),
-        "each": _MANY.format(rule="py_torch_binary", more=""),
-        "shared": _MANY.format(rule="py_torch_binary", more="check = False")
-        + 'torch_check_test(name = "check", targets = NAMES)',
-    }
-    for name, text in packages.items():
-        (folder / name).mkdir()
-        (folder / name / "BUILD.bazel").write_text(text)
-        (folder / name / "job.py").touch()
-    with bazel.Workspace(folder, scratch, scratch / "output") as workspace:
-
-        def build(package, *flags):
-            def once():
-                workspace.must("clean")
-                started = time.perf_counter()
-                workspace.must("build", *flags, f"//{package}:all")
-                return time.perf_counter() - started, 0
-
-            return once
-
-        for name, what in (("shared", "one shared check"), ("each", "a check each")):
-            for phase, flags in (("analysis", ["--nobuild"]), ("analysis and build", [])):
-                ours, peer = build(name, *flags), build("plain", *flags)
-                title = f"{phase} of 500 `py_torch_binary`, {what}"
-                yield compare(title, ours, "500 `py_binary`", peer, pairs=5, memory=False)
-
-
-GROUPS = {group.__name__: group for group in (check, wheels, run, binary, scale, targets)}
+GROUPS = {each.__name__: each for each in (check, wheels, run, binary, scale, many, large)}

@@ -28,14 +28,14 @@ def process(*command, env=None, may_fail=False):
     return once
 
 
-def compare(what, ours, against, peer, *, pairs, memory=True):
-    """A table row. Each ratio is the median over the pairs, after one pair that warms up."""
+def compare(what, ours, against, peer, *, pairs, warm_up=True, memory=True):
+    """A table row. Each ratio is the median over the pairs, not counting one that warms up."""
     results = []
-    for number in range(pairs + 1):
+    for number in range(pairs + warm_up):
         results.append((ours(), peer()) if number % 2 else (peer(), ours())[::-1])
     cells = []
     for column, unit in enumerate(("{:.3g} s", "{:.0f} MB")[: 1 + memory]):
-        mine, theirs = ([pair[side][column] for pair in results[1:]] for side in (0, 1))
+        mine, theirs = ([pair[side][column] for pair in results[warm_up:]] for side in (0, 1))
         ratio = median(a / b for a, b in zip(mine, theirs))
         cells += [f"{unit.format(median(mine))} / {unit.format(median(theirs))}", f"{ratio:.2f}"]
     return f"| {' | '.join([what, against, *cells, '', ''][:6])} |"

@@ -64,7 +64,7 @@ class Search(ABC):
         self.passed_over: dict[str, str] = {}  # Files, and the folder above that others can write.
         self._host = host
         self._headers: dict[str, Header | None] = {}
-        self._listdir = cache(disk.listdir)
+        self._listdir, self._isfile = cache(disk.listdir), cache(disk.isfile)
         self._links: dict[object, Link] = {}
 
     @staticmethod
@@ -105,7 +105,7 @@ class Search(ABC):
         if name in self.policy.host:
             meant = found if found and self.roots.holds(found) else None
         else:
-            candidates = filter(disk.isfile, self._candidates(chain, name, thorough))
+            candidates = filter(self._isfile, self._candidates(chain, name, thorough))
             safe = (path for path in candidates if path == found or self.is_safe(path, chain[0]))
             meant = self._first(safe, chain)
         return Link(chain, name, meant, found, by_name)
@@ -167,7 +167,7 @@ class Search(ABC):
     def _first(self, paths: Iterable[str], chain: Chain) -> str | None:
         """As the loaders do, pass over a file for another machine but stop at a damaged one."""
         needer = self.header(chain[0])
-        for path in filter(disk.isfile, paths):
+        for path in filter(self._isfile, paths):
             header = self.header(path)
             if not (header and needer) or header.machine == needer.machine:
                 return path
