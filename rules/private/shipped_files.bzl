@@ -41,7 +41,7 @@ def _shipped_files_impl(target, ctx):
     if ctx.rule.kind.startswith("cc_") or LaunchInfo in target:
         return []
     data = getattr(ctx.rule.attr, "data", [])
-    data = data if type(data) == "list" else []
+    data = [each for each in data if type(each) == "Target"] if type(data) == "list" else []
     launches = [each[LaunchInfo] for each in data if LaunchInfo in each]
     own, below = [], []
     if ctx.rule.kind in ("py_binary", "py_library", "py_test"):
