@@ -14,6 +14,7 @@ def workspace(pristine_stack, tmp_path_factory):
     for file in list(folder.rglob("BUILD.in")):
         file.rename(file.with_suffix(".bazel"))
     shutil.copytree(pristine_stack["torch"] / "torch/include", folder / "cc/include")
+    shutil.copy(pristine_stack.file("libc10.so"), folder / "cc")
     files = [wheel.pack(root, scratch / "wheels") for root in pristine_stack.roots]
     pins = ["==".join(file.name.split("-")[:2]).replace("_", "-") for file in files]
     (folder / "requirements_lock.txt").write_text("\n".join(pins) + "\n")

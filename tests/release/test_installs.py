@@ -29,7 +29,7 @@ def repository(tmp_path_factory):
 
 @pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])
 def test_python_package(repository, stack, tmp_path, kind):
-    source = f"torchld @ git+{repository.as_uri()}"
+    source = f"git+{repository.as_uri()}"
     if kind != "git":
         build = [tools.development_python(), "-m", "build", f"--{kind}"]
         tools.run(*build, "--outdir", tmp_path / "dist", repository)

@@ -6,7 +6,7 @@ import pytest
 
 from harness import stacks, wine
 from harness.commands import faults, only_fault, output
-from harness.dll import OPENER, compile_pe
+from harness.dll import OPENER, WindowsWheel, compile_pe
 from harness.wheel import FOREIGN
 
 IMPORT = "import app.ext; print(app.ext.call())"
@@ -30,9 +30,9 @@ def test_import_from_another_wheel(wheels, folder):
 
 def test_data_folder_beside_the_root(wheels, tmp_path):
     compile_pe(tmp_path / "mkl/data/Library/bin/mkl_rt.2.dll", defines=["work"])
-    (root := tmp_path / "mkl/site-packages/mkl-1.0.dist-info").mkdir(parents=True)
+    mkl = WindowsWheel(tmp_path / "mkl/site-packages", "mkl")
     wheels.add("app").extension("app.ext", "work()", imports={"mkl_rt.2.dll": ["work"]})
-    roots = [*wheels.roots, root.parent]
+    roots = [*wheels.roots, mkl.root]
     assert wine.plain(roots, "-c", IMPORT).returncode
     assert output(wine.launched(roots, "-c", IMPORT)) == "1"
     assert not faults(*roots)
