@@ -47,6 +47,13 @@ def test_folder_of_another_user(stack):
     assert output(launched(stack.roots, "-c", MARKS)) == "{1}"
 
 
+def test_hard_link_in_a_hosts_folder_is_not_the_locked_file(stack):
+    os.link(stack.file("libcudart.so.12"), stack.host() / "libcudart.so.12")
+    env = {"LD_LIBRARY_PATH": stack.host(), "TORCHLD_STRICT": 1}
+    code = "import torch; print('/host/' in open('/proc/self/maps').read())"
+    assert output(launched(stack.roots, "-c", code, env=env)) == "False"
+
+
 def test_preload_does_not_open_the_current_directory(stack, tmp_path):
     """The real cuSPARSELt has an empty RUNPATH entry, but is never the first to need libgcc_s."""
     compile_elf(tmp_path / "cwd/libgcc_s.so.1", mark=FOREIGN)

@@ -52,7 +52,8 @@ def listdir(folder: str) -> list[str]:
 
 
 def same_file(one: str, other: str) -> bool:
-    return one == other or identity(one) == identity(other)
+    """Hard links do not count: one in a host's folder would bring that folder's neighbours."""
+    return one == other or realpath(one) == realpath(other)
 
 
 def identity(path: str) -> object:
