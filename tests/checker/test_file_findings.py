@@ -45,7 +45,7 @@ def test_default_baseline_is_the_highest_tag_and_binds_only_wheels_with_one(stac
 def test_wrong_architecture(stack):
     for path in stack["torchvision"].rglob("*.so*"):
         set_machine(path, 183)
-    assert_fails_to_load(stack.roots)
+    assert_fails_to_load(stack.roots, "torchvision/image.so: cannot open")
     fault = only_fault(*stack.roots)
     assert (fault["code"], fault["severity"]) == ("wrong-architecture", "error")
     assert "aarch64" in fault["message"]
@@ -62,7 +62,7 @@ def test_stack_for_another_machine_is_green_as_a_whole(stack):
 def test_wrong_python_abi(stack):
     ops = stack.wheel("ops")
     ops.extension("ops._C", suffix=".cpython-39-x86_64-linux-gnu.so", needs=["libc10.so"])
-    assert_fails_to_load(stack.roots, "import ops._C")
+    assert_fails_to_load(stack.roots, "No module named 'ops._C'", "import ops._C")
     assert "is for Python 3.9, not 3.11" in only_fault(*stack.roots)["message"]
     ops.extension("ops._C", needs=["libc10.so"])
     assert not faults(*stack.roots)

@@ -39,7 +39,7 @@ def test_library_that_its_wheel_should_have_bundled(stack, with_record):
     stack.file("libnvjpeg*").unlink()
     if not with_record:
         next(stack["torchvision"].rglob("RECORD")).unlink()
-    assert_fails_to_load(stack.roots)
+    assert_fails_to_load(stack.roots, "libnvjpeg.02b6d700.so.12: cannot open")
     fault = only_fault(*stack.roots)
     assert (fault["severity"], fault["needed_by"]) == ("error", "torchvision/image.so")
     assert "torchvision 0.20.1 should have shipped it" in fault["message"]
@@ -138,7 +138,7 @@ def test_pin_for_a_library_that_no_list_knows(stack):
 
 def test_built_for_another_torch_and_cxx_abi(stack):
     mini.torchvision(stack, "0.22.0", torch="2.7.0", calls=[NEW_ABI_FUNCTION, "_ZN2at5newerEv"])
-    assert_fails_to_load(stack.roots)
+    assert_fails_to_load(stack.roots, "undefined symbol: _ZN")
     fault = only_fault(*stack.roots)
     assert (fault["code"], fault["severity"], len(fault["symbols"])) == (
         "torch-mismatch",
@@ -159,7 +159,7 @@ def test_built_for_another_torch_of_the_same_abi(stack):
 
 def test_built_for_another_cuda(stack):
     mini.torchvision(stack, "0.15.1", torch="2.0.0", calls=["_ZN2at5olderEv"], cudart="11.0")
-    assert_fails_to_load(stack.roots)
+    assert_fails_to_load(stack.roots, "libcudart.so.11.0: cannot open")
     fault = only_fault(*stack.roots)
     assert fault["library"] == "libcudart.so.11.0" and "`torchvision==0.20.1`" in fault["fix"]
     assert "built for CUDA 11, but torch 2.5.1 uses CUDA 12" in fault["message"]
@@ -178,7 +178,7 @@ def test_wheel_installed_over_another(stack):
     older = stack.wheel("nvidia-nccl-cu11", "2.14.3")
     older.library("nvidia/nccl/lib/libnccl.so.2", defines=["ncclInit"])
     site = merge([older.root], stack.flat())
-    assert_fails_to_load([site])
+    assert_fails_to_load([site], "undefined symbol: ncclCommRegister")
     fault = only_fault(site)
     assert (fault["library"], fault["symbols"]) == ("libnccl.so.2", ["ncclCommRegister"])
     assert "nvidia-nccl-cu11 2.14.3 overwrote" in fault["message"]
@@ -200,7 +200,7 @@ def test_two_wheels_offer_one_library(stack):
 def test_library_too_old_under_the_same_version_tag(stack):
     older = stack.wheel("nvidia-nvjitlink-cu12", "12.1.105")
     older.library("nvidia/nvjitlink/lib/libnvJitLink.so.12", version="libnvJitLink.so.12")
-    assert_fails_to_load(stack.roots)
+    assert_fails_to_load(stack.roots, "undefined symbol: nvJitLinkComplete_12_4")
     fault = only_fault(*stack.roots)
     assert (
         fault["library"] == "libnvJitLink.so.12"
@@ -211,15 +211,14 @@ def test_library_too_old_under_the_same_version_tag(stack):
 def test_symbol_of_another_version(stack):
     path = stack.file("libnvJitLink.so.12")
     compile_elf(path, defines=["nvJitLinkComplete_12_4"], version="OTHER")
-    assert_fails_to_load(stack.roots)
+    assert_fails_to_load(stack.roots, "nvJitLinkComplete_12_4, version libnvJitLink.so.12")
     assert only_fault(*stack.roots)["library"] == "libnvJitLink.so.12"
 
 
 def test_symbol_that_only_a_library_out_of_scope_has(stack):
     stack.wheel("ops").library("ops/ops.so", needs=["libc10.so"], calls=["ncclInit"])
-    assert_fails_to_load(
-        stack.roots, f"import ctypes, torch; ctypes.CDLL('{stack.file('ops.so')}')"
-    )
+    code = f"import ctypes, torch; ctypes.CDLL('{stack.file('ops.so')}')"
+    assert_fails_to_load(stack.roots, "undefined symbol: ncclInit", code)
     assert only_fault(*stack.roots)["symbols"] == ["ncclInit"]
 
 
@@ -306,7 +305,7 @@ def test_what_preloading_cannot_repair(stack, fault):
     stack.wheel("pong").library("pong/libpong.so", **options)
     stack.wheel("ping").library("ping/libping.so", needs=["libpong.so"])
     stack.wheel("user").extension("user", needs=["libping.so"])
-    assert_fails_to_load(stack.roots, "import user")
+    assert_fails_to_load(stack.roots, "ng.so: cannot open", "import user")
     assert only_fault(*stack.roots)["code"] == "cannot-preload"
     output(launched(stack.roots, "-c", "import user", strategy="env"))
     assert not faults(*stack.roots, "--strategy=env")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -71,5 +72,8 @@ def refusal(done):
     return done.stderr
 
 
-def assert_fails_to_load(roots, code="import torchvision"):
-    assert launched(roots, "-c", code).returncode
+def assert_fails_to_load(roots, error, code="import torchvision"):
+    """Under the launcher, the code must end in an uncaught exception that says `error`."""
+    done = launched(roots, "-c", code)
+    raised = re.search(r"(?ms)^(Import|ModuleNotFound|OS)Error: .*", done.stderr)
+    assert done.returncode == 1 and raised and error in raised[0], done.stderr
