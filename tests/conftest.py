@@ -7,6 +7,17 @@ pytest.register_assert_rewrite("harness.commands")
 from harness import mini  # noqa: E402
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests run in parallel. Those that share a server or a large download stay in one process."""
+    for item in items:
+        folder = item.path.parent.name
+        if folder == "windows" or item.get_closest_marker("real"):
+            item.add_marker(pytest.mark.xdist_group("wine-and-wheels"))
+        elif folder in ("bazel", "pants"):
+            item.add_marker(pytest.mark.xdist_group(folder))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import fcntl
 import functools
 import os
 import shutil
@@ -30,15 +31,24 @@ def run(*command, **options):
     return done.stdout
 
 
+@contextlib.contextmanager
+def exclusive(name):
+    """Keep the other test processes from setting up the same thing at the same time."""
+    (lock := CACHE / f"{name}.lock").parent.mkdir(parents=True, exist_ok=True)
+    with lock.open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
 def cached(name, build, *, key=""):
     """A folder in the cache, built again only if `key` differs or the last try broke off."""
     folder, stamp = CACHE / name, CACHE / f"{name}.done"
-    if not (folder.is_dir() and stamp.exists() and stamp.read_text() == key):
-        stamp.unlink(missing_ok=True)
-        remove(folder)
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        build(folder)
-        stamp.write_text(key)
+    with exclusive(name):
+        if not (folder.is_dir() and stamp.exists() and stamp.read_text() == key):
+            stamp.unlink(missing_ok=True)
+            remove(folder)
+            build(folder)
+            stamp.write_text(key)
     return folder
 
 
@@ -59,8 +69,9 @@ def conda(name, size, *packages, platform=None):
         channel = ["--override-channels", "-c", "conda-forge"]
         channel += ["--platform", platform] if platform else []
         environment = {**os.environ, "CONDA_PKGS_DIRS": str(downloads)}
-        run(manager, "create", "-y", "-p", folder, *channel, *packages, env=environment)
-        remove(downloads)
+        with exclusive(downloads.name):
+            run(manager, "create", "-y", "-p", folder, *channel, *packages, env=environment)
+            remove(downloads)
 
     return cached(name, build, key=" ".join(packages))
 
@@ -72,8 +83,9 @@ def system_packages(programs):
         if os.geteuid() or not shutil.which("apt-get"):
             raise SetupError(f"install these packages first: {' '.join(missing)}")
         say(f"Installing {' '.join(missing)} with apt-get")
-        run("apt-get", "update")
-        run("apt-get", "install", "-y", "--no-install-recommends", *missing)
+        with exclusive("apt"):
+            run("apt-get", "update")
+            run("apt-get", "install", "-y", "--no-install-recommends", *missing)
 
 
 @functools.cache
