@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     import os
 
     from torchld.checker.findings import Report
-    from torchld.runtime.owners import LoadedLibrary
+    from torchld.loader.owners import LoadedLibrary
 
 __all__ = ["activate", "check", "loaded"]
 __version__ = "0.1.0"
@@ -23,7 +23,7 @@ def activate() -> None:
     Call it before importing torch. It is idempotent and thread-safe. If the host's copy of a
     locked CUDA library is already mapped, it gives a `RuntimeWarning`.
     """
-    from torchld.runtime import hook
+    from torchld.launcher import hook
 
     hook.activate()
 
@@ -32,12 +32,12 @@ def loaded() -> list[LoadedLibrary]:
     """Return the shared libraries that are mapped now, each with the distribution it came from."""
     import sys
 
-    from torchld.runtime import owners
+    from torchld.loader import owners
 
     if sys.platform == "win32":
-        from torchld.runtime.windows import linker
+        from torchld.launcher import windows as linker
     elif sys.platform == "linux":
-        from torchld.runtime.glibc import linker
+        from torchld.launcher import glibc as linker
     else:
         return []
     return owners.describe(linker.mapped_libraries())

@@ -15,9 +15,10 @@ import zlib
 from collections.abc import Callable
 from pathlib import Path
 
+from torchld import disk
 from torchld.checker.findings import Report
-from torchld.checker.reports import structured
-from torchld.runtime import disk, switches
+from torchld.launcher import switches
+from torchld.reports import structured
 
 _ENTRIES_KEPT = 200
 _SECOND = 10**9

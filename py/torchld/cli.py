@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from torchld import __version__, inputs, settings
 from torchld.errors import InputError
-from torchld.runtime.children import Inexpressible
+from torchld.launcher.children import Inexpressible
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -69,8 +69,8 @@ def _env(options: argparse.Namespace, chosen: settings.Settings) -> int:
 
 def _check(options: argparse.Namespace, chosen: settings.Settings) -> int:
     from torchld import cache
-    from torchld.checker.reports import structured, text
-    from torchld.runtime.windows import dll_folders
+    from torchld.loader.windows import dll_folders
+    from torchld.reports import structured, text
 
     if options.timeout is not None and not 0 < options.timeout < 1e6:
         raise InputError(f"--timeout {options.timeout:g}: expected a number of seconds above 0")
@@ -100,8 +100,9 @@ def _check(options: argparse.Namespace, chosen: settings.Settings) -> int:
 
 
 def _explain(options: argparse.Namespace, chosen: settings.Settings) -> int:
-    from torchld.checker import diagnosis, pipeline, scopes
-    from torchld.checker.reports import graph, why
+    from torchld.checker import pipeline, scopes
+    from torchld.checker import rules as diagnosis
+    from torchld.reports import graph, why
 
     with pipeline.open_inventory(
         options.paths, options.python, chosen, launcher=options.launcher

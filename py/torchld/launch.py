@@ -15,7 +15,7 @@ from typing import NoReturn
 from torchld import inputs
 from torchld.errors import InputError
 from torchld.inputs import interpreters
-from torchld.runtime import children, switches
+from torchld.launcher import children, switches
 from torchld.settings import Settings
 
 
@@ -77,9 +77,9 @@ def shell_exports(install: inputs.Install, settings: Settings) -> str:
 
 
 def _folders(install: inputs.Install, settings: Settings) -> list[str]:
-    from torchld.runtime import policy
-    from torchld.runtime.glibc import library_path
-    from torchld.runtime.windows import dll_folders
+    from torchld.loader import policy
+    from torchld.loader.glibc import library_path
+    from torchld.loader.windows import dll_folders
 
     if sys.platform == "win32":
         allowed = dll_folders.of_host(settings.dll_folders)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from torchld.binaries.file import Machine
 from torchld.errors import InputError
-from torchld.runtime.binary import Machine
 
 MACHINES = {
     "x86_64": Machine(64, "<", 62),

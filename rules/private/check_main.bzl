@@ -9,7 +9,7 @@ def _check_main_impl(ctx):
     settings = ctx.files.settings[:1]
     write_main(
         ctx,
-        "torchld.bazel.check_test",
+        "torchld.adapters.bazel.check_test",
         listing = runfiles_path(ctx, listing),
         settings = runfiles_path(ctx, settings[0]) if settings else "",
         launch = launch_attributes(ctx),

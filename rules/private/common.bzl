@@ -49,7 +49,7 @@ def write_main(ctx, entry, **arguments):
     )
 
 def run_tool(ctx, job, arguments, inputs, output):
-    """Runs a function of `torchld.bazel.actions`. The rule or aspect must have `TOOL_ATTRS`."""
+    """Runs a function of `torchld.adapters.bazel.actions`. The rule or aspect must have `TOOL_ATTRS`."""
     ctx.actions.run(
         executable = ctx.executable._tool,
         arguments = [job, output.path] + arguments,

@@ -28,7 +28,7 @@ def _launcher_main_impl(ctx):
     stored = ctx.files.stored[0] if ctx.files.stored else None
     write_main(
         ctx,
-        "torchld.runtime.program",
+        "torchld.launcher.entry.bazel",
         script = runfiles_path(ctx, main) if main else "",
         module = ctx.attr.main_module,
         launch = launch_attributes(ctx) | {"stored": runfiles_path(ctx, stored) if stored else ""},

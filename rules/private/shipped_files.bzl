@@ -62,7 +62,7 @@ def _line(file):
     return "file " + file.short_path
 
 def write_listing(ctx, name, targets):
-    """Describes some targets for `torchld.bazel.listing`.
+    """Describes some targets for `torchld.adapters.bazel.listing`.
 
     Args:
       ctx: That of a rule or an aspect.

@@ -12,10 +12,9 @@ import pytest
 import torchld as api
 from harness.commands import TORCHLD, environment, torchld
 from harness.wheel import compile_elf
-from torchld import inputs
+from torchld import disk, inputs
 from torchld.checker import pipeline
 from torchld.checker.inventory import Inventory
-from torchld.runtime import disk
 from torchld.settings import Settings
 
 

@@ -5,7 +5,7 @@ import sys
 import torch
 
 import torchld
-from torchld.runtime import policy
+from torchld.loader import policy
 
 DEVICE = sys.argv[1]
 

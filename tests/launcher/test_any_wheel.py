@@ -80,7 +80,7 @@ def test_nothing_is_loaded_until_native_code_is(stack):
 import importlib.util, sys, torchld
 importlib.util.find_spec("torch")
 print([each.name for each in torchld.loaded() if each.distribution != "host"])
-print("torchld.runtime.launcher" in sys.modules)
+print("torchld.launcher.serve" in sys.modules)
 """
     assert output(launched(stack.roots, "-c", code)).split() == ["[]", "False"]
 

@@ -147,7 +147,7 @@ def test_failure_names_library_needer_and_check(stack, project, library, needer)
 
 def test_fault_in_the_launcher_does_not_stop_the_program(stack):
     roots, env = [stack.flat()], {"TORCHLD_LOG": 1}
-    code = "import torchld.runtime.plan as plan; plan.Plan.add = None; import torch"
+    code = "import torchld.loader.plan as plan; plan.Plan.add = None; import torch"
     done = launched(roots, "-c", code, env=env)
     assert done.returncode == 0 and "going on without it" in done.stderr
 

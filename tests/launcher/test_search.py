@@ -6,12 +6,12 @@ import pytest
 
 from harness.commands import output, plain
 from harness.wheel import compile_elf
-from torchld.runtime import policy
-from torchld.runtime.glibc import host
-from torchld.runtime.glibc.search import GlibcSearch
-from torchld.runtime.plan import nothing_loaded, walk
-from torchld.runtime.roots import Roots
-from torchld.runtime.search import Host
+from torchld.loader import policy
+from torchld.loader.glibc import host
+from torchld.loader.glibc.search import GlibcSearch
+from torchld.loader.plan import nothing_loaded, walk
+from torchld.loader.roots import Roots
+from torchld.loader.search import Host
 
 MAPPED = """
 import ctypes, sys

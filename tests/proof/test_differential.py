@@ -9,15 +9,16 @@ import pytest
 from harness import graphs, tools
 from harness.commands import plain
 from torchld import inputs
-from torchld.checker import diagnosis, scopes
+from torchld.checker import rules as diagnosis
+from torchld.checker import scopes
 from torchld.checker.inventory import Inventory
-from torchld.runtime.glibc.host import split_library_path
-from torchld.runtime.glibc.search import GlibcSearch
-from torchld.runtime.search import Host
+from torchld.loader.glibc.host import split_library_path
+from torchld.loader.glibc.search import GlibcSearch
+from torchld.loader.search import Host
 from torchld.settings import Settings
 
 _BATCH = 50
-_STARTUP = tools.REPOSITORY / "py/torchld/runtime/startup"
+_STARTUP = tools.REPOSITORY / "py/torchld/launcher/entry/site"
 # Loads the top, asks glibc which file it took for each name below, and calls into each.
 _LOAD = """
 import ctypes, json, os, sys

@@ -9,11 +9,10 @@ from elftools.elf.elffile import ELFFile
 
 from harness import stacks
 from harness.dll import compile_pe
-from torchld.checker.dll_symbols import DllSymbols
-from torchld.checker.elf_symbols import Symbols
-from torchld.runtime.binary import File, Unloadable, opened
-from torchld.runtime.glibc import elf
-from torchld.runtime.windows import pe
+from torchld.binaries import elf, pe
+from torchld.binaries.elf_symbols import Symbols
+from torchld.binaries.file import File, Unloadable, opened
+from torchld.binaries.pe_symbols import DllSymbols
 
 
 def files(roots, magic):

@@ -53,6 +53,6 @@ class Report:
         return self.ok
 
     def __repr__(self) -> str:
-        from torchld.checker.reports import text
+        from torchld.reports import text
 
         return text.render(self)

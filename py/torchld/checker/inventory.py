@@ -10,19 +10,20 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any, TypeVar
 
-from torchld import platforms
-from torchld.checker import baseline, knowledge, systems
-from torchld.checker.distributions import Catalog, Distribution
-from torchld.checker.dll_symbols import DllSymbols
-from torchld.checker.elf_symbols import Symbols
+from torchld import disk, platforms
+from torchld.binaries.elf_symbols import Symbols
+from torchld.binaries.file import File, Unloadable, opened
+from torchld.binaries.pe_symbols import DllSymbols
+from torchld.checker import knowledge, systems
 from torchld.checker.findings import Finding, Severity
 from torchld.inputs import Install
-from torchld.runtime import disk, policy
-from torchld.runtime.binary import File, Unloadable, opened
-from torchld.runtime.policy import Patterns
-from torchld.runtime.roots import folded, is_dll_name, is_extension_name, is_library_name
-from torchld.runtime.windows import dll_folders
+from torchld.inputs.distributions import Catalog, Distribution
+from torchld.loader import policy
+from torchld.loader.policy import Patterns
+from torchld.loader.roots import folded, is_dll_name, is_extension_name, is_library_name
+from torchld.loader.windows import dll_folders
 from torchld.settings import Settings
+from torchld.targets import baseline
 
 _Table = TypeVar("_Table")
 _ABI_TAG = r"\.cp(?:ython-)?(\d+t?)"

@@ -10,8 +10,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from torchld.runtime.policy import Patterns
-from torchld.runtime.roots import is_dll_name
+from torchld.loader.policy import Patterns
+from torchld.loader.roots import is_dll_name
 from torchld.settings import parse_toml
 
 _DATA = Path(__file__).parent / "data"

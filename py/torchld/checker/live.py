@@ -12,14 +12,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from torchld.checker.diagnosis.libraries import is_missing
-from torchld.checker.diagnosis.symbols import assumed_global
 from torchld.checker.findings import Finding, Severity, worst
 from torchld.checker.inventory import Inventory
+from torchld.checker.rules.libraries import is_missing
+from torchld.checker.rules.symbols import assumed_global
 from torchld.checker.scopes import Scope
 from torchld.errors import InputError
-from torchld.runtime import children
-from torchld.runtime.glibc import library_path
+from torchld.launcher import children
+from torchld.loader.glibc import library_path
 
 _PROBE = Path(__file__).with_name("live_probe.py")
 

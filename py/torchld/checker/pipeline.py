@@ -10,10 +10,11 @@ from functools import partial
 from pathlib import Path
 
 from torchld import inputs
-from torchld.checker import diagnosis, scopes, waivers
-from torchld.checker.diagnosis import host
+from torchld.checker import rules as diagnosis
+from torchld.checker import scopes, waivers
 from torchld.checker.findings import SEVERITIES, Finding, Report
 from torchld.checker.inventory import Inventory
+from torchld.checker.rules import host
 from torchld.settings import Settings
 
 LIVE_SECONDS = 120
@@ -39,7 +40,7 @@ def open_inventory(
 def _unpack(
     scratch: Path, platform: str | None, whole: bool, packed: Sequence[Path]
 ) -> inputs.Install:
-    from torchld.checker import pex, wheels  # Here, since most checks need neither.
+    from torchld.inputs import pex, wheels  # Here, since most checks need neither.
 
     wheels.reject_rivals(packed)
     files = [file for path in packed for file in (path, *path.glob(".deps/*")) if file.is_file()]

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from torchld.runtime.plan import Plan, unseen_files, walk
-from torchld.runtime.search import Link, Search
+from torchld.loader.plan import Plan, unseen_files, walk
+from torchld.loader.search import Link, Search
 
 
 class Outcome(NamedTuple):

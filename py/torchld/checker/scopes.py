@@ -12,13 +12,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+from torchld import disk
 from torchld.checker import rehearsal
 from torchld.checker.findings import SEVERITIES, Severity, mildest
 from torchld.checker.inventory import Inventory
-from torchld.runtime import disk
-from torchld.runtime.plan import walk
-from torchld.runtime.roots import folded
-from torchld.runtime.search import Link
+from torchld.loader.plan import walk
+from torchld.loader.roots import folded
+from torchld.loader.search import Link
 
 # What `import torch` opens, in order. The first is opened RTLD_GLOBAL.
 _TORCH_GLOBAL = "torch/lib/libtorch_global_deps.so"

@@ -6,19 +6,18 @@ import os
 import sys
 from collections.abc import Iterable
 
-from torchld import platforms
-from torchld.checker import baseline
-from torchld.checker.distributions import Catalog
+from torchld import disk, platforms
 from torchld.errors import InputError
 from torchld.inputs import Install
-from torchld.runtime import disk
-from torchld.runtime.glibc import host as glibc_host
-from torchld.runtime.glibc.search import GlibcSearch
-from torchld.runtime.policy import Policy
-from torchld.runtime.roots import Roots, is_dll_name, is_library_name
-from torchld.runtime.search import Host, Search
-from torchld.runtime.windows import host as windows_host
-from torchld.runtime.windows.search import WindowsSearch
+from torchld.inputs.distributions import Catalog
+from torchld.loader.glibc import host as glibc_host
+from torchld.loader.glibc.search import GlibcSearch
+from torchld.loader.policy import Policy
+from torchld.loader.roots import Roots, is_dll_name, is_library_name
+from torchld.loader.search import Host, Search
+from torchld.loader.windows import host as windows_host
+from torchld.loader.windows.search import WindowsSearch
+from torchld.targets import baseline
 
 
 def is_windows(

@@ -7,12 +7,12 @@ import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from torchld.disk import listdir
 from torchld.errors import InputError
 from torchld.inputs import interpreters, runfiles_trees
 from torchld.inputs.install import Install, descend, of_root
-from torchld.runtime.disk import listdir
-from torchld.runtime.owners import dist_infos
-from torchld.runtime.roots import Roots, has_distributions, is_library_name, is_prefix
+from torchld.loader.owners import dist_infos
+from torchld.loader.roots import Roots, has_distributions, is_library_name, is_prefix
 
 __all__ = ["Install", "is_packed", "is_pex", "resolve"]
 

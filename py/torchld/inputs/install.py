@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from torchld.runtime import roots as runtime_roots
-from torchld.runtime.disk import listdir
-from torchld.runtime.owners import dist_infos
-from torchld.runtime.roots import Roots
+from torchld.disk import listdir
+from torchld.loader import roots as runtime_roots
+from torchld.loader.owners import dist_infos
+from torchld.loader.roots import Roots
 
 
 @dataclass(frozen=True)

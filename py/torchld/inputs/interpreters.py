@@ -13,7 +13,7 @@ from pathlib import Path
 
 from torchld.errors import InputError
 from torchld.inputs.install import Install, is_interpreter, of_root
-from torchld.runtime import roots as runtime_roots
+from torchld.loader import roots as runtime_roots
 
 _ASK_INTERPRETER = """
 import sys

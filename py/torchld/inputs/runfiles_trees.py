@@ -6,10 +6,10 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from torchld.disk import listdir
 from torchld.inputs.install import Install, descend, is_interpreter
-from torchld.runtime.disk import listdir
-from torchld.runtime.roots import Roots, has_distributions, is_library_name
-from torchld.runtime.runfiles import Runfiles, read_manifest
+from torchld.launcher.entry.runfiles import Runfiles, read_manifest
+from torchld.loader.roots import Roots, has_distributions, is_library_name
 
 
 def of_files(runfiles: Runfiles, imports: Sequence[str], files: Sequence[str]) -> Install:

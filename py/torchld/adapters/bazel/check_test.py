@@ -1,0 +1,45 @@
+"""The main of `torch_check_test` and `NAME.check`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+from typing import Any, NoReturn
+
+from torchld import settings as settings_files
+from torchld.adapters.bazel import listing as listings
+from torchld.errors import InputError
+from torchld.launcher.entry.runfiles import Runfiles
+from torchld.reports import structured
+
+
+def main(_: object, runfiles: Runfiles, **attributes: Any) -> NoReturn:
+    try:
+        sys.exit(_check(runfiles, **attributes))
+    except InputError as error:
+        print(f"torchld: {error}", file=sys.stderr)
+        sys.exit(2)
+
+
+def _check(
+    runfiles: Runfiles,
+    *,
+    listing: str,
+    settings: str,
+    launch: dict[str, Any],
+    platform: str,
+    modes: list[str],
+) -> int:
+    stored = (
+        settings_files.load(runfiles.locate(settings)) if settings else settings_files.Settings()
+    )
+    chosen = stored.overridden(strict="strict" in modes, platform=platform)
+    targets, status = listings.read(runfiles.locate(listing)), 0
+    for target, report in listings.reports(targets, runfiles, chosen, launch, live="live" in modes):
+        print(listings.render(target, report, verbose="--verbose" in sys.argv[1:]))
+        if outputs := os.environ.get("TEST_UNDECLARED_OUTPUTS_DIR"):
+            name = target.label.lstrip("/:").replace("/", "_").replace(":", "_")
+            Path(outputs, f"{name}.json").write_text(structured.render(report))
+        status = status or int(not report.ok)
+    return status

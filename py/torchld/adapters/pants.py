@@ -1,0 +1,71 @@
+"""The main of Pants' `torch_check_test`. It runs in a sandbox that holds the packaged binaries."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from torchld import inputs, settings
+from torchld.checker import pipeline
+from torchld.errors import InputError
+from torchld.inputs import pex
+from torchld.launcher.entry.pex import STRATEGY
+from torchld.reports import text
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--has-settings", action="store_true")
+    parser.add_argument("--strict", action="store_true")
+    parser.add_argument("--platform")
+    try:
+        return _check(parser.parse_args())
+    except InputError as error:
+        print(f"torchld: {error}", file=sys.stderr)
+        return 2
+
+
+def _check(options: argparse.Namespace) -> int:
+    entries = list(_sandbox(Path()))
+    binaries = list(filter(inputs.is_pex, entries))
+    if not binaries:
+        raise InputError("`binaries` must name torch_pex_binary or pex_binary targets")
+    chosen = settings.Settings()
+    if options.has_settings:
+        files = [path for path in entries if path.name in settings.FILE_NAMES]
+        if not files:
+            raise InputError(
+                f"`settings` must be a file target for {' or '.join(settings.FILE_NAMES)}"
+            )
+        chosen = settings.load(str(min(files, key=lambda path: len(path.parts))))
+    if chosen.opens:
+        raise InputError("a PEX reads no settings, so `opens` would be checked but not served")
+    chosen = chosen.overridden(strict=options.strict, platform=options.platform)
+    status = 0
+    for binary in binaries:
+        launched = replace(chosen, strategy=pex.info(binary)["env"].get(STRATEGY, "preload"))
+        with pipeline.open_inventory([str(binary)], None, launched) as inventory:
+            report = pipeline.report(inventory, all_waivers_apply=False)
+        print(f"{binary}\n{text.render(report)}")
+        status = status or int(not report.ok)
+    return status
+
+
+def _sandbox(folder: Path) -> Iterator[Path]:
+    """The files and PEX folders that the test depends on. Our own, and Pants', are left out."""
+    for name in sorted(os.listdir(folder)):
+        path = folder / name
+        if name.startswith((".", "_runnable_dependency_")):
+            continue
+        if path.is_dir() and not inputs.is_pex(path):
+            yield from () if path.is_symlink() else _sandbox(path)
+        else:
+            yield path
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,84 @@
+"""Opens a PEX of any layout without running it.
+
+Its wheels are in `.deps`, pre-installed or as they were published: as folders or files in a loose
+PEX, as archives in a packed one, and as members of the one archive in a zipapp.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+
+from torchld import platforms
+from torchld.checker import knowledge
+from torchld.errors import InputError
+from torchld.inputs import Install, wheels
+from torchld.loader.owners import text_of
+
+_MAX_INFO_BYTES = 16 << 20
+
+
+def info(pex: Path) -> dict[str, Any]:
+    try:
+        if pex.is_dir():
+            text = text_of(str(pex), "PEX-INFO")
+        else:
+            with wheels.opened(pex, "PEX") as archive:
+                text = archive.open("PEX-INFO").read(_MAX_INFO_BYTES).decode("utf-8-sig")
+        data = json.loads(text)
+        return {
+            "distributions": list(map(str, data["distributions"])),
+            "env": dict(data.get("inject_env", {})),
+        }
+    except InputError:
+        raise
+    except (OSError, KeyError, TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"{pex}: its PEX-INFO is missing or damaged ({error!r})") from error
+
+
+def unpack(pex: Path, unpacker: wheels.Unpacker, platform: str | None) -> Install:
+    names = _for_one_target(pex, platform)
+    if pex.is_dir():
+        paths = [pex / ".deps" / name for name in names]
+        for path in paths:
+            if not path.exists():
+                raise InputError(f"{pex}: it lists {path.name}, but does not hold it")
+        roots = [str(path) if path.is_dir() else unpacker.wheel(path) for path in paths]
+        return Install((*roots, str(pex)))
+    roots = []
+    with wheels.opened(pex, "PEX") as archive:
+        members = set(archive.namelist())
+        for name in names:
+            if (member := f".deps/{name}") not in members:
+                roots.append(unpacker.folder(pex, archive, f"{member}/"))
+                continue
+            inner = unpacker.scratch / os.path.basename(name)
+            with archive.open(member) as source, inner.open("wb") as target:
+                shutil.copyfileobj(source, target)
+            roots.append(unpacker.wheel(inner))
+            inner.unlink()
+        return Install((*roots, unpacker.own_code(pex, archive)))
+
+
+def _for_one_target(pex: Path, platform: str | None) -> list[str]:
+    """Of a PEX for several targets: the given machine or x86-64, and the newest Python."""
+    machine = platforms.require(
+        platform or ("win_amd64" if os.name == "nt" else "linux_x86_64")
+    ).machine
+    best: dict[str, tuple[tuple[bool, bool, tuple[int, ...]], str]] = {}
+    for name in info(pex)["distributions"]:
+        try:
+            project, _, _, tags = parse_wheel_filename(name)
+        except InvalidWheelFilename as error:
+            raise InputError(f"{pex}: it lists {name!r}, which is no wheel") from error
+        known = list(filter(None, (platforms.parse(tag.platform) for tag in tags)))
+        is_pure = any(tag.platform == "any" for tag in tags)
+        fits = is_pure or any(each.machine == machine for each in known)
+        rank = (fits, bool(known), max(knowledge.numbers(tag.interpreter) for tag in tags)), name
+        best[project] = max(best.get(project, rank), rank)
+    return [name for _, name in best.values()]

@@ -1,0 +1,1 @@
+"""Describes where a program will run."""
