@@ -8,6 +8,8 @@ import pytest
 from harness.commands import output, torchld
 from harness.tools import REPOSITORY
 from torchld import settings
+from torchld.loader import policy
+from torchld.reports import wording
 
 
 def text(*globs):
@@ -15,8 +17,8 @@ def text(*globs):
 
 
 def test_each_finding_code_has_a_row():
-    source = text("py/torchld/checker/**/*.py")
-    emitted = set(re.findall(r'(?:[Ff]inding\(\s*|code\b.* = )"([a-z-]+)"', source))
+    emitted = {kind.partition("/")[0] for kind in wording.MESSAGES}
+    emitted |= {f"{framework.package}-mismatch" for framework in policy.default().frameworks}
     assert emitted == set(re.findall(r"(?m)^\| `([a-z-]+)` \|", text("docs/findings.md")))
 
 

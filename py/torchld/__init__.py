@@ -10,8 +10,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     import os
 
-    from torchld.checker.findings import Report
-    from torchld.loader.owners import LoadedLibrary
+    from torchld.launcher.mapped import LoadedLibrary
+    from torchld.reports.report import Report
 
 __all__ = ["activate", "check", "loaded"]
 __version__ = "0.1.0"
@@ -23,24 +23,19 @@ def activate() -> None:
     Call it before importing torch. It is idempotent and thread-safe. If the host's copy of a
     locked CUDA library is already mapped, it gives a `RuntimeWarning`.
     """
-    from torchld.launcher import hook
+    from torchld import launcher
 
-    hook.activate()
+    if launcher.start():
+        from torchld.launcher import hook
+
+        hook.call(RuntimeError, "catch_up")
 
 
 def loaded() -> list[LoadedLibrary]:
     """Return the shared libraries that are mapped now, each with the distribution it came from."""
-    import sys
+    from torchld.launcher import mapped
 
-    from torchld.loader import owners
-
-    if sys.platform == "win32":
-        from torchld.launcher import windows as linker
-    elif sys.platform == "linux":
-        from torchld.launcher import glibc as linker
-    else:
-        return []
-    return owners.describe(linker.mapped_libraries())
+    return mapped.libraries()
 
 
 def check(
@@ -58,12 +53,19 @@ def check(
     """
     import os
 
-    from torchld.checker import pipeline
+    from torchld.launcher.lock import lock
+
+    with lock:  # Another thread's first load may be importing the loader too.
+        from torchld.launcher import process  # noqa: F401
+    from torchld import checks
     from torchld.settings import load
 
     chosen = load(os.fspath(settings) if settings else None)
-    chosen = chosen.overridden(strict=strict, platform=platform)
-    with pipeline.open_inventory(
-        [os.fspath(path) for path in paths], None, chosen, launcher=launcher, whole_wheels=live
-    ) as inventory:
-        return pipeline.report(inventory, live_seconds=pipeline.LIVE_SECONDS if live else None)
+    return checks.check(
+        checks.Request(
+            [os.fspath(path) for path in paths],
+            chosen.overridden(strict=strict, platform=platform),
+            launcher=launcher,
+            live_seconds=checks.LIVE_SECONDS if live else None,
+        )
+    )

@@ -16,9 +16,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from torchld import disk
-from torchld.checker.findings import Report
 from torchld.launcher import switches
 from torchld.reports import structured
+from torchld.reports.report import Report
 
 _ENTRIES_KEPT = 200
 _SECOND = 10**9

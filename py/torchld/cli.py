@@ -12,10 +12,6 @@ from torchld import __version__, inputs, settings
 from torchld.errors import InputError
 from torchld.launcher.children import Inexpressible
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from torchld.checker.findings import Report
-
 _PATH_HELP = (
     "an import root, a venv or conda prefix, a .whl, a folder of wheels, a PEX, a runfiles"
     " tree or a shared library (default: the sys.path of --python)"
@@ -68,29 +64,14 @@ def _env(options: argparse.Namespace, chosen: settings.Settings) -> int:
 
 
 def _check(options: argparse.Namespace, chosen: settings.Settings) -> int:
-    from torchld import cache
-    from torchld.loader.windows import dll_folders
+    from torchld import checks
     from torchld.reports import structured, text
 
     if options.timeout is not None and not 0 < options.timeout < 1e6:
         raise InputError(f"--timeout {options.timeout:g}: expected a number of seconds above 0")
-
-    def check(given: list[str] | inputs.Install) -> Report:
-        from torchld.checker import pipeline
-
-        seconds = (options.timeout or pipeline.LIVE_SECONDS) if options.live else None
-        with pipeline.open_inventory(
-            given, options.python, chosen, launcher=options.launcher, whole_wheels=options.live
-        ) as inventory:
-            return pipeline.report(inventory, live_seconds=seconds)
-
-    # Only a verdict on installed files is kept, and only one that this host has no part in.
-    if options.live or not options.launcher or any(map(inputs.is_packed, options.paths)):
-        report = check(options.paths)
-    else:
-        install = inputs.resolve(options.paths, options.python, deep=True)
-        question = repr((install, chosen, dll_folders.of_host(chosen.dll_folders)))
-        report = cache.report(question, lambda: check(install))
+    seconds = (options.timeout or checks.LIVE_SECONDS) if options.live else None
+    request = checks.Request(options.paths, chosen, options.python, options.launcher, seconds)
+    report = checks.check(request, use_cache=True)
     if options.format == "json":
         sys.stdout.write(structured.render(report))
     else:
@@ -100,20 +81,13 @@ def _check(options: argparse.Namespace, chosen: settings.Settings) -> int:
 
 
 def _explain(options: argparse.Namespace, chosen: settings.Settings) -> int:
-    from torchld.checker import pipeline, scopes
-    from torchld.checker import rules as diagnosis
-    from torchld.reports import graph, why
+    from torchld import checks
 
-    with pipeline.open_inventory(
-        options.paths, options.python, chosen, launcher=options.launcher
-    ) as inventory:
-        loads = scopes.of(inventory)
-        if options.subcommand == "why":
-            sys.stdout.write(why.render(inventory, loads, options.library))
-        else:
-            findings = diagnosis.findings(inventory, loads)
-            findings = pipeline.graded(chosen, findings, all_waivers_apply=False)
-            sys.stdout.write(graph.render(inventory, loads, findings, options.format))
+    request = checks.Request(options.paths, chosen, options.python, options.launcher)
+    if options.subcommand == "why":
+        sys.stdout.write(checks.why(request, options.library))
+    else:
+        sys.stdout.write(checks.graph(request, options.format))
     return 0
 
 

@@ -40,8 +40,16 @@ def isdir(path: str) -> bool:
     return os.path.isdir(noted(path))
 
 
+def absolute(path: str) -> str:
+    """If the current directory has been deleted, a relative path names nothing that exists."""
+    try:
+        return os.path.abspath(path)
+    except OSError:
+        return os.path.join(os.devnull, path)
+
+
 def realpath(path: str) -> str:
-    return os.path.realpath(noted(path))
+    return os.path.realpath(noted(path if os.path.isabs(path) else absolute(path)))
 
 
 def listdir(folder: str) -> list[str]:

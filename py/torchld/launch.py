@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import json
 import os
-import re
 import shlex
 import shutil
 import signal
@@ -12,10 +10,11 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from torchld import inputs
+from torchld import commands, inputs
 from torchld.errors import InputError
 from torchld.inputs import interpreters
-from torchld.launcher import children, switches
+from torchld.launcher import children, process, switches
+from torchld.loader.windows import dll_folders
 from torchld.settings import Settings
 
 
@@ -24,29 +23,39 @@ def run(command: Sequence[str], paths: Sequence[str], settings: Settings) -> NoR
     program = shutil.which(command[0])
     if program is None:
         raise InputError(f"{command[0]}: no such program")
-    name = os.path.basename(program).lower().removesuffix(".exe")
-    is_python = re.fullmatch(r"(python|pypy)[\d.]*[a-z]?", name) is not None
-    deaf_flag = _deaf_flag(command[1:]) if is_python else None
+    python = commands.python_of(program, command[1:])
     if paths:
-        if deaf_flag in ("-E", "-I"):
-            raise InputError(f"--path cannot reach a Python that is started with {deaf_flag}")
+        if python and python.executable == program and python.isolation_flag in ("-E", "-I"):
+            flag = python.isolation_flag
+            raise InputError(f"--path cannot reach a Python that is started with {flag}")
         children.prepend_python_path(list(inputs.resolve(paths, None).all_roots().folders))
     if switches.enabled():
-        children.drop_parents_library_path()
-        children.set_opens(json.dumps(settings.opens))
-        children.add_dll_folders(settings.dll_folders)
-        # A native program on Windows has only PATH to go by.
-        is_native = sys.platform == "win32" and not is_python
-        if settings.strategy == "env" or deaf_flag or is_native:
-            install = (
-                interpreters.of_interpreter(program) if is_python else inputs.resolve(paths, None)
+        _export_launcher(python, paths, settings)
+        if not python and commands.loses_python_path(program, command[1:]):
+            switches.tell(
+                f"{command[0]} replaces PYTHONPATH, so only a Python that has torchld installed"
+                " gets the launcher. Keep the old value, as in PYTHONPATH=$PYTHONPATH:more."
             )
-            children.prepend_library_path(_folders(install, settings))
-        children.set_python_hook(True)
     try:
         _become(program, list(command))
     except OSError as error:
         raise InputError(f"{program}: {error.strerror}") from error
+
+
+def _export_launcher(
+    python: commands.Python | None, paths: Sequence[str], settings: Settings
+) -> None:
+    children.drop_parents_library_path()
+    children.set_settings(settings.for_launcher())
+    # A native program on Windows has only PATH to go by.
+    if settings.strategy == "env" or (python.isolation_flag if python else os.name == "nt"):
+        if python:
+            install = interpreters.of_interpreter(python.executable)
+        else:
+            install = inputs.resolve(paths, None)
+            os.environ.update({} if os.name == "nt" else {"_TORCHLD_STRATEGY": "env"})
+        children.prepend_library_path(_folders(install, settings))
+    children.set_python_hook(True)
 
 
 def _become(program: str, command: list[str]) -> NoReturn:
@@ -58,10 +67,14 @@ def _become(program: str, command: list[str]) -> NoReturn:
             signal.signal(number, lambda *_: None)
         status = subprocess.call([program, *command[1:]], close_fds=False)
         sys.exit(status - (1 << 32) if status >> 31 else status)  # Python wants it signed.
-    # Python ignores these two, and an ignored signal stays ignored across exec.
+    # Undo what our own interpreter did to itself, since both outlast an exec: it ignores these two
+    # signals, and in the C locale it sets LC_CTYPE.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
-    os.execv(program, command)
+    environment = {name: value for name, value in os.environ.items() if name != "LC_CTYPE"}
+    if (locale := children.starting_environment().get("LC_CTYPE")) is not None:
+        environment["LC_CTYPE"] = locale
+    os.execve(program, command, environment)
 
 
 def shell_exports(install: inputs.Install, settings: Settings) -> str:
@@ -77,28 +90,5 @@ def shell_exports(install: inputs.Install, settings: Settings) -> str:
 
 
 def _folders(install: inputs.Install, settings: Settings) -> list[str]:
-    from torchld.loader import policy
-    from torchld.loader.glibc import library_path
-    from torchld.loader.windows import dll_folders
-
-    if sys.platform == "win32":
-        allowed = dll_folders.of_host(settings.dll_folders)
-        return [*dll_folders.of_wheels(install.all_roots()), *allowed]
-    extended = policy.default().also_opening(settings.opens)
-    return library_path.for_everything(install.all_roots(), extended)
-
-
-def _deaf_flag(arguments: Sequence[str]) -> str | None:
-    """The interpreter flag, if any, that keeps our `sitecustomize` from running."""
-    flags = ""
-    remaining = iter(arguments)
-    for argument in remaining:
-        match = re.fullmatch(r"-([^-cmWX]*)([cmWX]?)(.*)", argument, re.DOTALL)
-        if not match or argument in ("-", "--"):
-            break
-        flags += match[1]
-        if match[2] in ("c", "m"):
-            break
-        if match[2] and not match[3]:
-            next(remaining, None)
-    return next((f"-{flag}" for flag in "IES" if flag in flags), None)
+    allowed = dll_folders.of_host(settings.dll_folders) if os.name == "nt" else []
+    return [*process.library_folders(install.all_roots(), settings.policy()), *allowed]

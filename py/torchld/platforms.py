@@ -1,4 +1,4 @@
-"""Reads wheels' platform tags."""
+"""Reads wheels' platform tags, and the version numbers in tags and symbols."""
 
 from __future__ import annotations
 
@@ -29,6 +29,10 @@ _TAG = re.compile(r"(manylinux_(\d{1,3})_(\d{1,3})|manylinux(?:1|2010|2014)|linu
 class Platform(NamedTuple):
     machine: Machine
     glibc: tuple[int, ...] | None  # A plain `linux` tag promises none.
+
+
+def numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d{1,9}", version)))
 
 
 def parse(tag: str) -> Platform | None:

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import codecs
+import json
+import os
 import re
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from torchld import platforms
+from torchld import disk, platforms
 from torchld.errors import InputError
+from torchld.loader import policy
 
 FILE_NAMES = ("torchld.toml", "pyproject.toml")
 _MAX_BYTES = 4 << 20
@@ -28,7 +31,7 @@ class Waiver:
 
 @dataclass(frozen=True)
 class Settings:
-    strategy: str = "preload"
+    strategy: Literal["preload", "env"] = "preload"
     platform: str | None = None
     strict: bool = False
     host_libraries: tuple[str, ...] = ()
@@ -51,16 +54,27 @@ class Settings:
         """With the flags, arguments or attributes that were given in place of the file's values."""
         return replace(self, **{key: value for key, value in values.items() if value})
 
+    def policy(self) -> policy.Policy:
+        return policy.default().with_settings(self.opens, self.required, self.optional)
+
+    def for_launcher(self, *more: str) -> list[str]:
+        """Those that steer a load, and the keys in `more`, as a JSON object if any is set."""
+        keys = ("opens", "required", "optional", "dll_folders", *more)
+        table = {key: value for key in keys if (value := getattr(self, key))}
+        return [json.dumps(table)] if table else []
+
 
 def load(path: str | None) -> Settings:
     """Read the given file, or else the nearest one at or above the current directory."""
     if path is not None:
         return _parse(Path(path)) or Settings()
-    for folder in (Path.cwd(), *Path.cwd().parents):
+    # The current directory may be gone, or closed to this user. Then it has no settings.
+    start = Path(disk.absolute(os.curdir))
+    for folder in (start, *start.parents) if os.path.isdir(start.parent) else ():
         for file in (folder / name for name in FILE_NAMES):
-            if file.is_file() and (settings := _parse(file, discovered=True)):
+            if os.path.isfile(file) and (settings := _parse(file, discovered=True)):
                 return settings
-        if (folder / ".git").exists():
+        if os.path.exists(folder / ".git"):
             break
     return Settings()
 

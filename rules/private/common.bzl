@@ -20,11 +20,10 @@ MAIN_ATTRS = {
 TOOL_ATTRS = {"_tool": attr.label(default = ":tool", executable = True, cfg = "exec")}
 
 def launch_attributes(ctx):
-    return {
-        "dll_folders": ctx.attr.dll_folders,
-        "opens": json.encode(ctx.attr.opens),
-        "strategy": ctx.attr.strategy,
-    }
+    """Those that are set, as a JSON object. Empty if none is."""
+    values = {name: getattr(ctx.attr, name) for name in ("dll_folders", "opens", "strategy")}
+    values = {name: value for name, value in values.items() if value}
+    return json.encode(values) if values else ""
 
 def runfiles_path(ctx, file):
     path = file.short_path

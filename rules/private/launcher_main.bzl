@@ -31,7 +31,7 @@ def _launcher_main_impl(ctx):
         "torchld.launcher.entry.bazel",
         script = runfiles_path(ctx, main) if main else "",
         module = ctx.attr.main_module,
-        launch = launch_attributes(ctx) | {"stored": runfiles_path(ctx, stored) if stored else ""},
+        launch = {"attributes": launch_attributes(ctx), "stored": runfiles_path(ctx, stored) if stored else ""},
         check_command = ctx.attr.check_command,
     )
 

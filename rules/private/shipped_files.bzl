@@ -81,7 +81,7 @@ def write_listing(ctx, name, targets):
         if launch:
             stored += [launch.stored] if launch.stored else []
             path = runfiles_path(ctx, launch.stored) if launch.stored else ""
-            lines.add("launch " + json.encode(launch.attributes | {"stored": path}))
+            lines.add("launch " + json.encode({"attributes": launch.attributes, "stored": path}))
         lines.add_all(target[PyInfo].imports, format_each = "import %s")
         lines.add_all(target[ShippedInfo].files, map_each = _line, expand_directories = False)
     listing = ctx.actions.declare_file(name)

@@ -12,9 +12,7 @@ import pytest
 import torchld as api
 from harness.commands import TORCHLD, environment, torchld
 from harness.wheel import compile_elf
-from torchld import disk, inputs
-from torchld.checker import pipeline
-from torchld.checker.inventory import Inventory
+from torchld import checks, disk, inputs
 from torchld.settings import Settings
 
 
@@ -93,7 +91,7 @@ def test_every_look_at_the_disk_is_recorded(stack, monkeypatch):
 
         monkeypatch.setattr(module, name, spy)
     monkeypatch.setattr(disk, "record", {})
-    pipeline.report(Inventory(install, Settings(), launcher=True))
+    checks.check(checks.Request(install, Settings()))
     assert len(seen) > 100 and seen <= set(disk.record)
 
 

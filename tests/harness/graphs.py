@@ -13,9 +13,12 @@ _HOST = ["host0", "host1"]
 
 class Graph(NamedTuple):
     top: Path
+    second: Path  # In another package, to be loaded after the top.
+    can_open: bool  # Whether either calls `dlopen`, and so might load its package's other files.
     roots: list
     library_path: str
     needs: dict  # The names that each real file needs.
+    locked: set  # The real files that are in the roots.
     recipe: list  # What was built, to show when a test fails.
 
 
@@ -26,7 +29,8 @@ def build(folder, seed):
 class _Builder:
     def __init__(self, folder, chance):
         self.folder, self.chance, self.recipe, self.needs = folder, chance, [], {}
-        self.names = [f"lib{letter}.so" for letter in "abcde"[: chance.randint(2, 5)]]
+        self.locked = set()
+        self.names = [f"lib{letter}.so" for letter in "abdef"[: chance.randint(2, 5)]]
         self.is_versioned = {name: self.odds(0.3) for name in self.names}
 
     def odds(self, probability):
@@ -48,13 +52,29 @@ class _Builder:
         for name, places in self.places.items():
             for place in places:
                 self.library(place, name)
-        top = self.library("r0/app", "top.so")
+        self.can_open = self.odds(0.4)
+        top, second = self.library("r0/app", "top.so"), self.library("r2/other", "second.so")
+        if self.odds(0.6):
+            self.library("r0/app/lib", "unused.so")
+        for root, package in enumerate(("app", "shared", "other")):
+            self.wheel(f"r{root}", package)
         library_path = ":".join(str(folder / host) for host in _HOST if self.odds(0.6))
         roots = [folder / f"r{n}" for n in range(3)]
-        return Graph(top, roots, library_path, self.needs, self.recipe)
+        files = (self.needs, self.locked, self.recipe)
+        return Graph(top, second, self.can_open, roots, library_path, *files)
+
+    def wheel(self, root, package):
+        """The libraries of a package with code are its own, but for the wheels that require it."""
+        has_code, requires = package != "shared" and self.odds(0.4), "other" * self.odds(0.5)
+        self.recipe.append(f"{root}/{package}: {has_code=} {requires=}")
+        (info := self.folder / root / f"{package}-1.dist-info").mkdir()
+        lines = [f"Name: {package}", "Version: 1", *[f"Requires-Dist: {requires}"] * bool(requires)]
+        (info / "METADATA").write_text("\n".join(lines))
+        if has_code:
+            (self.folder / root / package / "api.py").touch()
 
     def library(self, place, name):
-        chance, is_top = self.chance, name == "top.so"
+        chance, is_top = self.chance, name not in self.names
         later = self.names if is_top else self.names[self.names.index(name) + 1 :]
         others = [each for each in self.names if each != name]
         pool = others if self.odds(0.15) else later  # Now and then a cycle.
@@ -84,8 +104,10 @@ class _Builder:
             self.link(real, [], defines, None, [], is_narrow=True)
         else:
             stubs = [self.stub(each) for each in needs]
-            self.link(real, uses, defines, version, [*options, *stubs], is_data=is_data)
+            kinds = {"is_data": is_data, "can_open": is_top and self.can_open}
+            self.link(real, uses, defines, version, [*options, *stubs], **kinds)
         self.needs[os.path.realpath(real)] = needs
+        self.locked.update([] if place in _HOST else [os.path.realpath(real)])
         if real != path:
             path.symlink_to(real)
         return path
@@ -105,7 +127,18 @@ class _Builder:
             )
         return path
 
-    def link(self, path, uses, defines, version, options, *, is_narrow=False, is_data=False):
+    def link(
+        self,
+        path,
+        uses,
+        defines,
+        version,
+        options,
+        *,
+        is_narrow=False,
+        is_data=False,
+        can_open=False,
+    ):
         """`libx.so` defines the function `x`. Others call it from `run`, or hold it as data."""
         lines = [".section .note.GNU-stack", ".text"]
         lines += [f".globl {n[3]}; .type {n[3]}, @function; {n[3]}: ret" for n in defines]
@@ -118,6 +151,7 @@ class _Builder:
             ".globl run; .type run, @function; run:",
             *(f"call {n}@PLT" for n in calls),
             "ret",
+            "call dlopen@PLT" * can_open,
         ]
         code, script = self.folder / "build/code.o", self.folder / "build/versions"
         source = "\n".join([*lines, ""]).encode()

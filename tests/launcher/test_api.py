@@ -104,10 +104,11 @@ def test_switched_off(stack, strategy):
 
 def test_does_nothing_on_macos(stack):
     code = """
-import _imp, os, sys, torchld
-sys.platform, before = "darwin", (_imp.create_dynamic, dict(os.environ))
+import importlib.machinery, os, sys, torchld
+state = lambda: (dict(vars(importlib.machinery.ExtensionFileLoader)), dict(os.environ))
+sys.platform, before = "darwin", state()
 torchld.activate()
-assert before == (_imp.create_dynamic, dict(os.environ))
+assert before == state()
 """
     output(with_torchld(stack.roots, code, env={"TORCHLD_STRICT": 1}))
 
@@ -142,12 +143,12 @@ def test_failure_names_library_needer_and_check(stack, project, library, needer)
     done = launched(stack.roots, "-c", "import torch")
     last = done.stderr.splitlines()[-1]
     assert f"{library}, needed by {needer}" in last and "`torchld check`" in last
-    assert "hook.py" not in done.stderr
+    assert "hook" not in done.stderr
 
 
 def test_fault_in_the_launcher_does_not_stop_the_program(stack):
     roots, env = [stack.flat()], {"TORCHLD_LOG": 1}
-    code = "import torchld.loader.plan as plan; plan.Plan.add = None; import torch"
+    code = "import torchld.loader.plan as plan; plan.plan = None; import torch"
     done = launched(roots, "-c", code, env=env)
     assert done.returncode == 0 and "going on without it" in done.stderr
 

@@ -82,17 +82,17 @@ def test_native_helper_beside_a_host_cuda(stack):
     assert output(launched(stack.roots, "-c", code, env=env)) == str(LOCKED)
 
 
-def test_export_is_minimal_late_and_has_no_empty_entry(stack):
+def test_export_is_minimal_and_late_and_keeps_the_users_entries(stack):
     code = """
 import os
 print(os.environ.get("LD_LIBRARY_PATH"))
 import torch
 print(os.environ.get("LD_LIBRARY_PATH"))
 """
-    cupti = stack.file("libcupti.so.12").parent
-    assert output(launched(stack.roots, "-c", code)).split() == ["None", str(cupti)]
+    cupti = "$ORIGIN/../../torch/bin/../../../nvidia-cuda-cupti-cu12/nvidia/cuda_cupti/lib"
+    assert output(launched(stack.roots, "-c", code)).split() == ["None", cupti]
     done = launched(stack.roots, "-c", code, env={"LD_LIBRARY_PATH": "/mine:"})
-    assert output(done).split() == ["/mine:", f"{cupti}:/mine"]
+    assert output(done).split() == ["/mine:", f"{cupti}:/mine:"]
     assert output(launched([stack.flat()], "-c", code)).split() == ["None", "None"]
 
 

@@ -9,9 +9,8 @@ from harness.wheel import compile_elf
 from torchld.loader import policy
 from torchld.loader.glibc import host
 from torchld.loader.glibc.search import GlibcSearch
-from torchld.loader.plan import nothing_loaded, walk
 from torchld.loader.roots import Roots
-from torchld.loader.search import Host
+from torchld.loader.walk import walk
 
 MAPPED = """
 import ctypes, sys
@@ -32,9 +31,9 @@ def in_scratch(tmp_path, monkeypatch):
 
 def assert_leaf_is(expected, library_path="", top="top/libtop.so"):
     top = os.path.abspath(top)
-    search = GlibcSearch(Roots([]), policy.default(), Host(host.split_library_path(library_path)))
-    links = walk(search, top, nothing_loaded, lambda link: link.found)
-    found = [link.found for link in links if link.name == "libleaf.so"]
+    search = GlibcSearch(Roots([]), policy.default(), host.this_machine(library_path, None))
+    links = walk(search, top, {}.get, lambda link: link.loader_path)
+    found = [link.loader_path for link in links if link.name == "libleaf.so"]
     predicted = os.path.realpath(found[0]) if found[0] else "missing"
     real = output(plain([], "-c", MAPPED, top, cwd=".", env={"LD_LIBRARY_PATH": library_path}))
     assert predicted == real == (os.path.abspath(expected) if expected else "missing")

@@ -1,70 +1,85 @@
-"""Holds the check's prediction against glibc, on random graphs, with and without the launcher."""
+"""Holds the check and the launcher against glibc, on random graphs of libraries."""
 
 import json
 import os
 import shutil
+from typing import NamedTuple
 
 import pytest
 
 from harness import graphs, tools
 from harness.commands import plain
 from torchld import inputs
-from torchld.checker import rules as diagnosis
-from torchld.checker import scopes
-from torchld.checker.inventory import Inventory
-from torchld.loader.glibc.host import split_library_path
-from torchld.loader.glibc.search import GlibcSearch
-from torchld.loader.search import Host
+from torchld.checker import analysis, rules
+from torchld.loader.glibc import host
 from torchld.settings import Settings
+from torchld.targets import choice
 
 _BATCH = 50
 _STARTUP = tools.REPOSITORY / "py/torchld/launcher/entry/site"
-# Loads the top, asks glibc which file it took for each name below, and calls into each.
+# Loads each file in turn, asks glibc which file it took for each name below, and calls into each.
 _LOAD = """
 import ctypes, json, os, sys
 from ctypes import POINTER, byref, c_char_p, c_void_p
 libc = ctypes.CDLL(None)
 libc.dlopen.restype = c_void_p
-ctypes.CDLL(sys.argv[1])
-needs, files = json.loads(sys.argv[2]), {}
-for name in (names := [sys.argv[1]]):
-    handle = libc.dlopen(name.encode(), os.RTLD_LAZY | os.RTLD_NOLOAD)
-    link_map = POINTER(c_char_p)()
-    libc.dlinfo(c_void_p(handle), 2, byref(link_map))
-    files[name] = os.path.realpath(link_map[1].decode())
-    names += [each for each in needs[files[name]] if each not in names]
-    ctypes.CDLL("", handle=handle).run()
-print(json.dumps(sorted(set(files.values()))))
+needs = json.loads(sys.argv[1])
+for top in sys.argv[2:]:
+    ctypes.CDLL(top)
+    files = {}
+    for name in (names := [top]):
+        handle = libc.dlopen(name.encode(), os.RTLD_LAZY | os.RTLD_NOLOAD)
+        link_map = POINTER(c_char_p)()
+        libc.dlinfo(c_void_p(handle), 2, byref(link_map))
+        files[name] = os.path.realpath(link_map[1].decode())
+        names += [each for each in needs[files[name]] if each not in names]
+        ctypes.CDLL("", handle=handle).run()
+    mapped = set(needs).intersection(open("/proc/self/maps").read().split())
+    print(json.dumps({"files": files, "mapped": sorted(mapped)}), flush=True)
 """
 
 
-def predicted(graph, launcher, host=None):
-    """The errors, and the files that the top will end up with."""
+class Prediction(NamedTuple):
+    errors: list
+    files: list  # Those that the top will end up with.
+    depends_on_host: bool
+
+
+def predicted(graph, launcher):
     install = inputs.Install(other_roots=tuple(map(str, graph.roots)), files=(str(graph.top),))
-    inventory = Inventory(install, Settings(required=("top.so",)), launcher=launcher)
-    if host:
-        inventory.search = GlibcSearch(inventory.roots, inventory.policy, host)
-    loads = scopes.of(inventory)
-    errors = [each for each in diagnosis.findings(inventory, loads) if each.severity == "error"]
-    return errors, sorted(set(map(os.path.realpath, loads[0].members)) & set(graph.needs))
+    settings = Settings(required=("top.so",))
+    made = analysis.analyse(install, settings, analysis.Tables(), launcher=launcher)
+    faults, top = [each for each in rules.faults(made) if each.severity == "error"], made.scopes[0]
+    # Without the launcher, a package is taken to open its own libraries by path. These do not.
+    by_path = [n for n in top.needs if not launcher and n.provider and not n.link.loader_path]
+    # The host decides the fate of a file that cannot be preloaded, or is only a last resort.
+    is_beaten = any(need.link.loader_path and not need.provider for need in top.needs)
+    return Prediction(
+        faults + by_path,
+        sorted(set(map(os.path.realpath, top.members)) & set(graph.needs)),
+        is_beaten or any(each.code == "cannot-preload" for each in faults),
+    )
 
 
 def loaded(graph, launcher):
-    """The files that it did end up with, or the loader's error; and the launcher's log."""
-    arguments = ("-c", _LOAD, graph.top, json.dumps(graph.needs))
+    """The result of each load that worked, and what was logged."""
+    arguments = ("-c", _LOAD, json.dumps(graph.needs), graph.top, graph.second)
     roots = [_STARTUP] * launcher + graph.roots
     done = plain(roots, *arguments, env={"LD_LIBRARY_PATH": graph.library_path, "TORCHLD_LOG": 1})
-    real = done.stderr.strip().splitlines()[-1] if done.returncode else json.loads(done.stdout)
-    return real, done.stderr
+    assert "going on without it" not in done.stderr, done.stderr
+    return list(map(json.loads, done.stdout.splitlines())), done.stderr
 
 
-def verdict(graph, launcher):
-    (errors, expected), (real, log) = predicted(graph, launcher), loaded(graph, launcher)
+def verdict(graph, launcher, loads, log):
+    errors, expected, depends_on_host = predicted(graph, launcher)
+    real = sorted(set(loads[0]["files"].values())) if loads else log.strip().splitlines()[-1]
     if launcher and bool(errors) == (real == expected):
-        # One thing depends on the host: the fate of a file that cannot be preloaded.
-        here = predicted(graph, launcher, Host(split_library_path(graph.library_path)))
-        if any(each.code == "cannot-preload" for each in (*errors, *here[0])):
-            errors, expected = here
+        with pytest.MonkeyPatch.context() as patch:
+            real_host = host.this_machine(graph.library_path, None)
+            patch.setattr(choice, "host", lambda *_, **__: real_host)
+            here = predicted(graph, launcher)
+        if depends_on_host or here.depends_on_host:
+            errors, expected, _ = here
     if not errors and real == expected:
         return "loads"
     # The launcher may get past a gap that the check rightly reports: with a file of the host's, or
@@ -72,8 +87,19 @@ def verdict(graph, launcher):
     gets_past = launcher and (real != expected or "binding lazily" in log)
     if errors and (isinstance(real, str) or gets_past):
         return "errors"
-    story = [f"{launcher=} {graph.library_path}", *graph.recipe, *(each.message for each in errors)]
-    return "\n".join([*story, f"predicted: {expected}", f"real: {real}"])
+    return "\n".join([f"{launcher=}", *map(str, errors), f"predicted: {expected}", f"real: {real}"])
+
+
+def harm(graph, before, after):
+    """Whatever loads without the launcher, from the wheels alone, loads the same files with it."""
+    for number, load in enumerate(before):
+        if not graph.locked.issuperset(load["mapped"]):
+            return "untouched" if number else "not comparable"
+        # For a package that can open its other libraries, what those need may be loaded too.
+        keys = ["files"] if graph.can_open else ["files", "mapped"]
+        if not (after[number:] and all(after[number][key] == load[key] for key in keys)):
+            return f"load {number} changed\nwithout: {load}\nwith: {after[number : number + 1]}"
+    return "untouched" if before else "not comparable"
 
 
 @pytest.mark.parametrize(
@@ -81,15 +107,18 @@ def verdict(graph, launcher):
     [0, *(pytest.param(n, marks=pytest.mark.exhaustive) for n in range(_BATCH, 5000, _BATCH))],
 )
 def test_graphs(first, tmp_path, monkeypatch):
-    outcomes, faults = set(), []
+    expected, outcomes, faults = {"errors", "loads", "untouched", "not comparable"}, set(), []
     for seed in range(first, first + _BATCH):
         graph = graphs.build(tmp_path / "g", seed)
         monkeypatch.setenv("LD_LIBRARY_PATH", graph.library_path)
-        for launcher in (False, True):
-            outcomes.add(outcome := verdict(graph, launcher))
-            if outcome not in ("errors", "loads"):
-                faults.append(f"seed {seed}, {outcome}".replace(f"{tmp_path}/g/", ""))
+        before, after = loaded(graph, launcher=False), loaded(graph, launcher=True)
+        found = {verdict(graph, False, *before), verdict(graph, True, *after)}
+        found.add(harm(graph, before[0], after[0]))
+        outcomes |= found
+        for outcome in found - expected:
+            story = "\n".join([f"seed {seed}, path {graph.library_path}", *graph.recipe, outcome])
+            faults.append(story.replace(f"{tmp_path}/g/", ""))
         monkeypatch.delenv("LD_LIBRARY_PATH")
         shutil.rmtree(tmp_path / "g")
     assert not faults, "\n\n".join(faults)
-    assert outcomes == {"errors", "loads"}
+    assert outcomes == expected

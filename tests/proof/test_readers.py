@@ -11,7 +11,7 @@ from harness import stacks
 from harness.dll import compile_pe
 from torchld.binaries import elf, pe
 from torchld.binaries.elf_symbols import Symbols
-from torchld.binaries.file import File, Unloadable, opened
+from torchld.binaries.file import File, Unloadable, parse
 from torchld.binaries.pe_symbols import DllSymbols
 
 
@@ -37,8 +37,7 @@ def test_every_elf_file_of_a_torch_stack():
             name: [getattr(tag, name) for tag in tags if hasattr(tag, name)]
             for name in ("needed", "soname", "rpath", "runpath")
         }
-        with opened(str(path)) as file:
-            header, symbols = elf.read(file), Symbols(file)
+        header, symbols = parse(str(path), elf.read), parse(str(path), Symbols)
         assert list(header.needed) == strings["needed"], path
         assert [header.soname] == (strings["soname"] or [None]), path
         assert ":".join(header.runpath or header.rpath) == "".join(
@@ -70,8 +69,7 @@ def test_every_pe_file_of_a_torch_stack(monkeypatch):
             for entry in getattr(theirs, f"DIRECTORY_ENTRY_{kind}", ())
         ]
         exports = getattr(getattr(theirs, "DIRECTORY_ENTRY_EXPORT", None), "symbols", ())
-        with opened(str(path)) as file:
-            header, symbols = pe.read(file), DllSymbols(file)
+        header, symbols = parse(str(path), pe.read), parse(str(path), DllSymbols)
         assert header.machine.number == theirs.FILE_HEADER.Machine
         assert {*header.needed, *header.delayed} == {name.lower() for name, _ in imports}
         assert [(entry.spelling, names) for entry, names in symbols.imports] == imports, path

@@ -9,12 +9,19 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from torchld import inputs, settings
-from torchld.checker import pipeline
-from torchld.errors import InputError
+from torchld import checks, inputs, settings
+from torchld.checker import fixes
+from torchld.errors import InputError, exit_status
 from torchld.inputs import pex
 from torchld.launcher.entry.pex import STRATEGY
-from torchld.reports import text
+from torchld.reports import text, wording
+
+_RELOCK = "and run `pants generate-lockfiles`."
+_WORDING: wording.FixWording = {
+    fixes.AddRequirements: lambda fix: f"Add {wording.quoted(fix.pins)} to the resolve, {_RELOCK}",
+    fixes.ChangePins: lambda fix: f"Pin {wording.quoted(fix.pins)}, {_RELOCK}",
+    fixes.UseEnvStrategy: lambda fix: 'Set `strategy="env"` on the `torch_pex_binary`.',
+}
 
 
 def main() -> int:
@@ -22,11 +29,7 @@ def main() -> int:
     parser.add_argument("--has-settings", action="store_true")
     parser.add_argument("--strict", action="store_true")
     parser.add_argument("--platform")
-    try:
-        return _check(parser.parse_args())
-    except InputError as error:
-        print(f"torchld: {error}", file=sys.stderr)
-        return 2
+    return exit_status(lambda: _check(parser.parse_args()))
 
 
 def _check(options: argparse.Namespace) -> int:
@@ -48,8 +51,8 @@ def _check(options: argparse.Namespace) -> int:
     status = 0
     for binary in binaries:
         launched = replace(chosen, strategy=pex.info(binary)["env"].get(STRATEGY, "preload"))
-        with pipeline.open_inventory([str(binary)], None, launched) as inventory:
-            report = pipeline.report(inventory, all_waivers_apply=False)
+        request = checks.Request([str(binary)], launched, shares_settings=True, wording=_WORDING)
+        report = checks.check(request)
         print(f"{binary}\n{text.render(report)}")
         status = status or int(not report.ok)
     return status

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
+import _struct as struct
 import os
-import struct
-from typing import NamedTuple
 
 from torchld.binaries.file import MAX_NEEDS, MAX_SECTIONS, File, Header, Machine, Unloadable
+from torchld.standins import Record
 
-DT_STRTAB = 5
+DT_STRTAB, DT_STRSZ = 5, 10
 _DT_NEEDED, _DT_SONAME, _DT_RPATH, _DT_RUNPATH = 1, 14, 15, 29
 _ET_EXEC, _ET_DYN = 2, 3
 _PT_LOAD, _PT_DYNAMIC, _PT_INTERP, _PT_GNU_STACK = 1, 2, 3, 0x6474E551
 _PF_X = 1
 
 
-class _Segment(NamedTuple):
+class _Segment(Record):
     kind: int
     flags: int
     offset: int
@@ -38,6 +38,13 @@ def read(file: File) -> Header:
         runpath=entries if runpath else (),
         executable_stack=bool(stack and stack.flags & _PF_X),
     )
+
+
+def can_open_libraries(file: File) -> bool:
+    """Whether it names a function that loads a library while the program runs."""
+    image = Image(file)
+    strings = image.data(image.tag(DT_STRTAB), image.tag(DT_STRSZ))
+    return any(name in strings for name in (b"dlopen", b"dlmopen", b"g_module_open"))
 
 
 class Image:

@@ -1,6 +1,6 @@
 """Reads the dynamic symbols of an ELF file, and their versions, where glibc reads them.
 
-It builds on the runtime's reader, and decodes each table in bulk. pyelftools took longer to find
+It builds on the header reader, and decodes each table in bulk. pyelftools took longer to find
 the tables of a torch stack than `ldd -r` takes to link it.
 """
 
@@ -18,7 +18,7 @@ from typing import NamedTuple
 from torchld.binaries import elf
 from torchld.binaries.file import MAX_SYMBOLS, File, Unloadable
 
-_DT_HASH, _DT_SYMTAB, _DT_STRSZ, _DT_PLTREL, _DT_GNU_HASH = 4, 6, 10, 20, 0x6FFFFEF5
+_DT_HASH, _DT_SYMTAB, _DT_PLTREL, _DT_GNU_HASH = 4, 6, 20, 0x6FFFFEF5
 # For each table of relocations, the tags of its address, its size, and its number of relative ones.
 _RELA, _REL, _PLT = (7, 8, 0x6FFFFFF9), (17, 18, 0x6FFFFFFA), (23, 2, -1)
 _DT_FLAGS, _DF_BIND_NOW, _DT_FLAGS_1, _DF_1_NOW = 30, 8, 0x6FFFFFFB, 1
@@ -52,7 +52,7 @@ class Symbols:
             raise Unloadable(f"it has more than {MAX_SYMBOLS} symbols")
         size, info_at, section_at = (24, 4, 6) if image.is_wide else (16, 12, 14)
         table = image.data(image.tag(_DT_SYMTAB), count * size)
-        self._strings = image.data(image.tag(elf.DT_STRTAB), image.tag(_DT_STRSZ)) + b"\0"
+        self._strings = image.data(image.tag(elf.DT_STRTAB), image.tag(elf.DT_STRSZ)) + b"\0"
         self._offsets = _integers(image, "I", table)[:: size // 4]
         self._sections = _integers(image, "H", table)[section_at // 2 :: size // 2]
         self._infos = table[info_at::size]

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import stat
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import BinaryIO, NamedTuple
 
 from torchld import disk
+from torchld.standins import Record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import BinaryIO, TypeVar
+
+    _Result = TypeVar("_Result")
 
 # Far above any real file. They bound the work that a damaged one can cause.
 MAX_NEEDS = 4096
@@ -21,14 +26,14 @@ class Unloadable(ValueError):
     """No loader would take the file. The message says why."""
 
 
-class Machine(NamedTuple):
+class Machine(Record):
     bits: int
     byte_order: str
     number: int
     is_windows: bool = False
 
 
-class Header(NamedTuple):
+class Header(Record):
     """The names of DLLs are in lower case, since Windows ignores case."""
 
     machine: Machine
@@ -39,6 +44,10 @@ class Header(NamedTuple):
     runpath: tuple[str, ...] = ()
     executable_stack: bool = False
     delayed: tuple[str, ...] = ()  # DLLs that are loaded at the first call into them.
+    spellings: tuple[str, ...] = ()  # The names of the DLLs in the letter case that the file has.
+
+    def spelling(self, library: str) -> str:
+        return next((each for each in self.spellings if each.lower() == library), library)
 
 
 class File:
@@ -72,8 +81,8 @@ class File:
         raise Unloadable("its names are damaged")
 
 
-@contextmanager
-def opened(path: str) -> Iterator[File]:
+def parse(path: str, reader: Callable[[File], _Result]) -> _Result:
+    """Raises `Unloadable`."""
     try:
         status = disk.stat(path)
         if not stat.S_ISREG(status.st_mode):
@@ -81,6 +90,6 @@ def opened(path: str) -> Iterator[File]:
         if not status.st_size:
             raise Unloadable("it is empty")
         with open(path, "rb") as stream:
-            yield File(stream, status.st_size, path)
+            return reader(File(stream, status.st_size, path))
     except OSError as error:
         raise Unloadable(f"it cannot be read ({error.strerror})") from error

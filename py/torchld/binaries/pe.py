@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import _struct as struct
 import os
-import struct
-from collections.abc import Iterator
-from typing import NamedTuple
 
 from torchld.binaries.file import MAX_NEEDS, MAX_SECTIONS, File, Header, Machine, Unloadable
+from torchld.standins import Record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
 
 EXPORTS, IMPORTS, DELAY_IMPORTS = 0, 1, 13  # Data directories.
 _BITS_BY_MAGIC = {0x10B: 32, 0x20B: 64}
 _IMAGE_FILE_DLL = 0x2000
 
 
-class Import(NamedTuple):
+class Import(Record):
     spelling: str
     table: int  # The address of its list of names and ordinals.
     is_delayed: bool
@@ -38,6 +41,7 @@ def read(file: File) -> Header:
         needed=tuple(dict.fromkeys(each.library for each in imports if not each.is_delayed)),
         is_program=image.is_program,
         delayed=tuple(dict.fromkeys(each.library for each in imports if each.is_delayed)),
+        spellings=tuple(each.spelling for each in imports),
     )
 
 

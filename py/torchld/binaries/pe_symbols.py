@@ -1,6 +1,6 @@
 """Reads what a PE file imports and exports.
 
-It builds on the runtime's reader. pefile stops without an error after 8,192 symbols, and at the
+It builds on the header reader. pefile stops without an error after 8,192 symbols, and at the
 first name with a character that it does not expect, and only some of that can be switched off.
 """
 
@@ -31,9 +31,6 @@ class DllSymbols:
             self.imports.append((entry, list(_imported(image, entry.table, room))))
             room -= len(self.imports[-1][1])
         self.exports.update(_exported(image))
-
-    def spelling(self, library: str) -> str:
-        return next((e.spelling for e, _ in self.imports if e.spelling.lower() == library), library)
 
 
 def shown(symbol: Symbol) -> bytes:

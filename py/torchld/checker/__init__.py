@@ -1,6 +1,6 @@
-"""The checker. It imports the runtime's search and plan, so what is checked is what is launched.
+"""The checker. It judges the plans that the launcher would apply.
 
-    inputs -> inventory -> scopes -> diagnosis -> waivers -> reports
+    analysis (scopes, symbol tables) -> rules -> faults -> grading
 
-`pipeline` runs these stages.
+A fault is data. `reports` puts it into words.
 """

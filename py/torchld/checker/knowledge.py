@@ -1,4 +1,4 @@
-"""Look-ups in the checker's data files."""
+"""Look-ups in `knowledge.toml`: who ships which library."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from torchld.binaries.file import Header
+from torchld.binaries.names import is_dll_name
 from torchld.loader.policy import Patterns
-from torchld.loader.roots import is_dll_name
+from torchld.platforms import numbers
 from torchld.settings import parse_toml
-
-_DATA = Path(__file__).parent / "data"
 
 
 class Shipper(NamedTuple):
@@ -31,22 +31,9 @@ class Shipper(NamedTuple):
         return self.project + (f"-cu{cuda}" if cuda and (cuda < 13 or not self.extra) else "")
 
 
-def numbers(version: str) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d{1,9}", version)))
-
-
 @cache
 def _tables() -> dict[str, Any]:
-    return parse_toml((_DATA / "knowledge.toml").read_text("utf-8"))
-
-
-def libstdcxx_limits(glibc: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
-    """Empty for a glibc that is so new that its hosts' libstdc++ is not known."""
-    rows = _tables()["libstdcxx"]
-    if glibc > (2, 41):
-        return {}
-    row = max((key for key in rows if numbers(key) <= glibc), key=numbers, default="2.5")
-    return {family: numbers(version) for family, version in rows[row].items()}
+    return parse_toml(Path(__file__).with_name("knowledge.toml").read_text("utf-8"))
 
 
 def stem(library: str) -> str:
@@ -64,9 +51,10 @@ def cuda_release(library: str) -> int | None:
     return int(match[1] or match[2]) if match else None
 
 
-def oldest_driver(cuda: int, *, is_windows: bool) -> str | None:
-    driver: str | None = _tables()["driver"]["windows" if is_windows else "linux"].get(str(cuda))
-    return driver
+def cuda_release_of(headers: Iterable[Header | None]) -> int | None:
+    """The major release of CUDA that these files were built for."""
+    names = (name for header in filter(None, headers) for name in header.needed)
+    return next(filter(None, map(cuda_release, names)), None)
 
 
 def first_vc_runtime(dll: str) -> tuple[int, ...]:
@@ -92,35 +80,3 @@ def shipper(library: str) -> Shipper | None:
 def conda_shipper(library: str) -> str | None:
     rows = _tables()["conda_ships"].items()
     return next((str(package) for glob, package in rows if fnmatchcase(library, glob)), None)
-
-
-def companion_version(project: str, torch_version: str) -> str | None:
-    """The release of torchvision or torchaudio that goes with a release of torch."""
-    version = torch_version.partition("+")[0]
-    minor, _, patch = version.rpartition(".")
-    if project == "torchaudio" and (2,) <= numbers(minor) <= (2, 11):
-        return "2.0.1" if version == "2.0.0" else "2.0.2" if version == "2.0.1" else version
-    table: dict[str, str] = _tables()["torchvision"] if project == "torchvision" else {}
-    return table.get(version) or (f"{table[minor]}.{patch}" if minor in table else None)
-
-
-def exports_are_known(library: str) -> bool:
-    table = _tables()["host_symbols"]
-    return library in Patterns([*table["known"], *(g for g in table["patterns"] if g != "*")])
-
-
-def host_supplies(symbol: bytes, libraries: Iterable[str]) -> bool:
-    """Whether the interpreter or one of these host libraries has a symbol with no version tag."""
-    name = symbol.decode(errors="replace")
-    return name in _host_names() or any(
-        re.match(pattern, name)
-        for glob, patterns in _tables()["host_symbols"]["patterns"].items()
-        if glob == "*" or any(fnmatchcase(library, glob) for library in libraries)
-        for pattern in patterns
-    )
-
-
-@cache
-def _host_names() -> frozenset[str]:
-    lines = (_DATA / "host_symbols.txt").read_text("utf-8").splitlines()
-    return frozenset(name for line in lines if not line.startswith("#") for name in line.split())

@@ -1,220 +1,195 @@
-"""Loads every native file on paper, with the launcher's own search.
+"""Has the launcher's planner load every native file on paper.
 
 A file is judged in the scope of whatever loads it, never alone: it may rely on the RPATH of the
-file above it, on that file's symbols, or on what `import torch` has loaded.
+file above it, on that file's symbols, or on what a framework's import has loaded.
 """
 
 from __future__ import annotations
 
 import os
-from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING, NamedTuple
 
 from torchld import disk
-from torchld.checker import rehearsal
-from torchld.checker.findings import SEVERITIES, Severity, mildest
-from torchld.checker.inventory import Inventory
-from torchld.loader.plan import walk
-from torchld.loader.roots import folded
-from torchld.loader.search import Link
+from torchld.binaries.names import folded
+from torchld.checker.severities import SEVERITIES, Severity, mildest
+from torchld.inputs.native_files import NativeFiles
+from torchld.loader.plan import LoadPlan, Process, frameworks_linked, plan
+from torchld.loader.policy import Framework
+from torchld.loader.search import Link, Search
+from torchld.loader.walk import members
+from torchld.targets.target import Target
 
-# What `import torch` opens, in order. The first is opened RTLD_GLOBAL.
-_TORCH_GLOBAL = "torch/lib/libtorch_global_deps.so"
-_TORCH_OPENS = (_TORCH_GLOBAL, "torch/lib/*.dll", "torch/_C.*")
+if TYPE_CHECKING:
+    from torchld.loader.plan import Strategy
 
 
-@dataclass(frozen=True)
-class Need:
+class GradedNeed(NamedTuple):
     link: Link
     provider: str | None  # The file that it ends up with. None if missing, or left to the host.
     severity: Severity
+    is_missing: bool
 
 
 @dataclass(frozen=True)
 class Scope:
     """One `dlopen`, or one helper program."""
 
-    root: str
+    plan: LoadPlan
     severity: Severity  # Of a failure to load it.
     opened_by: Link | None
-    needs: tuple[Need, ...]  # Those that were searched for, as nothing loaded had met them.
+    framework: Framework | None  # The one that has been imported before.
+    needs: tuple[GradedNeed, ...]  # The plan's, less those of files that an earlier scope has.
     loaded: Mapping[str, str]  # The files in the process afterwards, by each of their names.
     members: tuple[str, ...]  # The root and all that it links.
     shared: tuple[str, ...]  # Files whose symbols are global.
     new: tuple[str, ...]  # The members that no earlier scope has. They are judged in this one.
-    after_torch: bool
-    beyond_repair: tuple[Link, ...]
-    # Each preload, in order, with all that it links: those see no other member's symbols.
-    preloads: tuple[tuple[Link, tuple[str, ...]], ...]
+    host_files: frozenset[str]  # Those of the members and providers that are this host's own.
+
+    @property
+    def root(self) -> str:
+        return self.plan.root
+
+    @property
+    def new_locked(self) -> list[str]:
+        return [path for path in self.new if path not in self.host_files]
 
 
-def of(inventory: Inventory) -> list[Scope]:
-    """The scopes that cover all loadable files, the most severe first."""
-    return list(_Loader(inventory).scopes())
+class _Before(NamedTuple):
+    """The state of the process on paper."""
+
+    framework: Framework | None = None
+    loaded: Mapping[str, str] = {}
+    shared: tuple[str, ...] = ()
+    prepared: frozenset[str] = frozenset()
+
+    def after(self, made: LoadPlan) -> _Before:
+        prepared = self.prepared.union(filter(None, [made.package]))
+        return self._replace(loaded={**self.loaded, **made.added}, prepared=prepared)
+
+
+def importance(
+    search: Search, files: NativeFiles, is_extension: Callable[[str], bool]
+) -> dict[str, Severity]:
+    """How bad it is if each file does not load."""
+
+    def of(path: str) -> Severity:
+        name, header = search.roots.relative(path), files.headers.get(path)
+        if search.policy.is_optional(name):
+            return "note"
+        if search.policy.is_required(name):
+            return "error"
+        if _framework_linked(search, path):
+            return "note" if header and header.is_program else "error"
+        return "warning" if is_extension(path) else "note"
+
+    return {path: of(path) for path in files.paths}
+
+
+def _framework_linked(search: Search, path: str) -> Framework | None:
+    return next((each for each, _ in frameworks_linked(search, path, Process().loaded)), None)
+
+
+def cover(
+    search: Search,
+    files: NativeFiles,
+    target: Target,
+    severities: Mapping[str, Severity],
+    strategy: Strategy,
+) -> list[Scope]:
+    """The scopes that cover all loadable files: the frameworks' first, then the most severe."""
+    paths = [path for path, header in files.headers.items() if header.machine == target.machine]
+    loader = _Loader(search, files, target, strategy)
+    imported: dict[str, _Before] = {}
+    entries = []
+    for framework in search.policy.frameworks:
+        before = _Before(framework)
+        for path in _loaded_by_import(search, framework, paths):
+            scope, before = loader.load(path, severities[path], before)
+            entries.append((scope, before))
+            if search.roots.relative(path) in framework.global_loads:
+                before = before._replace(shared=before.shared + scope.members)
+        imported[framework.package] = before
+    scopes = [scope for entry in entries for scope in loader.with_opened(*entry)]
+    linked = {name for path in paths for name in search.needed(path)}
+    paths.sort(key=lambda p: (SEVERITIES.index(severities[p]), os.path.basename(p) in linked))
+    for path in (each for each in paths if not loader.covers(each)):
+        holder = search.policy.framework_holding(search.roots.relative(path))
+        first = not files.headers[path].is_program and (holder or _framework_linked(search, path))
+        before = imported[first.package] if first else _Before()
+        scopes += loader.with_opened(*loader.load(path, severities[path], before))
+    return scopes
+
+
+def _loaded_by_import(search: Search, framework: Framework, paths: list[str]) -> Iterator[str]:
+    for glob in framework.loads:
+        found = [path for path in paths if fnmatchcase(search.roots.relative(path), glob)]
+        yield from found[:1] if glob.endswith(".*") else found  # A module has only one build.
 
 
 class _Loader:
-    def __init__(self, inventory: Inventory) -> None:
-        self._inventory = inventory
-        self._search = inventory.search
-        self._can_only_preload = (
-            inventory.launcher
-            and inventory.settings.strategy == "preload"
-            and not inventory.is_windows
-        )
+    def __init__(
+        self, search: Search, files: NativeFiles, target: Target, strategy: Strategy
+    ) -> None:
+        self._search, self._files, self._target = search, files, target
+        self._strategy: Strategy = strategy
         self._covered: set[str] = set()
-        self._torch: Mapping[str, str] = {}
-        self._shared: tuple[str, ...] = ()
 
-    def scopes(self) -> Iterator[Scope]:
-        inventory = self._inventory
-        headers = {
-            path: header
-            for path in inventory.files
-            if (header := self._search.header(path))
-            and header.machine == inventory.baseline.machine
-        }
-        entries: list[Scope] = []
-        for glob in _TORCH_OPENS:
-            paths = [path for path in headers if fnmatchcase(inventory.name(path), glob)]
-            for path in paths if glob.endswith(".dll") else paths[:1]:
-                entries.append(self._load(path, severity_of(inventory, path), self._torch, True))
-                self._torch = entries[-1].loaded
-                if glob == _TORCH_GLOBAL:
-                    self._shared = entries[-1].members
-        for scope in entries:
-            yield from self._with_opened(scope)
+    def covers(self, path: str) -> bool:
+        return disk.realpath(path) in self._covered
 
-        linked = {name for header in headers.values() for name in header.needed}
-        links_torch = {path: self._links_torch(path) for path in headers}
-        severities = {path: severity_of(inventory, path, links_torch[path]) for path in headers}
-        for path in sorted(
-            headers, key=lambda p: (SEVERITIES.index(severities[p]), os.path.basename(p) in linked)
-        ):
-            if disk.realpath(path) not in self._covered:
-                in_torch = inventory.name(path).startswith("torch/")
-                after_torch = (links_torch[path] or in_torch) and not headers[path].is_program
-                before = self._torch if after_torch else {}
-                yield from self._with_opened(
-                    self._load(path, severities[path], before, after_torch)
-                )
+    def with_opened(self, first: Scope, after: _Before) -> Iterator[Scope]:
+        """A scope, and one for each library that its files open by name."""
+        pending = [(first, after)]
+        for scope, state in pending:
+            yield scope
+            for link, path, need_severity, _ in scope.needs:
+                if link.by_name and path and not self.covers(path):
+                    severity = need_severity if self._is_delayed(link) else scope.severity
+                    if self._search.roots.relative(path) in self._search.policy.optional_by_user:
+                        severity = "note"
+                    opened, state = self.load(path, severity, state, link)  # It stays loaded.
+                    pending.append((opened, state))
 
-    def _links_torch(self, path: str) -> bool:
-        policy = self._inventory.policy
-        # The host's libraries lead nowhere, so they need no search.
-        links = walk(self._search, path, lambda name: name if name in policy.host else None)
-        return any(link.name in policy.torch for link in links)
-
-    def _with_opened(self, first: Scope) -> Iterator[Scope]:
-        pending = deque([first])
-        while pending:
-            yield (scope := pending.popleft())
-            loaded = scope.loaded  # Each library that is opened stays for the next.
-            for need in scope.needs:
-                path = need.provider
-                if need.link.by_name and path and disk.realpath(path) not in self._covered:
-                    is_optional = self._inventory.name(path) in self._inventory.optional
-                    severity = "note" if is_optional else scope.severity
-                    if self._is_delayed(need.link):
-                        severity = mildest(severity, need.severity)
-                    pending.append(self._load(path, severity, loaded, scope.after_torch, need.link))
-                    loaded = pending[-1].loaded
-
-    def _load(
-        self,
-        root: str,
-        severity: Severity,
-        before: Mapping[str, str],
-        after_torch: bool,
-        opened_by: Link | None = None,
-    ) -> Scope:
-        outcome, header = rehearsal.Outcome(), self._search.header(root)
-        if self._can_only_preload and header and not header.is_program:
-            outcome = rehearsal.play(self._search, root, before)
-        taken = outcome.taken
-
-        def provider(link: Link) -> str | None:
-            return taken.get(link.name) or self._provider(link)
-
-        links = list(walk(self._search, root, before.get, provider))
-        needs = [Need(link, provider(link), severity) for link in links]
-        chains = [(root,), *((n.provider, *n.link.chain) for n in needs if n.provider)]
-        loaded = {**before, **{need.link.name: need.provider for need in needs if need.provider}}
-        for path, *_ in chains:
-            if (header := self._search.header(path)) and header.soname:
-                loaded.setdefault(header.soname, path)
-        loaded.update((name, taken[name]) for name in taken.keys() & loaded.keys())
-        members = self._members(root, loaded)
-        new = [path for path in members if disk.realpath(path) not in self._covered]
+    def load(
+        self, root: str, severity: Severity, before: _Before, opened_by: Link | None = None
+    ) -> tuple[Scope, _Before]:
+        search, strategy, header = self._search, self._strategy, self._search.header(root)
+        if strategy == "preload" and header and header.is_program:
+            strategy = "env"  # As the launcher serves helper programs.
+        made = plan(search, root, Process(before.loaded.get, before.prepared), strategy)
+        after = before.after(made)
+        linked = members(search, root, after.loaded.get)
+        new = tuple(path for path in linked if not self.covers(path))
         self._covered.update(map(disk.realpath, new))
-        for chain in chains:
-            if chain[0] in new:
-                needs += self._opened_needs(chain, loaded, severity)
-        return Scope(
-            root,
-            severity,
-            opened_by,
-            tuple(needs),
-            loaded,
-            members,
-            shared=self._shared if after_torch else (),
-            new=tuple(new),
-            after_torch=after_torch,
-            beyond_repair=tuple(outcome.lost),
-            preloads=tuple((p, self._members(str(p.meant), loaded)) for p in outcome.preloads),
+        needs = tuple(
+            GradedNeed(
+                link,
+                provider,
+                mildest(severity, self._severity_of(link)),
+                is_missing=provider is None and not self._target.supplies(link.name),
+            )
+            for link, provider in made.needs
+            if not link.by_name or link.needer in new
         )
+        seen = (*linked, *(need.provider for need in needs)) if self._target.is_this_host else ()
+        hosts = frozenset(path for path in seen if path and not self._is_locked(path))
+        state = (after.loaded, linked, before.shared, new, hosts)
+        return Scope(made, severity, opened_by, before.framework, needs, *state), after
 
-    def _opened_needs(
-        self, chain: tuple[str, ...], loaded: Mapping[str, str], severity: Severity
-    ) -> Iterator[Need]:
-        certain = [*map(folded, self._inventory.policy.opened_by(self._inventory.name(chain[0])))]
-        for link in self._search.opened_links(chain):
-            if link.name not in loaded:
-                floor: Severity = "error" if link.name in certain else "note"
-                if floor == "note" and self._is_delayed(link):
-                    floor = "warning"  # Linkers are told to delay what a program can do without.
-                yield Need(link, self._provider(link), mildest(severity, floor))
+    def _severity_of(self, link: Link) -> Severity:
+        """At most. A name that only a glob in the policy gives may well be absent."""
+        needer = self._search.roots.relative(link.needer)
+        if not link.by_name or link.name in map(folded, self._search.policy.opened_by(needer)):
+            return "error"
+        # Linkers are told to delay what a program can do without.
+        return "warning" if self._is_delayed(link) else "note"
 
     def _is_delayed(self, link: Link) -> bool:
         header = self._search.header(link.needer)
         return bool(header and link.name in header.delayed)
 
-    def _provider(self, link: Link) -> str | None:
-        if self._inventory.launcher:
-            return link.meant
-        if self._inventory.is_windows and link.name in self._inventory.policy.host:
-            return link.meant  # The baseline stands for Windows' own DLLs.
-        if link.found or not link.meant:
-            return link.found
-        # With no RPATH to a library of its own, a package opens it by path first.
-        owner = self._inventory.catalog.owner
-        return link.meant if owner(link.meant) and owner(link.meant) == owner(link.needer) else None
-
-    def _members(self, root: str, loaded: Mapping[str, str]) -> tuple[str, ...]:
-        members = [root]
-        for path in members:
-            header = self._search.header(path)
-            for name in header.needed if header else ():
-                if name in loaded and loaded[name] not in members:
-                    members.append(loaded[name])
-        return tuple(members)
-
-
-def severity_of(inventory: Inventory, path: str, links_torch: bool = False) -> Severity:
-    """How bad it is if this file does not load."""
-    name = inventory.name(path)
-    if name in inventory.optional:
-        return "note"
-    if name in inventory.required:
-        return "error"
-    if inventory.policy.is_dispensable(name):
-        return "note"
-    header = inventory.search.header(path)
-    if name in inventory.policy.required:
-        return "error"
-    needed = header.needed if header else ()
-    if links_torch or any(library in inventory.policy.torch for library in needed):
-        return "note" if header and header.is_program else "error"
-    return "warning" if inventory.is_extension(path) else "note"
+    def _is_locked(self, path: str) -> bool:
+        return path in self._files.headers or self._search.roots.holds(path)

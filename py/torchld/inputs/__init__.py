@@ -7,12 +7,13 @@ import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from torchld.binaries.names import is_library_name
 from torchld.disk import listdir
 from torchld.errors import InputError
 from torchld.inputs import interpreters, runfiles_trees
 from torchld.inputs.install import Install, descend, of_root
+from torchld.loader.folders import has_distributions, is_prefix, walk
 from torchld.loader.owners import dist_infos
-from torchld.loader.roots import Roots, has_distributions, is_library_name, is_prefix
 
 __all__ = ["Install", "is_packed", "is_pex", "resolve"]
 
@@ -106,5 +107,5 @@ def _of_folder(path: Path, *, deep: bool) -> Install:
 def _has_code(folder: Path) -> bool:
     names = (name for _, names, _ in descend(folder) for name in names)
     return any(name.endswith((".py", ".pyc")) for name in names) or any(
-        is_library_name(os.path.basename(path)) for path in Roots([]).native_files(str(folder))
+        is_library_name(os.path.basename(path)) for path in walk(str(folder)).files
     )

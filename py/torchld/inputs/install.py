@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from torchld.disk import listdir
-from torchld.loader import roots as runtime_roots
+from torchld.loader.folders import data_base
 from torchld.loader.owners import dist_infos
 from torchld.loader.roots import Roots
 
@@ -41,7 +41,7 @@ class Install:
 
 
 def of_root(path: Path) -> Install:
-    base = runtime_roots.data_base(str(path))
+    base = data_base(str(path))
     is_conda = base and Path(base, "conda-meta").is_dir()
     return Install((str(path),), conda_prefixes=(str(base),) if is_conda else ())
 

@@ -13,7 +13,8 @@ from pathlib import Path
 
 from torchld.errors import InputError
 from torchld.inputs.install import Install, is_interpreter, of_root
-from torchld.loader import roots as runtime_roots
+from torchld.launcher import process
+from torchld.loader.folders import importable
 
 _ASK_INTERPRETER = """
 import sys
@@ -41,11 +42,11 @@ def of_interpreter(python: str) -> Install:
         sys_path, standard_library, abi = json.loads(asked.stdout.splitlines()[-1])
     except (OSError, subprocess.SubprocessError, ValueError, IndexError, TypeError) as error:
         raise InputError(f"{python}: it does not answer as a Python interpreter") from error
-    return _of_sys_path(runtime_roots.importable(sys_path, standard_library), executable, abi)
+    return _of_sys_path(importable(sys_path, standard_library), executable, abi)
 
 
 def of_this_process() -> Install:
-    folders = runtime_roots.of_this_process().folders
+    folders = process.roots().folders
     return _of_sys_path(folders, sys.executable, EXTENSION_SUFFIXES[0])
 
 

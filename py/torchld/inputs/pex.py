@@ -15,9 +15,9 @@ from typing import Any
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from torchld import platforms
-from torchld.checker import knowledge
 from torchld.errors import InputError
-from torchld.inputs import Install, wheels
+from torchld.inputs import wheels
+from torchld.inputs.install import Install
 from torchld.loader.owners import text_of
 
 _MAX_INFO_BYTES = 16 << 20
@@ -79,6 +79,6 @@ def _for_one_target(pex: Path, platform: str | None) -> list[str]:
         known = list(filter(None, (platforms.parse(tag.platform) for tag in tags)))
         is_pure = any(tag.platform == "any" for tag in tags)
         fits = is_pure or any(each.machine == machine for each in known)
-        rank = (fits, bool(known), max(knowledge.numbers(tag.interpreter) for tag in tags)), name
+        rank = (fits, bool(known), max(platforms.numbers(tag.interpreter) for tag in tags)), name
         best[project] = max(best.get(project, rank), rank)
     return [name for _, name in best.values()]

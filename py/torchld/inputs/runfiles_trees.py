@@ -6,10 +6,11 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from torchld.binaries.names import is_library_name
 from torchld.disk import listdir
 from torchld.inputs.install import Install, descend, is_interpreter
 from torchld.launcher.entry.runfiles import Runfiles, read_manifest
-from torchld.loader.roots import Roots, has_distributions, is_library_name
+from torchld.loader.folders import has_distributions, walk
 
 
 def of_files(runfiles: Runfiles, imports: Sequence[str], files: Sequence[str]) -> Install:
@@ -32,7 +33,7 @@ def of_files(runfiles: Runfiles, imports: Sequence[str], files: Sequence[str]) -
     libraries = [
         file
         for path in map(locate, own)
-        for file in (Roots([]).native_files(path) if os.path.isdir(path) else [path])
+        for file in (walk(path).files if os.path.isdir(path) else [path])
         if is_library_name(os.path.basename(file))
     ]
     others = dict.fromkeys([*imports, *(path.partition("/")[0] for path in own)])

@@ -19,8 +19,8 @@ from typing import Any, BinaryIO, NamedTuple
 from torchld.binaries import elf
 from torchld.binaries.elf_symbols import Symbols
 from torchld.binaries.file import File, Unloadable
+from torchld.binaries.names import is_dll_name
 from torchld.binaries.pe_symbols import DllSymbols
-from torchld.loader.roots import is_dll_name
 
 _BLOCK = 1 << 16
 _CHUNK = 1 << 20

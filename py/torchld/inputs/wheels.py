@@ -15,10 +15,10 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
+from torchld.binaries.names import is_library_name
 from torchld.errors import InputError
 from torchld.inputs import thinning
 from torchld.loader.owners import MAX_TEXT_BYTES
-from torchld.loader.roots import is_library_name
 
 _WORTH_THINNING = 256 << 10
 _BAR_WIDTH = 30

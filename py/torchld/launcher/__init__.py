@@ -1,7 +1,44 @@
-"""The launcher. It runs in the user's process, so it imports only the standard library.
+"""The launcher: all that has an effect on the user's process.
 
-    roots -> headers -> search -> plan -> launcher <- hook
+    entry -> start() -> hook -> serve -> linker
 
-`hook`, `switches`, `children` and `program` load at every start and must stay cheap to import.
+`hook`, `children`, `strategy` and `switches` load at every start and must stay cheap to import.
 The rest loads when the first native file outside the standard library does.
 """
+
+from __future__ import annotations
+
+import _imp
+import os
+import sys
+from _frozen_importlib_external import FileFinder, SourceFileLoader
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_rename = vars(_imp)["_fix_co_filename"]
+_FOLDERS = ("", "binaries", "launcher", "loader", "loader/glibc", "loader/windows")
+
+
+class _FilelessLoader(SourceFileLoader):
+    """Names no file in our code objects, so that coverage tools pass over them as frozen code."""
+
+    def get_code(self, fullname: str) -> Any:
+        code = super().get_code(fullname)
+        _rename(code, f"<{fullname}>")
+        return code
+
+
+def start(check_command: str | None = None) -> bool:
+    """Start serving this process and its children. False if the launcher is switched off.
+
+    `check_command` is what a failed load will tell the user to run.
+    """
+    _rename(_FilelessLoader.get_code.__code__, f"<{__name__}>")
+    for name in _FOLDERS:
+        folder = os.path.join(os.path.dirname(__path__[0]), *filter(None, name.split("/")))
+        sys.path_importer_cache[folder] = FileFinder(folder, (_FilelessLoader, [".py"]))
+    from torchld.launcher import hook
+
+    return hook.install(check_command)

@@ -1,35 +1,48 @@
-"""The environment that child processes inherit. It holds as little as will do."""
+"""The environment that child processes inherit. It holds as little as will do.
+
+The user's own entries in a variable stay as they are: even an empty one has a meaning.
+"""
 
 from __future__ import annotations
 
 import os
 
+from torchld.launcher import switches
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
+    from typing import Any
 
-OPENS = "_TORCHLD_OPENS"
-DLL_FOLDERS = "TORCHLD_DLL_FOLDERS"
 LIBRARY_PATH = "PATH" if os.name == "nt" else "LD_LIBRARY_PATH"
-_STARTUP_TAIL = os.path.join("torchld", "launcher", "entry", "site")
-_STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "entry", "site")
-# The entries of that variable that are ours, so that a child with other wheels can drop them.
+_SITE = os.path.join(os.path.dirname(os.path.abspath(__file__)), "entry", "site")
+_SITE_TAIL = os.path.join("torchld", "launcher", "entry", "site")
+# That folder again, for `torchld_pex.pth` to put back if something overwrites PYTHONPATH.
+_HOOK = "_TORCHLD_HOOK"
+_SETTINGS = "_TORCHLD_SETTINGS"
+# The entries of the library path that are ours, so that a child with other wheels can drop them.
 _EXPORTED = "_TORCHLD_EXPORTED"
+# With a longer variable no program can be started.
+_LONGEST_VARIABLE = 32767 if os.name == "nt" else 32 * os.sysconf("SC_PAGE_SIZE")
 
 
 class Inexpressible(ValueError):
-    """A folder's name cannot be written in a search path."""
+    """A variable cannot hold what it should."""
 
 
 def set_python_hook(enabled: bool) -> None:
-    """Make Python children start the launcher, through the `sitecustomize` in `startup`."""
-    entries = [entry for entry in _get("PYTHONPATH") if not entry.endswith(_STARTUP_TAIL)]
-    _set("PYTHONPATH", [_STARTUP, *entries] if enabled else entries)
+    """Make Python children start the launcher, through the `sitecustomize` in `entry/site`."""
+    entries = [entry for entry in _get("PYTHONPATH") if not entry.endswith(_SITE_TAIL)]
+    _set(_HOOK, [_SITE] if enabled else [])
+    try:
+        _set("PYTHONPATH", [_SITE, *entries] if enabled else entries)
+    except Inexpressible as error:
+        switches.tell(f"{error}, so only a Python that has torchld installed gets the launcher.")
 
 
 def prepend_python_path(folders: list[str]) -> None:
     _require_expressible(folders, "PYTHONPATH", (os.pathsep,))
-    _set("PYTHONPATH", [*folders, *_get("PYTHONPATH")])
+    _prepend("PYTHONPATH", folders)
 
 
 def map_python_path(change: Callable[[str], str]) -> None:
@@ -40,25 +53,14 @@ def prepend_library_path(folders: list[str]) -> None:
     if folders:
         require_library_path_can_hold(folders)
         inherited = _get(LIBRARY_PATH)
-        _set(_EXPORTED, [*_get(_EXPORTED), *(f for f in folders if f not in inherited)])
-        _set(LIBRARY_PATH, [*folders, *inherited])
+        _prepend(LIBRARY_PATH, folders)
+        _prepend(_EXPORTED, [folder for folder in folders if folder not in inherited])
 
 
-def require_library_path_can_hold(folders: list[str]) -> None:
+def require_library_path_can_hold(entries: list[str]) -> None:
     tokens = [f"${brace}{name}" for brace in ("", "{") for name in ("ORIGIN", "LIB", "PLATFORM")]
+    folders = [entry.removeprefix("$ORIGIN/") for entry in entries]  # That one is meant.
     _require_expressible(folders, LIBRARY_PATH, (";",) if os.name == "nt" else (":", ";", *tokens))
-
-
-def set_opens(opens: str) -> None:
-    """Pass on the user's additions to the policy's `opens`, as JSON, in place of a parent's."""
-    os.environ.pop(OPENS, None)
-    if opens != "{}":
-        os.environ[OPENS] = opens
-
-
-def add_dll_folders(folders: Iterable[str]) -> None:
-    if os.name == "nt":
-        _set(DLL_FOLDERS, [*_get(DLL_FOLDERS), *folders])
 
 
 def exported_library_path() -> dict[str, str]:
@@ -68,14 +70,51 @@ def exported_library_path() -> dict[str, str]:
 def users_library_path() -> str:
     """The library path without what a launcher put there."""
     ours = _get(_EXPORTED)
-    entries = os.environ.get(LIBRARY_PATH, "").split(os.pathsep)
-    return os.pathsep.join(entry for entry in entries if entry not in ours)
+    return os.pathsep.join(entry for entry in _get(LIBRARY_PATH) if entry not in ours)
 
 
 def drop_parents_library_path() -> None:
     if _EXPORTED in os.environ:
-        _set(LIBRARY_PATH, users_library_path().split(os.pathsep))
+        _set(LIBRARY_PATH, list(filter(None, [users_library_path()])))
         del os.environ[_EXPORTED]
+
+
+def set_settings(tables: list[str]) -> None:
+    """Pass on the settings that steer a launch, as JSON objects, in place of a parent's."""
+    _set(_SETTINGS, [f"[{','.join(tables)}]"] if tables else [])
+
+
+def settings() -> dict[str, Any]:
+    """Those that were passed on to this process."""
+    merged = merged_settings([os.environ.get(_SETTINGS, "[]")[1:-1]])
+    merged["dll_folders"] += _get("TORCHLD_DLL_FOLDERS")
+    return merged
+
+
+def merged_settings(tables: list[str]) -> dict[str, Any]:
+    """A later table replaces the strategy of an earlier one, and adds to the rest."""
+    from torchld.standins import parse_json
+
+    merged: dict[str, Any] = {"strategy": "preload", "opens": {}}
+    merged.update(required=[], optional=[], dll_folders=[])
+    for table in parse_json(f"[{','.join(tables)}]"):
+        merged["strategy"] = table.get("strategy") or merged["strategy"]
+        merged["opens"].update(table.get("opens", {}))
+        for key in ("required", "optional", "dll_folders"):
+            merged[key][:0] = table.get(key, ())
+    return merged
+
+
+def starting_environment() -> dict[str, str]:
+    """As the process got it, whatever Python or the program have set since."""
+    try:
+        with open("/proc/self/environ", "rb") as file:
+            entries = os.fsdecode(file.read()).split("\0")[:-1]
+    except OSError:
+        return dict(os.environ)
+    if all("=" in entry for entry in entries):
+        return dict(entry.split("=", 1) for entry in entries)
+    return dict(os.environ)  # A program that sets its process title overwrites the block.
 
 
 def _require_expressible(folders: list[str], variable: str, forbidden: Iterable[str]) -> None:
@@ -90,9 +129,16 @@ def _get(variable: str) -> list[str]:
     return value.split(os.pathsep) if value else []
 
 
+def _prepend(variable: str, entries: list[str]) -> None:
+    new = dict.fromkeys(entries)
+    _set(variable, [*new, *(entry for entry in _get(variable) if entry not in new)])
+
+
 def _set(variable: str, entries: list[str]) -> None:
-    # An empty entry would mean the current directory.
-    if value := os.pathsep.join(dict.fromkeys(filter(None, entries))):
+    value = os.pathsep.join(entries)
+    if len(os.fsencode(f"{variable}={value}")) >= _LONGEST_VARIABLE:
+        raise Inexpressible(f"{variable} has no room for more")
+    if value:
         os.environ[variable] = value
-    else:
-        os.environ.pop(variable, None)
+    elif os.environ.get(variable):
+        del os.environ[variable]

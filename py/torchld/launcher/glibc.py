@@ -1,35 +1,68 @@
-"""Talks to the dynamic linker of this process."""
+"""The `Linker` of Linux."""
 
 from __future__ import annotations
 
-import ctypes
 import os
 import sys
 
-from torchld.launcher import switches
-from torchld.loader.roots import is_library_name
+from torchld.binaries.names import is_library_name
+from torchld.launcher import children, native, switches
+from torchld.loader import siblings
+from torchld.loader.glibc import SYSTEM, library_path
+from torchld.loader.search import Host, Link, Search
+from torchld.standins import cache
 
-assert sys.platform == "linux"
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping, Sequence
+
+assert sys.platform != "win32"
 
 _RTLD_DI_LINKMAP = 2
+_NOT_FOUND = ": cannot open shared object file"
+
+# They keep the GIL, as an import does. They are all bound now because looking one up would clear
+# the error that `dlerror` is about to report.
+_libc = native.open_library(None, os.RTLD_LAZY)
+_dlopen = native.function(_libc, "dlopen", "Pzi", "PYTHONAPI")
+_dlclose = native.function(_libc, "dlclose", "iP", "PYTHONAPI")
+_dlinfo = native.function(_libc, "dlinfo", "iPiP", "PYTHONAPI")
+_dlerror = native.function(_libc, "dlerror", "z", "PYTHONAPI")
 
 
-class _LinkMap(ctypes.Structure):
-    _fields_ = (("address", ctypes.c_void_p), ("path", ctypes.c_char_p))
+@cache
+def host() -> Host:
+    """glibc read `LD_LIBRARY_PATH` at the start, whatever `os.environ` says by now."""
+    return SYSTEM.host(children.starting_environment().get("LD_LIBRARY_PATH", ""), "/proc/self/exe")
 
 
-# PyDLL keeps the GIL, as an import does. The functions are bound now because looking one up
-# would clear the error that `dlerror` is about to report.
-_libc = ctypes.PyDLL(None)
-_dlopen, _dlclose, _dlinfo, _dlerror = _libc.dlopen, _libc.dlclose, _libc.dlinfo, _libc.dlerror
-_dlopen.argtypes, _dlopen.restype = (ctypes.c_char_p, ctypes.c_int), ctypes.c_void_p
-_dlclose.argtypes = (ctypes.c_void_p,)
-_dlinfo.argtypes = (ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)
-_dlerror.restype = ctypes.c_char_p
+def requester() -> str:
+    return getattr(sys.modules["_ctypes"], "__file__", None) or str(host().interpreter)
+
+
+def loaded(name: str) -> str | None:
+    handle = _dlopen(os.fsencode(name), os.RTLD_LAZY | os.RTLD_NOLOAD)
+    if not handle:
+        _dlerror()
+        return None
+    link_map = native.c_type("P")()
+    _dlinfo(handle, _RTLD_DI_LINKMAP, native.address(link_map))
+    path = (native.c_type("z") * 2).from_address(link_map.value)[1]  # Its second field.
+    _dlclose(handle)
+    return os.fsdecode(path) or name
+
+
+def mapped_libraries() -> list[str]:
+    try:
+        with open("/proc/self/maps", "rb") as file:
+            rows = [os.fsdecode(line).rstrip("\n").split(maxsplit=5) for line in file]
+    except OSError:
+        return []
+    paths = dict.fromkeys(row[5].removesuffix(" (deleted)") for row in rows if len(row) == 6)
+    return sorted(path for path in paths if is_library_name(os.path.basename(path)))
 
 
 def preload(path: str) -> str | None:
-    """Open a library for good, and return the error if that fails."""
     error = _open(path, os.RTLD_NOW)
     # An underlinked library calls functions that only its user supplies, which lazy binding
     # allows. A symbol with a version is owed by one library: putting that off would only hide it.
@@ -45,24 +78,34 @@ def _open(path: str, binding: int) -> str | None:
     return os.fsdecode(_dlerror() or b"unknown error")
 
 
-def loaded(name: str) -> str | None:
-    """The path of the library that already answers to this name."""
-    handle = _dlopen(os.fsencode(name), os.RTLD_LAZY | os.RTLD_NOLOAD)
-    if not handle:
-        _dlerror()
-        return None
-    link_map = ctypes.POINTER(_LinkMap)()
-    _dlinfo(handle, _RTLD_DI_LINKMAP, ctypes.byref(link_map))
-    path = os.fsdecode(link_map.contents.path)
-    _dlclose(handle)
-    return path or name
+def add_folders(folders: Iterable[str]) -> None:
+    """glibc takes none after the start, so no plan has any."""
 
 
-def mapped_libraries() -> list[str]:
-    try:
-        with open("/proc/self/maps", "rb") as file:
-            rows = [os.fsdecode(line).rstrip("\n").split(maxsplit=5) for line in file]
-    except OSError:
-        return []
-    paths = dict.fromkeys(row[5].removesuffix(" (deleted)") for row in rows if len(row) == 6)
-    return sorted(path for path in paths if is_library_name(os.path.basename(path)))
+def serve_roots(search: Search) -> None:
+    """Each load is served as it comes."""
+
+
+def serve_programs(search: Search, package_folder: str) -> None:
+    for program in siblings.programs(search, package_folder):
+        inherited = SYSTEM.host(os.environ.get("LD_LIBRARY_PATH", ""), program)
+        entries = library_path.for_program(search.on(inherited), program)
+        children.prepend_library_path(entries)
+        for entry in entries:
+            switches.log(f"exported {entry} on LD_LIBRARY_PATH for {program}")
+
+
+def is_allowed(path: str) -> bool:
+    return False
+
+
+def culprit(
+    search: Search, links: Sequence[Link], error: str, failures: Mapping[str, str]
+) -> Link | None:
+    # glibc names the first library that it missed, but that one's preload may have failed for
+    # want of another.
+    name, by_name = error.partition(_NOT_FOUND)[0], {link.name: link for link in links}
+    while (deeper := failures.get(name, "").partition(_NOT_FOUND)[0]) in by_name:
+        by_name.pop(name, None)
+        name = deeper
+    return by_name.get(name)

@@ -6,112 +6,148 @@ mere probes, and an audit hook would tax every `id()` for the life of the proces
 
 from __future__ import annotations
 
-import _imp
 import os
 import sys
-from _thread import allocate_lock
+from _frozen_importlib_external import ExtensionFileLoader
 
 from torchld.launcher import children, switches
+from torchld.launcher.lock import lock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from importlib.machinery import ModuleSpec
-    from types import TracebackType
+    from collections.abc import Callable
+    from types import FrameType, TracebackType
     from typing import Any
 
-# What a failed load tells the user to run.
-check_command = "torchld check"
+    from torchld.launcher.serve import Prepared
 
+_check_command = "torchld check"
 _installed = False
-_installing = allocate_lock()
 
 
-class Refused(Exception):
-    """Strict mode will not let a load go ahead."""
-
-
-def install() -> bool:
-    """Start serving this process and its children. False if the launcher is switched off."""
-    global _installed
+def install(check_command: str | None) -> bool:
+    global _installed, _check_command
     if not switches.enabled():
         return False
-    with _installing:
-        if not _installed:
-            _installed = True
-            _wrap_loaders()
-            children.set_python_hook(switches.exporting())
-            if sys.platform == "win32":
-                _guarded(RuntimeError, "expose_dll_folders")
-            switches.log("active")
+    with lock:
+        _check_command = check_command or _check_command
+        if _installed:
+            return True
+        _installed = True
+        try:
+            # Now, because later another thread may be halfway through importing one of them.
+            import _json  # noqa: F401
+            import _operator  # noqa: F401
+            import _struct  # noqa: F401
+
+            _wrap_ctypes()
+        except ImportError as error:
+            switches.tell(f"this Python cannot preload libraries: {error}")
+            return False
+        ExtensionFileLoader.create_module = _CreateModule()  # type: ignore[assignment]
+        children.set_python_hook(switches.exporting())
+        switches.log("active")
+    if os.name == "nt":  # Native code there asks for DLLs unseen, so this cannot wait for a load.
+        call(RuntimeError, "current_search")
     return True
 
 
-def activate() -> None:
-    """Install, and make up as far as possible for what was loaded before."""
-    if install():
-        _guarded(RuntimeError, "catch_up")
-
-
-def _wrap_loaders() -> None:
+def call(failure: type[Exception], function: str, *arguments: Any) -> Any:
+    """Call into `serve`. The launcher's own faults must not stop a program that might work."""
     try:
-        import _ctypes
-    except ImportError:
-        switches.log("this Python has no ctypes, so nothing can be preloaded")
-        return
-    if sys.platform == "win32":
-        __import__("ctypes")  # It loads a DLL as it is imported, and the launcher needs it.
-    loader, probing = ("LoadLibrary", 0) if sys.platform == "win32" else ("dlopen", os.RTLD_NOLOAD)
-    real_create, real_open = _imp.create_dynamic, getattr(_ctypes, loader)
-
-    def create_dynamic(spec: ModuleSpec, *arguments: Any) -> Any:
-        path = spec.origin
-        if not path or os.path.basename(os.path.dirname(path)) in ("lib-dynload", "DLLs"):
-            return real_create(spec, *arguments)
-        with _Load(ImportError, path):
-            return real_create(spec, *arguments)
-
-    def open_library(name: Any, *mode: int) -> Any:
-        is_probe = any(flags & probing for flags in mode)
-        if is_probe or not (name and isinstance(name, (str, bytes, os.PathLike))):
-            return real_open(name, *mode)
-        with _Load(OSError, os.fsdecode(name)) as path:
-            return real_open(path, *mode)
-
-    vars(_imp)["create_dynamic"] = create_dynamic
-    for module in filter(None, (_ctypes, sys.modules.get("ctypes"))):
-        names = [name for name, value in vars(module).items() if value is real_open]
-        vars(module).update(dict.fromkeys(names, open_library))
-
-
-class _Load:
-    """Prepares a load on entry, and explains its `failure` on exit."""
-
-    def __init__(self, failure: type[Exception], name: str) -> None:
-        self._failure, self._name = failure, name
-
-    def __enter__(self) -> str:
-        self._name = _guarded(self._failure, "before_load", self._name) or self._name
-        return self._name
-
-    def __exit__(
-        self, _: object, error: BaseException | None, frames: TracebackType | None
-    ) -> None:
-        if isinstance(error, self._failure):
-            _guarded(self._failure, "explain", self._name, error, check_command)
-        if error is not None and frames:
-            error.__traceback__ = frames.tb_next  # Leave the wrapper out.
-
-
-def _guarded(failure: type[Exception], function: str, *arguments: Any) -> Any:
-    """Call the launcher. Its own faults must not stop a program that might work without it."""
-    try:
-        from torchld.launcher import serve as launcher
-
-        return getattr(launcher, function)(*arguments)
-    except Refused as refusal:
+        with lock:
+            from torchld.launcher import serve
+        return getattr(serve, function)(*arguments)
+    except switches.Refused as refusal:
         raise failure(str(refusal)) from None
     except Warning:  # The program has asked for warnings to be errors.
         raise
     except Exception as error:
         switches.log(f"{function}{arguments} failed, going on without it: {error!r}")
         return None
+
+
+class _CreateModule:
+    """Prepares an extension's load when its loader's `create_module` is looked up.
+
+    A wrapper would be on the stack while the module starts, and so change where its warnings seem
+    to come from. Only a load that is expected to fail gets one.
+    """
+
+    def __init__(self) -> None:
+        self._method = vars(ExtensionFileLoader)["create_module"]
+        self._last: tuple[object, Any] = (None, None)
+
+    def __get__(self, loader: Any, owner: type | None = None) -> Any:
+        if loader is None:
+            return lambda loader, spec: self.__get__(loader)(spec)
+        (last, method), self._last = self._last, (None, None)
+        if last is loader:  # An import looks it up twice.
+            return method
+        method, path = self._method.__get__(loader, type(loader)), getattr(loader, "path", "")
+        if _is_name(path) and not _is_standard(path := os.fsdecode(path)):
+            prepared = call(ImportError, "before_load", os.path.join(os.curdir, path))
+            if prepared and prepared.may_fail:
+                method = _explained(method, prepared, ImportError)
+        self._last = (loader, method)
+        return method
+
+
+def _is_name(value: object) -> bool:
+    return bool(value) and isinstance(value, (str, bytes, os.PathLike))
+
+
+def _is_standard(path: str) -> bool:
+    return os.path.basename(os.path.dirname(path)) in ("lib-dynload", "DLLs")
+
+
+def _wrap_ctypes() -> None:
+    from torchld.launcher import native
+
+    def open_library(*arguments: Any) -> Any:
+        name, *mode = arguments or (None,)
+        is_probe = any(isinstance(x, int) and x & getattr(os, "RTLD_NOLOAD", 0) for x in mode)
+        if _is_name(name) and not is_probe:
+            prepared = call(OSError, "before_load", os.fsdecode(name), _caller(sys._getframe()))
+        else:
+            prepared = None
+        with _Failure(prepared, OSError):
+            is_changed = prepared and prepared.name != os.fsdecode(name)
+            return native.open_library(*((prepared.name, *mode) if is_changed else arguments))
+
+    for module in filter(None, map(sys.modules.get, ("_ctypes", "ctypes"))):
+        names = [name for name, value in vars(module).items() if value is native.open_library]
+        vars(module).update(dict.fromkeys(names, open_library))
+
+
+def _caller(frame: FrameType | None) -> str | None:
+    """The Python file that has called into `ctypes`."""
+    while frame and frame.f_globals.get("__name__") in (__name__, "ctypes"):
+        frame = frame.f_back
+    return frame.f_code.co_filename if frame else None
+
+
+def _explained(method: Callable[..., Any], prepared: Prepared, kind: type[Exception]) -> Any:
+    def create_module(spec: object) -> Any:
+        with _Failure(prepared, kind):
+            return method(spec)
+
+    return create_module
+
+
+class _Failure:
+    """Explains a load's error of one `kind`, and leaves the wrapper out of any traceback."""
+
+    def __init__(self, prepared: Prepared | None, kind: type[Exception]) -> None:
+        self._prepared, self._kind = prepared, kind
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(
+        self, _: object, error: BaseException | None, frames: TracebackType | None
+    ) -> None:
+        if self._prepared and isinstance(error, self._kind):
+            call(self._kind, "after_failure", self._prepared, error, _check_command)
+        if error is not None and frames:
+            error.__traceback__ = frames.tb_next

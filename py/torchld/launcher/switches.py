@@ -1,9 +1,13 @@
-"""The environment variables that steer the launcher, and its log."""
+"""The environment variables that steer the launcher, and what it prints."""
 
 from __future__ import annotations
 
 import os
 import sys
+
+PLATFORMS = ("linux", "win32")
+
+_told: set[str] = set()
 
 
 def _is_on(name: str, default: bool = False) -> bool:
@@ -12,7 +16,7 @@ def _is_on(name: str, default: bool = False) -> bool:
 
 
 def enabled() -> bool:
-    return sys.platform in ("linux", "win32") and not _is_on("TORCHLD_DISABLE")
+    return sys.platform in PLATFORMS and not _is_on("TORCHLD_DISABLE")
 
 
 def strict() -> bool:
@@ -30,3 +34,14 @@ def caching() -> bool:
 def log(message: str) -> None:
     if _is_on("TORCHLD_LOG") and sys.stderr:
         sys.stderr.write(f"torchld[{os.getpid()}]: {message}\n")
+
+
+def tell(message: str) -> None:
+    """Say once that the launcher stands aside. A warning would fail a program under `-W error`."""
+    if message not in _told and sys.stderr:
+        _told.add(message)
+        sys.stderr.write(f"torchld: {message}\n")
+
+
+class Refused(Exception):
+    """Strict mode will not let a load go ahead."""

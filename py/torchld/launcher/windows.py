@@ -1,49 +1,105 @@
-"""Talks to the loader of this process."""
+"""The `Linker` of Windows."""
 
 from __future__ import annotations
 
-import ctypes
+import _ctypes
+import os
 import sys
-from ctypes import c_uint32, c_void_p, c_wchar_p
+
+from torchld.launcher import children, native, switches
+from torchld.loader.search import Host, Link, Search
+from torchld.loader.windows import SYSTEM, dll_folders
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping, Sequence
 
 assert sys.platform == "win32"
 
+_SYSTEM32 = 0x800
 _OWN_FOLDER_AND_DEFAULTS = 0x1100  # The search that Python asks for when it imports a module.
 _LONGEST_PATH = 32768
 
-# By its handle, since loading it by name would come back through the hook.
-_kernel32 = ctypes.WinDLL("kernel32", handle=ctypes.windll.kernel32._handle, use_last_error=True)
-_load, _handle_of = _kernel32.LoadLibraryExW, _kernel32.GetModuleHandleW
-_path_of, _list_modules = _kernel32.GetModuleFileNameW, _kernel32.K32EnumProcessModules
-_load.argtypes, _load.restype = (c_wchar_p, c_void_p, c_uint32), c_void_p
-_handle_of.argtypes, _handle_of.restype = (c_wchar_p,), c_void_p
-_path_of.argtypes = (c_void_p, c_wchar_p, c_uint32)
-_list_modules.argtypes = (c_void_p, c_void_p, c_uint32, c_void_p)
+_kernel32 = native.open_library("kernel32", _SYSTEM32)
+_load = native.function(_kernel32, "LoadLibraryExW", "PZPI", "USE_LASTERROR")
+_handle_of = native.function(_kernel32, "GetModuleHandleW", "PZ", "USE_LASTERROR")
+_path_of = native.function(_kernel32, "GetModuleFileNameW", "IPPI", "USE_LASTERROR")
+_list_modules = native.function(_kernel32, "K32EnumProcessModules", "iPPIP", "USE_LASTERROR")
+
+_added: dict[str, object] = {}
 
 
-def preload(path: str) -> str | None:
-    """Load a DLL for good, and return the error if that fails."""
-    if _load(path, None, _OWN_FOLDER_AND_DEFAULTS):
-        return None
-    return str(ctypes.WinError(ctypes.get_last_error()))
+def host() -> Host:
+    return SYSTEM.host(os.environ.get("PATH", ""), requester())
+
+
+def requester() -> str:
+    # A venv's python.exe only starts the real one, whose folder is what counts.
+    return getattr(sys, "_base_executable", sys.executable)
 
 
 def loaded(name: str) -> str | None:
-    """The path of the DLL that already answers to this name."""
     handle = _handle_of(name)
     return _path(handle) if handle else None
 
 
 def mapped_libraries() -> list[str]:
-    this_process, size = -1, c_uint32()
-    _list_modules(this_process, None, 0, ctypes.byref(size))
-    handles = (c_void_p * (size.value // ctypes.sizeof(c_void_p) + 64))()
-    _list_modules(this_process, handles, ctypes.sizeof(handles), ctypes.byref(size))
+    this_process, size = -1, native.c_type("I")()
+    _list_modules(this_process, None, 0, native.address(size))
+    handles = (native.c_type("P") * size.value)()  # With room for any that are loaded meanwhile.
+    _list_modules(this_process, handles, _ctypes.sizeof(handles), native.address(size))
     paths = (_path(handle) for handle in handles if handle)
     return sorted(path for path in paths if not path.lower().endswith(".exe"))
 
 
 def _path(handle: int) -> str:
-    buffer = ctypes.create_unicode_buffer(_LONGEST_PATH)
+    buffer = (native.c_type("u") * _LONGEST_PATH)()
     _path_of(handle, buffer, _LONGEST_PATH)
-    return buffer.value
+    return str(buffer.value)
+
+
+def preload(path: str) -> str | None:
+    if _load(path, None, _OWN_FOLDER_AND_DEFAULTS):
+        return None
+    code = _ctypes.get_last_error()  # type: ignore[attr-defined]
+    return f"[WinError {code}] {_ctypes.FormatError(code).strip()}"
+
+
+def add_folders(folders: Iterable[str]) -> None:
+    for folder in (each for each in folders if each not in _added):
+        try:
+            _added[folder] = os.add_dll_directory(folder)
+            switches.log(f"added {folder}")
+        except OSError as error:
+            switches.log(f"could not add {folder}: {error}")
+
+
+def serve_roots(search: Search) -> None:
+    """Imports and `ctypes` search added folders but not PATH.
+
+    Native `LoadLibrary` and child programs do the reverse. So each folder goes into both.
+    """
+    folders = [*dll_folders.of_wheels(search), *_allowed_folders()]
+    add_folders(folders)
+    if switches.exporting():
+        children.prepend_library_path([folder for folder in folders if ";" not in folder])
+
+
+def serve_programs(search: Search, package_folder: str) -> None:
+    """They have the folders of `serve_roots`."""
+
+
+def is_allowed(path: str) -> bool:
+    return os.path.normcase(os.path.dirname(path)) in map(os.path.normcase, _allowed_folders())
+
+
+def _allowed_folders() -> list[str]:
+    return dll_folders.of_host(children.settings()["dll_folders"])
+
+
+def culprit(
+    search: Search, links: Sequence[Link], error: str, failures: Mapping[str, str]
+) -> Link | None:
+    # Windows names only the file that was asked for.
+    lost = (link for link in links if not (link.locked_path or link.loader_path))
+    return next((link for link in lost if link.name not in search.policy.known_dlls), None)

@@ -1,65 +1,66 @@
-"""Tells which installed distribution a file belongs to."""
+"""Tells which installed wheel a file belongs to."""
 
 from __future__ import annotations
 
-import csv
 import errno
 import os
 import stat
-from typing import NamedTuple
 
 from torchld import disk
-from torchld.loader import roots
+from torchld.loader.roots import Roots
+from torchld.standins import Record, cache
 
 MAX_TEXT_BYTES = 64 << 20  # Of a file in a dist-info folder. Torch's RECORD has 2 MB.
 
 
-class Claim(NamedTuple):
-    """A distribution's word that a file is its own. Without a RECORD, the details are empty."""
+class Claim(Record):
+    """A wheel's word that a file is its own. Without a RECORD, the details are empty."""
 
     dist_info: str
     digest: str = ""
     size: str = ""
 
 
-class LoadedLibrary(NamedTuple):
-    name: str
-    path: str
-    distribution: str  # Or "host", or "first-party" for a file on sys.path that no wheel owns.
-    version: str | None
-
-    def __str__(self) -> str:
-        return f"{self.name}: {' '.join(filter(None, self[2:]))} ({self.path})"
-
-
 class Owners:
-    def __init__(self) -> None:
-        self._folders: dict[str, tuple[dict[str, list[Claim]], list[Claim]]] = {}
+    def __init__(self, roots: Roots) -> None:
+        self._roots = roots
+        self._claims_in = cache(_claims_in)
+        self._dist_infos = cache(dist_infos)
 
     def claims(self, path: str) -> list[Claim]:
         """More than one claim means that one wheel was installed over another."""
-        return self._claims_above(path) or self._claims_above(disk.realpath(path))
+        place = self._roots.locate(path)
+        if place is None:
+            return []
+        claims = self._claims_above(place.path) or self._claims_above(disk.realpath(place.path))
+        if claims:
+            return claims
+        # Merged wheels without RECORD files: go by the package's name.
+        project = normalized(place.package.removesuffix(".libs"))
+        infos = self._dist_infos(place.root)
+        return [Claim(info) for info in infos if name_and_version(info)[0] == project][:1]
+
+    def dist_info(self, path: str) -> str | None:
+        return next((claim.dist_info for claim in self.claims(path)), None)
 
     def _claims_above(self, path: str) -> list[Claim]:
         folder = path
         while folder != (folder := os.path.dirname(folder)):
-            recorded, sole = self._read(folder)
+            recorded, sole = self._claims_in(folder)
             if recorded or sole:
                 return recorded.get(path, sole)
         return []
 
-    def _read(self, folder: str) -> tuple[dict[str, list[Claim]], list[Claim]]:
-        """The claims in a folder's RECORDs, and the claim of a wheel that has it to itself."""
-        if folder not in self._folders:
-            infos = dist_infos(folder)
-            recorded: dict[str, list[Claim]] = {}
-            for info in infos:
-                for name, digest, size in native_records(info):
-                    path = os.path.normpath(os.path.join(folder, name))
-                    recorded.setdefault(path, []).append(Claim(info, digest, size))
-            is_sole = len(infos) == 1 and not recorded
-            self._folders[folder] = recorded, [Claim(infos[0])] if is_sole else []
-        return self._folders[folder]
+
+def _claims_in(folder: str) -> tuple[dict[str, list[Claim]], list[Claim]]:
+    """The claims in a folder's RECORDs, and the claim of a wheel that has it to itself."""
+    infos = dist_infos(folder)
+    recorded: dict[str, list[Claim]] = {}
+    for info in infos:
+        for name, digest, size in native_records(info):
+            path = os.path.normpath(os.path.join(folder, name))
+            recorded.setdefault(path, []).append(Claim(info, digest, size))
+    return recorded, [Claim(infos[0])] if len(infos) == 1 and not recorded else []
 
 
 def dist_infos(folder: str) -> list[str]:
@@ -74,34 +75,51 @@ def text_of(dist_info: str, name: str) -> str:
         raise OSError(errno.EINVAL, "it is not a regular file")
     if status.st_size > MAX_TEXT_BYTES:
         raise OSError(errno.EFBIG, f"it is over {MAX_TEXT_BYTES >> 20} MiB")
-    with open(path, encoding="utf-8-sig", errors="replace") as file:
-        return file.read()
+    with open(path, encoding="utf-8", errors="replace") as file:
+        return file.read().removeprefix("\ufeff")
 
 
-def native_records(dist_info: str) -> list[list[str]]:
-    """The rows of a RECORD that may be about native files."""
+def text_or_nothing(dist_info: str, name: str) -> str:
     try:
-        text = text_of(dist_info, "RECORD").replace("\0", "")
-        marks = [mark for mark in (".so", "bin/", ".dll", ".pyd", ".DLL") if mark in text]
-        rows = text.split("\n") if marks else []
-        lines = dict.fromkeys(line for mark in marks for line in rows if mark in line)
-        return [row for row in csv.reader(lines) if len(row) == 3]
-    except (OSError, csv.Error):
-        return []
+        return text_of(dist_info, name)
+    except OSError:
+        return ""
+
+
+def header_values(dist_info: str, file: str, key: str) -> list[str]:
+    """The values of one key in a METADATA or WHEEL file."""
+    head = text_or_nothing(dist_info, file).partition("\n\n")[0]
+    rows = (
+        line.partition(":") for line in head.replace("\n ", " ").replace("\n\t", " ").split("\n")
+    )
+    return [value.strip() for name, _, value in rows if name.lower() == key.lower()]
+
+
+def native_records(dist_info: str) -> list[tuple[str, str, str]]:
+    """The path, digest and size in each row of a RECORD that may be about a native file."""
+    text = text_or_nothing(dist_info, "RECORD").replace("\0", "")
+    marks = [mark for mark in (".so", "bin/", ".dll", ".pyd", ".DLL") if mark in text]
+    lines = text.split("\n") if marks else []
+    native = dict.fromkeys(line for mark in marks for line in lines if mark in line)
+    rows = (line.rsplit(",", 2) for line in native if line.count(",") > 1)
+    return [(_unquoted(path), _unquoted(digest), _unquoted(size)) for path, digest, size in rows]
+
+
+def _unquoted(cell: str) -> str:
+    return cell[1:-1].replace('""', '"') if cell.startswith('"') else cell
+
+
+def required_projects(dist_info: str) -> set[str]:
+    """Those that its METADATA names, under any marker or extra."""
+    ends = str.maketrans(dict.fromkeys("[(<>=!~;@", " "))
+    texts = header_values(dist_info, "METADATA", "Requires-Dist")
+    return {normalized(text.translate(ends).partition(" ")[0]) for text in texts}
 
 
 def name_and_version(dist_info: str) -> tuple[str, str]:
     name, _, version = os.path.basename(dist_info).removesuffix(".dist-info").rpartition("-")
-    return name.lower().replace("_", "-").replace(".", "-"), version
+    return normalized(name), version
 
 
-def describe(paths: list[str]) -> list[LoadedLibrary]:
-    locked, owners = roots.of_this_process(), Owners()
-    libraries = []
-    for path in paths:
-        place = locked.locate(path)
-        owner: tuple[str, str | None] = ("first-party" if place else "host", None)
-        if place and (claims := owners.claims(place.path)):
-            owner = name_and_version(claims[-1].dist_info)
-        libraries.append(LoadedLibrary(os.path.basename(path), path, *owner))
-    return libraries
+def normalized(project: str) -> str:
+    return project.lower().replace("_", "-").replace(".", "-")

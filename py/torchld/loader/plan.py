@@ -1,172 +1,170 @@
-"""Works out which locked libraries to open first, so that a load ends up with no others."""
+"""The planner. It works out what one load will do, and what the launcher must do before it."""
 
 from __future__ import annotations
 
 import os
-from collections import deque
-from collections.abc import Callable, Iterator
 
-from torchld import disk
-from torchld.loader.roots import is_extension_name, is_library_name
-from torchld.loader.search import Chain, Link, Search
+from torchld.loader import siblings
+from torchld.loader.policy import Framework
+from torchld.loader.preloads import Preloads
+from torchld.loader.search import Link, Search
+from torchld.loader.walk import soname, walk
+from torchld.standins import Record
 
-# Gives the file that a process has loaded under a name, if any.
-Loaded = Callable[[str], "str | None"]
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Container, Iterable, Iterator, Mapping
+    from typing import Literal
+
+    from torchld.loader.walk import Loaded
+
+    Strategy = Literal["preload", "env", "none"]  # The last stands for plain Python.
 
 
-def nothing_loaded(name: str) -> None:
-    return None
+class Process(Record):
+    """What has happened before a load."""
+
+    loaded: Loaded = lambda name: None
+    prepared: Container[str] = ()  # The `package` of each earlier plan.
 
 
-def walk(
-    search: Search,
-    path: str,
-    loaded: Loaded,
-    follow: Callable[[Link], str | None] = lambda link: link.meant,
-    *,
-    thorough: bool = True,
-) -> Iterator[Link]:
-    """Yield the needs that loading `path` has to search for, breadth first as the loaders do.
+class Need(Record):
+    link: Link
+    provider: str | None  # The file that it ends up with. None if missing, or left to the host.
 
-    A name is searched for once: after that it is loaded, as is the SONAME of what was found.
-    `follow` says which file a need ends up with.
+
+class LoadPlan(Record):
+    root: str
+    # The outcome: each need that the loader searches for, then each that is asked for by name.
+    needs: tuple[Need, ...]
+    added: Mapping[str, str]  # The files that the load adds to the process, by each of their names.
+    # The repairs. A preload with no `locked_path` is the host's, and is opened by its name.
+    preloads: tuple[Link, ...] = ()
+    folders: tuple[str, ...] = ()  # To add to the loader's search.
+    # What is not repaired, in this load or in those that it may lead to.
+    unreachable: tuple[Link, ...] = ()  # Locked, but the loader will miss it all the same.
+    unlocked: tuple[Link, ...] = ()
+    package: str | None = None  # The folder of the package whose other libraries are seen to.
+
+
+def plan(search: Search, root: str, process: Process, strategy: Strategy) -> LoadPlan:
+    """Plan a `dlopen` of `root`, or under "env" also the start of a program."""
+    if strategy != "preload":
+        outcome = _outcome(search, root, process.loaded, strategy, {})
+        links = (need.link for need in outcome.needs if need.link.needs_repair)
+        return outcome._replace(folders=folders_of(links) if strategy == "env" else ())
+    preloads = Preloads(search, process.loaded)
+    preloads.add_load(root)
+    package = _package_to_prepare(search, root, process)
+    for path in siblings.libraries(search, package) if package else ():
+        is_certain = siblings.is_certain(search, path)
+        for link in siblings.needs(search, path, preloads.loaded, thorough=is_certain):
+            preloads.add_late(link, is_certain=is_certain or link.by_name)
+    taken: dict[str, str] = {}
+    missed: list[Link] = []
+    if (preloads.order or preloads.unreachable) and not search.can_add_folders:
+        taken, missed = _replay(search, root, process.loaded, preloads.order)
+    outcome = _outcome(search, root, process.loaded, strategy, taken)
+    names = {need.link.name for need in outcome.needs}
+    missed = [*(link for link in preloads.unreachable if link.by_name), *missed]
+    return outcome._replace(
+        preloads=tuple(preloads.order),
+        folders=folders_of(preloads.unreachable) if search.can_add_folders else (),
+        unreachable=() if search.can_add_folders else tuple(x for x in missed if x.name in names),
+        unlocked=tuple(preloads.unlocked),
+        package=package,
+    )
+
+
+def frameworks_linked(
+    search: Search, root: str, loaded: Loaded
+) -> Iterator[tuple[Framework, Link]]:
+    """A load's needs for a framework's libraries. That framework's import must come first."""
+    policy = search.policy
+    # The host's libraries lead nowhere, so they need no search.
+    for link in walk(search, root, lambda n: n if n in policy.host else loaded(n), thorough=False):
+        if framework := policy.framework_offering(link.name):
+            yield framework, link
+
+
+def folders_of(links: Iterable[Link]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(os.path.dirname(x.locked_path) for x in links if x.locked_path))
+
+
+def _package_to_prepare(search: Search, root: str, process: Process) -> str | None:
+    """A package's libraries can be opened unseen once code that calls `dlopen` is loaded."""
+    place = search.roots.locate(root)
+    if place is None or place.package_folder in process.prepared:
+        return None
+
+    def files() -> Iterator[str | None]:
+        yield root
+        names = [name for name in search.needed(root) if name not in search.policy.host]
+        yield from map(process.loaded, names)
+        for link in walk(search, root, process.loaded):
+            if link.name not in search.policy.host:
+                yield link.locked_path or link.loader_path
+
+    can_open = any(map(search.may_open_siblings, filter(None, files())))
+    return place.package_folder if can_open else None
+
+
+def _replay(
+    search: Search, root: str, loaded: Loaded, preloads: list[Link]
+) -> tuple[dict[str, str], list[Link]]:
+    """Run the preloads, then the load, by the loader's rules alone.
+
+    Returns the file that each name ends up with, and the needs whose locked file it misses.
     """
-    names: set[str | None] = set()
-    files = {disk.identity(path)}
-    pending: deque[Chain] = deque([(path,)])
-    if header := search.header(path):
-        names.add(header.soname)
-    while pending:
-        chain = pending.popleft()
-        header = search.header(chain[0])
-        for name in header.needed if header else ():
-            if name in names or loaded(name):
-                continue
-            names.add(name)
-            link = search.link(chain, name, thorough=thorough)
-            yield link
-            provider = follow(link)
-            if provider and (real := disk.identity(provider)) not in files:
-                files.add(real)
-                pending.append((provider, *chain))
-                if provider_header := search.header(provider):
-                    names.add(provider_header.soname)
+    taken: dict[str, str] = {}
+    missed = []
+
+    def take(path: str, *names: str) -> None:
+        for name in filter(None, (*names, soname(search, path))):
+            if not loaded(name):
+                taken.setdefault(name, path)
+
+    def provider(link: Link) -> str | None:
+        is_locked = link.loader_path and (
+            not link.needs_repair or search.roots.holds(link.loader_path)
+        )
+        return link.locked_path and (link.loader_path if is_locked else link.locked_path)
+
+    for first in (*filter(None, (link.locked_path for link in preloads)), root):
+        take(first)
+        for link in walk(search, first, lambda name: taken.get(name) or loaded(name), provider):
+            if path := provider(link):
+                take(path, link.name)
+                missed += [link] if path != link.loader_path else []
+    return taken, missed
 
 
-class Plan:
-    """The preloads for one process. Add what will be loaded, then read the attributes."""
+def _outcome(
+    search: Search, root: str, loaded: Loaded, strategy: Strategy, taken: Mapping[str, str]
+) -> LoadPlan:
+    def provider(link: Link) -> str | None:
+        if strategy == "none":
+            return _without_launcher(search, link)
+        return taken.get(link.name) or link.locked_path
 
-    def __init__(self, search: Search, loaded: Loaded = nothing_loaded) -> None:
-        self.preloads: list[Link] = []  # Open each `meant` in this order.
-        self.beyond_repair: list[Link] = []  # Astray, but no preload can help.
-        self.unlocked: list[Link] = []  # No wheel has it, and it is not the host's to supply.
-        self._search = search
-        self._process = loaded
-        self._preloaded: dict[str, str] = {}
-        self._chosen: dict[str, str] = {}
-        self._served: set[str] = set()  # Those that a load which is about to happen brings in.
-        self._under_way: set[str] = set()
-        self._opened: set[str] = set()
-        self._callers: deque[Chain] = deque()
-
-    def add(self, path: str) -> None:
-        """Prepare for a `dlopen` of this file, and for what it will then open by name."""
-        self._add_linked(path)
-        self._served.update(chain[0] for chain in self._callers)
-        self._add_opened()
-
-    def add_late(self, path: str, *, thorough: bool = False) -> None:
-        """Prepare for a `dlopen` that native code may make, unseen, of a file in its package."""
-        roots, policy = self._search.roots, self._search.policy
-        place, header = roots.locate(path), self._search.header(path)
-        if not (place and header) or path in self._served:
-            return
-        links_torch = any(name in policy.torch for name in header.needed)
-        thorough = thorough or links_torch or place.relative in policy.required
-
-        def is_left_to_package(link: Link) -> bool:
-            if link.name in policy.torch and place.package != "torch":
-                return True
-            other = roots.locate(link.meant) if link.meant else None
-            is_own = other is not None and other.package_folder == place.package_folder
-            return is_own and not (link.found and link.astray)
-
-        self._add_linked(path, is_left_to_package, thorough)
-        self._add_opened()
-
-    def _add_linked(
-        self, path: str, leave: Callable[[Link], bool] = lambda link: False, thorough: bool = True
-    ) -> None:
-        def follow(link: Link) -> str | None:
-            return None if leave(link) else self._choose(link).meant
-
-        self._callers.append((path,))
-        self._under_way.add(path)
-        links = list(walk(self._search, path, self._loaded, follow, thorough=thorough))
-        for link in links:
-            if leave(link) or self._loaded(link.name):
-                continue
-            link = self._choose(link)
-            if not self._settle(link) and link.meant:
-                self._callers.append((link.meant, *link.chain))
-        self._under_way.remove(path)
-
-    def _add_opened(self) -> None:
-        while self._callers:
-            for link in map(self._choose, self._search.opened_links(self._callers.popleft())):
-                if self._loaded(link.name) or self._settle(link):
-                    continue
-                if link.meant and link.meant not in self._opened:
-                    self._opened.add(link.meant)
-                    self._add_linked(link.meant)
-
-    def _settle(self, link: Link) -> bool:
-        """Record what a need calls for. True if that is a preload."""
-        if link.meant is None:
-            if link.name not in self._search.policy.host:
-                self.unlocked.append(link)
-            return False
-        header = self._search.header(link.meant)
-        if not (link.astray and header):
-            return False
-        # A preloaded file answers only to its SONAME, and needs all its own libraries first.
-        if header.soname != link.name or link.meant in self._under_way:
-            self.beyond_repair.append(link)
-            return False
-        known = len(self.beyond_repair)
-        self._add_linked(link.meant)
-        if any(each.meant in self._served for each in self.beyond_repair[known:]):
-            self.beyond_repair.append(link)  # It would take a name from the load that is at hand.
-            return False
-        if not self._loaded(link.name):
-            brought = [link, *walk(self._search, link.meant, self._loaded)]
-            self._preloaded.update((each.name, each.meant) for each in brought if each.meant)
-            self.preloads.append(link)
-        return True
-
-    def _choose(self, link: Link) -> Link:
-        """Keep the first choice for a name: a preloaded file loses the RPATH that led to it."""
-        if link.name in self._chosen:
-            return link._replace(meant=self._chosen[link.name])
-        if link.meant:
-            self._chosen[link.name] = link.meant
-        return link
-
-    def _loaded(self, name: str) -> str | None:
-        return self._preloaded.get(name) or self._process(name)
+    needs = [Need(link, provider(link)) for link in walk(search, root, loaded, provider)]
+    added = {link.name: path for link, path in needs if path}
+    chains = [(root,), *((path, *link.chain) for link, path in needs if path)]
+    for path, *_ in chains:
+        if (name := soname(search, path)) and not loaded(name):
+            added.setdefault(name, taken.get(name, path))
+    for link in (link for chain in chains for link in search.opened_links(chain)):
+        if link.name not in added and not loaded(link.name):
+            needs.append(Need(link, provider(link)))
+    return LoadPlan(root, tuple(needs), added)
 
 
-def unseen_files(search: Search, package_folder: str) -> tuple[list[str], list[str]]:
-    """The libraries and the programs that a package's native code may use without Python."""
-    libraries: list[str] = []
-    programs: list[str] = []
-    for path in search.roots.native_files(package_folder):
-        name = os.path.basename(path)
-        if is_extension_name(name) or search.policy.is_dispensable(search.roots.relative(path)):
-            continue
-        if header := search.header(path):
-            if is_library_name(name):
-                libraries.append(path)
-            elif header.is_program:
-                programs.append(path)
-    return libraries, programs
+def _without_launcher(search: Search, link: Link) -> str | None:
+    if search.can_add_folders and link.name in search.policy.host:
+        return link.locked_path  # The policy stands for Windows' own DLLs.
+    if link.loader_path or not link.locked_path:
+        return link.loader_path
+    # With no RPATH to a library of its own, a package opens it by path first.
+    wheel = search.offers.owners.dist_info
+    is_own = wheel(link.needer) and wheel(link.needer) == wheel(link.locked_path)
+    return link.locked_path if is_own else None

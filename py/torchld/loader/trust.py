@@ -7,24 +7,27 @@ import stat
 import sys
 
 from torchld import disk
-from torchld.loader.roots import Roots, data_base, is_prefix
+from torchld.loader.folders import data_base, is_prefix
+from torchld.loader.roots import Roots
 
 
 def exposed_folder(roots: Roots, library: str, needer: str | None) -> str | None:
     """The folder, from the library's up to its import root, that others can write.
 
-    Whoever can replace the needer, or the venv, runs code here already. So an install that is all
-    one other user's, or all writable, is no worse for the launcher.
+    Whoever owns the import root, or can replace the needer or the venv, runs code here already.
+    So an install that is one other user's, or all writable, is no worse for the launcher.
     """
     if sys.platform == "win32":
         return None
     try:
         place, folder = roots.enclosing(library), os.path.dirname(library)
+        root = place.root if place else roots.data_folders.get(folder)
         peers = [disk.stat(os.path.dirname(needer))] if needer else []
         if place and (prefix := data_base(place.root)) and is_prefix(prefix):
             peers.append(disk.stat(prefix))
         if any(peer.st_mode & (stat.S_IWOTH | stat.S_ISVTX) == stat.S_IWOTH for peer in peers):
             return None
+        peers += [disk.stat(root)] if root else []
         users = {0, os.geteuid(), *(peer.st_uid for peer in peers)}
         groups = {0, os.getegid(), *(peer.st_gid for peer in peers)}
         depth = place.relative.count("/") if place else 0

@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from torchld.checker.findings import Finding
-from torchld.checker.inventory import Inventory
-from torchld.checker.rules.libraries import is_missing
+from torchld.binaries.names import folded
+from torchld.checker.faults import Fault
 from torchld.checker.scopes import Scope
-from torchld.loader.roots import folded
+from torchld.inputs.catalog import Catalog
+from torchld.loader.search import Search
 from torchld.reports.text import printable
 
 _RED, _PALE_RED = "#c00000", "#ffe0e0"
@@ -25,13 +25,15 @@ class _Graph:
 
 
 def render(
-    inventory: Inventory, scopes: Sequence[Scope], findings: Sequence[Finding], style: str
+    scopes: Sequence[Scope], search: Search, catalog: Catalog, findings: Sequence[Fault], style: str
 ) -> str:
-    graph = _build(inventory, scopes, findings)
+    graph = _build(scopes, search, catalog, findings)
     return "\n".join(_dot(graph) if style == "dot" else _mermaid(graph)) + "\n"
 
 
-def _build(inventory: Inventory, scopes: Sequence[Scope], findings: Sequence[Finding]) -> _Graph:
+def _build(
+    scopes: Sequence[Scope], search: Search, catalog: Catalog, findings: Sequence[Fault]
+) -> _Graph:
     """Draws the required files, and others only where something is wrong or nothing is required."""
     faults = [finding for finding in findings if finding.severity != "note"]
     needers = {name for f in faults for name in (f.needed_by, *f.also_needed_by)}
@@ -42,14 +44,13 @@ def _build(inventory: Inventory, scopes: Sequence[Scope], findings: Sequence[Fin
         scope
         for scope in scopes
         if scope.severity == level
-        or any(inventory.name(p) in needers or _key(p) in blamed for p in scope.new)
+        or any(catalog.name(p) in needers or _key(p) in blamed for p in scope.new)
     ]
     targets: dict[str, dict[str, bool]] = {}
     for scope in shown:
-        lacking = {need.link.name for need in scope.needs if is_missing(inventory, need)}
-        for path in filter(inventory.is_judged, scope.new):
-            header = inventory.search.header(path)
-            names = [n for n in (header.needed if header else ()) if n not in inventory.policy.host]
+        lacking = {need.link.name for need in scope.needs if need.is_missing}
+        for path in scope.new_locked:
+            names = [name for name in search.needed(path) if name not in search.policy.host]
             linked = (
                 scope.loaded.get(name) or name
                 for name in names
@@ -57,23 +58,22 @@ def _build(inventory: Inventory, scopes: Sequence[Scope], findings: Sequence[Fin
             )
             targets[path] = dict.fromkeys(linked, False)
         for need in scope.needs:
-            is_lost = need.severity != "note" and is_missing(inventory, need)
+            is_lost = need.severity != "note" and need.is_missing
             if need.link.by_name and (need.provider or is_lost):
                 opened = targets.setdefault(need.link.needer, {})
                 opened.setdefault(need.provider or need.link.name, True)
     paths = dict.fromkeys([*targets, *(target for each in targets.values() for target in each)])
     ids = {path: f"n{number}" for number, path in enumerate(paths)}
-    red = {path for path in paths if _key(path) in blamed or inventory.name(path) in broken_needers}
+    red = {path for path in paths if _key(path) in blamed or catalog.name(path) in broken_needers}
     namesakes = Counter(map(os.path.basename, paths))
+    hosts = {path for scope in shown for path in scope.host_files}
     boxes: dict[str, dict[str, str]] = {}
     for path, node in ids.items():
         is_there, label = os.path.isabs(path), os.path.basename(path)
         if namesakes[label] > 1:
-            label = inventory.name(path)
-        owner = inventory.catalog.owner(path) if is_there else None
-        title = (
-            str(owner) if owner else "host" if is_there and not inventory.is_judged(path) else ""
-        )
+            label = catalog.name(path)
+        owner = catalog.owner(path) if is_there else None
+        title = str(owner) if owner else "host" if path in hosts else ""
         boxes.setdefault(title, {})[node] = label if is_there else f"{label} (missing)"
     edges = [
         (ids[source], ids[target], by_name)

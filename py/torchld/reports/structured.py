@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 from dataclasses import asdict, fields
 
-from torchld.checker.findings import Finding, Report
+from torchld.reports.findings import Finding
+from torchld.reports.report import Report
 
 _SCHEMA = 1
 

@@ -8,7 +8,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TextIO
 
-from torchld.checker.findings import SEVERITIES, Finding, Report
+from torchld.checker.severities import SEVERITIES
+from torchld.reports.findings import Finding, Result
 
 _WIDTH = 100
 _STYLES = {"error": "1;31", "warning": "1;33", "note": "36", "fix": "1;32", "ok": "1;32"}
@@ -29,7 +30,7 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
-def render(report: Report, *, colour: bool = False, verbose: bool = False) -> str:
+def render(report: Result, *, colour: bool = False, verbose: bool = False) -> str:
     def paint(style: str, text: str) -> str:
         return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if colour else text
 
@@ -70,7 +71,7 @@ def _details(first: Finding, rest: Sequence[Finding]) -> Iterator[str]:
         yield f"looked in: {', '.join(first.searched)}"
 
 
-def _summary(report: Report) -> Iterator[str]:
+def _summary(report: Result) -> Iterator[str]:
     files, wheels = (
         _count(report.files, "native file"),
         _count(report.distributions, "distribution"),

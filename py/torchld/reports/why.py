@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from torchld.checker import knowledge
-from torchld.checker.inventory import Inventory
-from torchld.checker.scopes import Need, Scope
+from torchld.checker.analysis import Analysis
+from torchld.checker.scopes import GradedNeed, Scope
 from torchld.errors import InputError
-from torchld.loader.search import Link
+from torchld.inputs.catalog import Catalog
+from torchld.loader.search import Link, Search
 from torchld.reports.text import printable
+from torchld.targets.target import Target
 
 
-def render(inventory: Inventory, scopes: Sequence[Scope], library: str) -> str:
+def render(analysis: Analysis, library: str) -> str:
     """One explanation for each outcome: most libraries have one, however many files need them."""
+    scopes, catalog = analysis.scopes, analysis.catalog
     needs = [(scope, need) for scope in scopes for need in scope.needs]
     matching = [case for case in needs if case[1].link.name == library] or [
         case
@@ -22,16 +25,16 @@ def render(inventory: Inventory, scopes: Sequence[Scope], library: str) -> str:
         if _loosely(case[1].link.name).startswith(_loosely(library) + ".")
         or _loosely(library) in (_loosely(case[1].link.name), knowledge.stem(case[1].link.name))
     ]
-    outcomes: dict[tuple[str, str | None], tuple[Scope, Need]] = {}
+    outcomes: dict[tuple[str, str | None], tuple[Scope, GradedNeed]] = {}
     for scope, need in matching:
         outcomes.setdefault((need.link.name, need.provider), (scope, need))
     by_root = {scope.root: scope for scope in scopes}
-    blocks = [list(_explain(inventory, by_root, *case)) for case in outcomes.values()]
+    blocks = [list(_explain(analysis, by_root, *case)) for case in outcomes.values()]
     if not blocks:
-        copies = [path for path in inventory.files if _loosely(path) == _loosely(library)]
+        copies = [path for path in analysis.files.paths if _loosely(path) == _loosely(library)]
         if not copies:
             raise InputError(f"{library}: no file has that name, and none needs it")
-        blocks = [[f"Nothing links {inventory.describe(path)}." for path in copies]]
+        blocks = [[f"Nothing links {catalog.file(path)}." for path in copies]]
     return "\n\n".join("\n".join(map(printable, block)) for block in blocks) + "\n"
 
 
@@ -40,62 +43,59 @@ def _loosely(name: str) -> str:
 
 
 def _explain(
-    inventory: Inventory, by_root: dict[str, Scope], scope: Scope, need: Need
+    analysis: Analysis, by_root: dict[str, Scope], scope: Scope, need: GradedNeed
 ) -> Iterator[str]:
-    link = need.link
+    link, search, catalog = need.link, analysis.search, analysis.catalog
     if need.provider:
-        whose = "" if inventory.is_judged(need.provider) else "the host's "
-        yield f"{link.name} is {whose}{inventory.describe(need.provider)}"
+        whose = "the host's " if need.provider in scope.host_files else ""
+        yield f"{link.name} is {whose}{catalog.file(need.provider)}"
         yield f"  at {need.provider}"
     else:
-        fate = "left to the host" if inventory.is_from_host(link.name) else "missing"
+        fate = "missing" if need.is_missing else "left to the host"
         yield f"{link.name} is {fate}"
     yield "Needed through:"
-    for depth, step in enumerate(_chain(inventory, by_root, scope, link)):
+    for depth, step in enumerate(_chain(catalog, by_root, scope, link)):
         yield f"  {'  ' * depth}{step}"
     yield "Tried, in order:"
-    yield from (f"  {line}" for line in _tried(inventory, need))
-    losers = [p for p in inventory.roots.libraries.get(link.name, ()) if p != need.provider]
+    yield from (f"  {line}" for line in _tried(search, analysis.target, need))
+    losers = [p for p in search.roots.libraries.get(link.name, ()) if p != need.provider]
     for path in losers:
-        kind = "Another" if inventory.search.is_public(path) else "A private"
-        yield f"{kind} copy, not used here: {inventory.describe(path)}"
+        kind = "A private" if search.offers.is_private(path) else "Another"
+        yield f"{kind} copy, not used here: {catalog.file(path)}"
 
 
-def _chain(inventory: Inventory, by_root: dict[str, Scope], scope: Scope, link: Link) -> list[str]:
+def _chain(catalog: Catalog, by_root: dict[str, Scope], scope: Scope, link: Link) -> list[str]:
     root, *linked = reversed(link.chain)
     if scope.opened_by:
         opener = by_root[scope.opened_by.chain[-1]]
-        above = _chain(inventory, by_root, opener, scope.opened_by)
+        above = _chain(catalog, by_root, opener, scope.opened_by)
     else:
-        above = [inventory.describe(root)]
+        above = [str(catalog.file(root))]
     last = f"{'opens' if link.by_name else 'links'} {link.name}"
-    return [*above, *(f"links {inventory.describe(path)}" for path in linked), last]
+    return [*above, *(f"links {catalog.file(path)}" for path in linked), last]
 
 
-def _tried(inventory: Inventory, need: Need) -> Iterator[str]:
+def _tried(search: Search, target: Target, need: GradedNeed) -> Iterator[str]:
     link, source, seen = need.link, None, set()
-    for step in inventory.search.steps(link.chain, link.name):
+    for step in search.steps(link.chain, link.name):
         if step.folder in seen:
             continue
         seen.add(step.folder)
         if step.source != source:
             yield f"{(source := step.source)}:"
-        is_hit = inventory.search.path_in(step.folder, link.name) == link.found
+        is_hit = search.path_in(step.folder, link.name) == link.loader_path
         yield f"  {'found' if is_hit else 'no   '} {step.folder}"
-        if is_hit and not (link.astray and inventory.launcher):
+        if is_hit and (target.is_this_host or not link.needs_repair):
             return
-    if inventory.is_from_host(link.name):
+    if target.supplies(link.name):
         yield "the host, which may supply it"
-    elif inventory.launcher:
-        if inventory.is_windows:
-            yield "the launcher, beside the files above:"
-        else:
-            yield "the launcher, in the same folders under every import root:"
-        for folder in dict.fromkeys(inventory.search.meant_folders(link.chain)):
-            if inventory.search.path_in(folder, link.name) == need.provider:
+    elif not target.is_this_host:
+        yield "the launcher, in the same folders under every import root:"
+        for folder in dict.fromkeys(search.locked_folders(link.chain)):
+            if search.path_in(folder, link.name) == need.provider:
                 yield f"  found {folder}"
                 return
             if folder not in seen:
                 yield f"  no    {folder}"
-        yield f"the launcher, by file name in all {len(inventory.roots.folders)} import roots:"
+        yield f"the launcher, by file name in all {len(search.roots.folders)} import roots:"
         yield f"  found {os.path.dirname(need.provider)}" if need.provider else "  no"

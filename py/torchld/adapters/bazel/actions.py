@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import sys
 import tempfile
@@ -12,10 +11,11 @@ from pathlib import Path
 from torchld import settings
 from torchld.adapters.bazel import listing
 from torchld.binaries.elf_symbols import Symbols
-from torchld.binaries.file import Unloadable, opened
-from torchld.checker.rules import torch_builds
-from torchld.errors import InputError
+from torchld.binaries.file import Unloadable, parse
+from torchld.checker import framework_builds
+from torchld.errors import InputError, exit_status
 from torchld.launcher.entry.runfiles import Runfiles
+from torchld.loader import policy
 
 _NEEDS_LAUNCHER = "This target has no launcher yet. Make it a py_torch_binary or py_torch_test.\n"
 _ABI_HEADER = """\
@@ -32,26 +32,22 @@ _ABI_HEADER = """\
 
 def main(job: str, output: str, *arguments: str) -> int:
     jobs: dict[str, Callable[..., int]] = {"abi": _abi, "audit": _audit, "settings": _settings}
-    try:
-        return jobs[job](Path(output), *arguments)
-    except InputError as error:
-        print(f"torchld: {error}", file=sys.stderr)
-        return 2
+    return exit_status(lambda: jobs[job](Path(output), *arguments))
 
 
 def _settings(output: Path, file: str) -> int:
-    stored = settings.load(file)
-    keys = ("strategy", "opens", "dll_folders")
-    output.write_text(json.dumps({key: getattr(stored, key) for key in keys}))
+    output.write_text("".join(settings.load(file).for_launcher("strategy")))
     return 0
 
 
 def _abi(output: Path, library: str) -> int:
+    framework = policy.default().framework_offering(os.path.basename(library))
+    assert framework, "the rule passes only a framework's own library"
     try:
-        with opened(library) as file:
-            output.write_text(_ABI_HEADER.format(torch_builds.cxx11_abi([Symbols(file)])))
+        abi = framework_builds.cxx11_abi(framework, [parse(library, Symbols)])
     except Unloadable as error:
         raise InputError(f"{library}: {error}") from error
+    output.write_text(_ABI_HEADER.format(abi))
     return 0
 
 

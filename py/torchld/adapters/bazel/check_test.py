@@ -9,17 +9,13 @@ from typing import Any, NoReturn
 
 from torchld import settings as settings_files
 from torchld.adapters.bazel import listing as listings
-from torchld.errors import InputError
+from torchld.errors import exit_status
 from torchld.launcher.entry.runfiles import Runfiles
 from torchld.reports import structured
 
 
 def main(_: object, runfiles: Runfiles, **attributes: Any) -> NoReturn:
-    try:
-        sys.exit(_check(runfiles, **attributes))
-    except InputError as error:
-        print(f"torchld: {error}", file=sys.stderr)
-        sys.exit(2)
+    sys.exit(exit_status(lambda: _check(runfiles, **attributes)))
 
 
 def _check(
@@ -27,7 +23,7 @@ def _check(
     *,
     listing: str,
     settings: str,
-    launch: dict[str, Any],
+    launch: str,
     platform: str,
     modes: list[str],
 ) -> int:

@@ -8,27 +8,31 @@ import posixpath
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
-from torchld.checker import pipeline
-from torchld.checker.findings import Report
-from torchld.checker.inventory import Inventory
+from torchld import checks
+from torchld.checker import fixes
 from torchld.inputs import runfiles_trees
-from torchld.launcher.entry import bazel as program
+from torchld.launcher import children
+from torchld.launcher.entry.bazel import settings_tables
 from torchld.launcher.entry.runfiles import Runfiles
-from torchld.reports import text
+from torchld.reports import text, wording
+from torchld.reports.report import Report
 from torchld.settings import Settings
 
-_ALREADY_LOCKED = """\
-If the lock has that wheel already, the target does not depend on it. Add it to `deps`, or lock
-with `--no-strip-extras`: rules_python follows cuda-toolkit[...] only if the lock names the extras.
-"""
+_WORDING: wording.FixWording = {
+    fixes.AddRequirements: lambda fix: (
+        f"{wording.FIXES[fixes.AddRequirements](fix)} If the lock has it already, add it to `deps`,"
+        " or lock with `--no-strip-extras`: rules_python follows cuda-toolkit[...] only if the lock"
+        " names the extras."
+    ),
+    fixes.UseEnvStrategy: lambda fix: 'Set `strategy = "env"` on the target.',
+}
 
 
 @dataclass
-class Target:
+class Program:
     label: str
-    launch: dict[str, Any] | None = None  # None for a target with no launcher.
+    launch: dict[str, str] | None = None  # None for a target with no launcher.
     imports: list[str] = field(default_factory=list)
     files: list[str] = field(default_factory=list)
 
@@ -36,7 +40,7 @@ class Target:
 @dataclass
 class Listing:
     workspace: str = ""
-    targets: list[Target] = field(default_factory=list)
+    targets: list[Program] = field(default_factory=list)
 
     def runfiles_path(self, short_path: str) -> str:
         return posixpath.normpath(f"{self.workspace}/{short_path}")
@@ -53,7 +57,7 @@ def read(path: str) -> Listing:
         if kind == "workspace":
             listing.workspace = value
         elif kind == "target":
-            listing.targets.append(Target(value))
+            listing.targets.append(Program(value))
         elif kind == "launch":
             listing.targets[-1].launch = json.loads(value)
         elif kind == "import":
@@ -67,37 +71,28 @@ def reports(
     listing: Listing,
     runfiles: Runfiles,
     settings: Settings,
-    overrides: dict[str, Any] | None = None,
+    attributes: str = "",
     *,
     live: bool = False,
-) -> Iterator[tuple[Target, Report]]:
-    """Targets that ship the same files are checked once, and no library is read twice."""
-    known: dict[str, Report] = {}
-    tables: dict[str, Any] = {}
-    for target in listing.targets:
-        chosen = settings
+) -> Iterator[tuple[Program, Report]]:
+    """`attributes` are the check's own, as JSON. They go over those of each target."""
+
+    def request(target: Program) -> checks.Request:
+        tables = settings.for_launcher("strategy")
         if target.launch:  # What is checked must be what that target's launcher will do.
-            chosen = replace(chosen, strategy="preload", opens={}, dll_folders=())
-            chosen = _with(chosen, *program.options(runfiles, **target.launch))
-        chosen = _with(chosen, **overrides) if overrides else chosen
-        install = runfiles_trees.of_files(runfiles, target.imports, target.files)
-        if (key := repr((install, chosen))) not in known:
-            known[key] = pipeline.report(
-                Inventory(install, chosen, launcher=True, tables=tables),
-                live_seconds=pipeline.LIVE_SECONDS if live else None,
-                all_waivers_apply=False,  # Targets share a settings file.
-            )
-        yield target, known[key]
+            tables = settings_tables(runfiles, **target.launch)
+        launch = children.merged_settings([*tables, *filter(None, [attributes])])
+        keys = ("strategy", "opens", "dll_folders")
+        return checks.Request(
+            runfiles_trees.of_files(runfiles, target.imports, target.files),
+            replace(settings, **{key: launch[key] for key in keys}),
+            live_seconds=checks.LIVE_SECONDS if live else None,
+            shares_settings=True,
+            wording=_WORDING,
+        )
+
+    return zip(listing.targets, checks.check_each(map(request, listing.targets)))
 
 
-def _with(settings: Settings, strategy: str, opens: str, dll_folders: list[str]) -> Settings:
-    return settings.overridden(
-        strategy=strategy,
-        opens={**settings.opens, **json.loads(opens)},
-        dll_folders=(*dll_folders, *settings.dll_folders),
-    )
-
-
-def render(target: Target, report: Report, *, verbose: bool = False) -> str:
-    lacks_wheel = any(f.severity == "error" and "lock again" in str(f.fix) for f in report.findings)
-    return f"{target.label}\n{text.render(report, verbose=verbose)}" + _ALREADY_LOCKED * lacks_wheel
+def render(target: Program, report: Report, *, verbose: bool = False) -> str:
+    return f"{target.label}\n{text.render(report, verbose=verbose)}"

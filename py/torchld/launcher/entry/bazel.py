@@ -1,11 +1,12 @@
-"""Takes over a program that is already starting, as if it had been started directly."""
+"""Starts the launcher in a Bazel program, then runs its main as if it had been run directly."""
 
 from __future__ import annotations
 
 import os
 import sys
 
-from torchld.launcher import children, hook, switches
+from torchld import launcher
+from torchld.launcher import children, strategy, switches
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,8 +15,6 @@ if TYPE_CHECKING:
 
     from torchld.launcher.entry.runfiles import Runfiles
 
-_RESTARTED = "_TORCHLD_RESTARTED"
-
 
 def main(
     namespace: dict[str, Any],
@@ -23,59 +22,24 @@ def main(
     *,
     script: str,
     module: str,
-    launch: dict[str, Any],
+    launch: dict[str, str],
     check_command: str,
 ) -> None:
     """What the generated main of a Bazel program calls, with its globals."""
     if switches.enabled():
-        strategy, opens, dll_folders = options(runfiles, **launch)
-        hook.check_command = check_command
-        children.set_opens(opens)
-        children.add_dll_folders(dll_folders)
-        apply_strategy(strategy)
-        hook.install()
+        tables = settings_tables(runfiles, **launch)
+        children.set_settings(tables)
+        strategy.apply(children.merged_settings(tables)["strategy"] if tables else "preload")
+        launcher.start(check_command)
     _run(namespace, script and runfiles.locate(script), module)
 
 
-def options(
-    runfiles: Runfiles, *, stored: str, strategy: str, opens: str, dll_folders: list[str]
-) -> tuple[str, str, list[str]]:
-    """A target's attributes, over what is `stored` of its settings file. `opens` is JSON."""
+def settings_tables(runfiles: Runfiles, *, stored: str, attributes: str) -> list[str]:
+    """As JSON: what is `stored` of a target's settings file, then its attributes, if it has any."""
     if not stored:
-        return strategy, opens, dll_folders
-    import json
-
+        return [attributes] if attributes else []
     with open(runfiles.locate(stored), encoding="utf-8") as file:
-        base = json.load(file)
-    opens = json.dumps({**base["opens"], **json.loads(opens)})
-    return strategy or base["strategy"], opens, [*dll_folders, *base["dll_folders"]]
-
-
-def apply_strategy(strategy: str) -> None:
-    """Under `env` this starts the interpreter again, and returns in the new one."""
-    if os.environ.pop(_RESTARTED, None) == str(os.getpid()):
-        return
-    children.drop_parents_library_path()
-    if strategy == "env" and sys.platform == "linux":  # On Windows the two are the same.
-        try:
-            _restart_with_library_path()
-        except Exception as error:
-            sys.stderr.write(f"torchld: preloading, since strategy env failed: {error}\n")
-
-
-def _restart_with_library_path() -> None:
-    from torchld.loader import policy, roots
-    from torchld.loader.glibc import host, library_path
-
-    folders = library_path.for_everything(roots.of_this_process(), policy.of_this_process())
-    if folders:
-        children.prepend_library_path(folders)
-        switches.log(f"starting again with LD_LIBRARY_PATH={os.environ['LD_LIBRARY_PATH']}")
-        with open("/proc/self/cmdline", "rb") as file:
-            arguments = file.read().split(b"\0")[:-1]
-        # The environment as it was at the start: a bootstrap may since have removed its own part.
-        environment = {**host.starting_environment(), **children.exported_library_path()}
-        os.execve(sys.executable, arguments, {**environment, _RESTARTED: str(os.getpid())})
+        return list(filter(None, (file.read(), attributes)))
 
 
 def _run(namespace: dict[str, Any], path: str, module: str) -> None:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import sys
 
-from torchld.launcher import hook
-from torchld.launcher.entry import bazel as program
+from torchld import launcher
+from torchld.launcher import strategy
 
 STRATEGY = "TORCHLD_STRATEGY"
 
@@ -22,10 +22,9 @@ class _StrategyWatcher:
     def find_spec(*_: object) -> None:
         if STRATEGY in os.environ:
             # Popped, so that children, which inherit LD_LIBRARY_PATH, do not start twice too.
-            program.apply_strategy(os.environ.pop(STRATEGY))
+            strategy.apply(os.environ.pop(STRATEGY))
 
 
 def start() -> None:
-    if hook.install() and _StrategyWatcher not in sys.meta_path:
-        hook.check_command = "torchld check YOUR.pex"
+    if launcher.start("torchld check YOUR.pex") and _StrategyWatcher not in sys.meta_path:
         sys.meta_path.insert(0, _StrategyWatcher)  # type: ignore[arg-type, unused-ignore]

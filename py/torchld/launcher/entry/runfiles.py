@@ -39,8 +39,9 @@ class Runfiles:
 
 
 def read_manifest(path: str) -> dict[str, str]:
-    with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
-        return dict(_entry(line.rstrip("\n")) for line in file if line.strip())
+    with open(path, encoding="utf-8", errors="surrogateescape") as file:
+        lines = file.read().removeprefix("\ufeff").split("\n")
+    return dict(_entry(line) for line in lines if line.strip())
 
 
 def _entry(line: str) -> tuple[str, str]:

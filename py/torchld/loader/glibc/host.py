@@ -2,46 +2,75 @@
 
 from __future__ import annotations
 
-import functools
+import _struct as struct
 import os
-import struct
 
+from torchld import disk
 from torchld.loader.search import Host
+from torchld.standins import cache
 
 _CACHE_MAGIC = b"glibc-ld.so.cache1.1"
+_FIRST_GLIBC_WITHOUT_LEGACY_SUBFOLDERS = (2, 37)
 
 
-def split_library_path(value: str) -> tuple[str, ...]:
-    """As glibc reads it: either separator, and an empty entry is the current directory."""
-    return tuple(map(os.path.abspath, value.replace(";", ":").split(":"))) if value else ()
+def this_machine(library_path: str, interpreter: str | None) -> Host:
+    """As in glibc, either separator counts, and an empty entry is the current directory."""
+    interpreter = interpreter and disk.realpath(interpreter)
+    entries = library_path.replace(";", ":").split(":") if library_path else []
+    folders = (tidy(expand_origin(entry, interpreter or os.devnull)) for entry in entries)
+    return Host(
+        tuple(f for each in folders for f in with_hwcaps(each)), interpreter, system_folders
+    )
 
 
-def starting_environment() -> dict[str, str]:
+def expand_origin(entry: str, path: str) -> str:
+    # Split first: a folder's own name may contain the token.
+    return os.path.dirname(path).join(entry.replace("${ORIGIN}", "$ORIGIN").split("$ORIGIN"))
+
+
+def tidy(folder: str) -> str:
+    """The same folder without `..`, which below a symlink does not mean what it reads as."""
+    plain = disk.absolute(folder)
+    if os.pardir not in folder:
+        return plain
+    if not disk.isdir(folder):
+        return folder if disk.isdir(plain) else plain
+    if disk.isdir(plain) and disk.same_file(plain, folder):
+        return plain
+    return disk.realpath(folder)
+
+
+def with_hwcaps(folder: str) -> list[str]:
+    """A host's folder, after its subfolders for particular processors.
+
+    It takes this processor to support them all. If it does not, one more library is preloaded.
+    """
+    legacy = [folder]
+    if version() < _FIRST_GLIBC_WITHOUT_LEGACY_SUBFOLDERS:
+        for name in ("tls", "haswell", "avx512_1", os.uname().machine):
+            legacy[:0] = filter(disk.isdir, [os.path.join(each, name) for each in legacy])
+    levels = reversed(disk.listdir(top := os.path.join(folder, "glibc-hwcaps")))
+    return [*(os.path.join(top, level) for level in levels), *legacy]
+
+
+@cache
+def version() -> tuple[int, ...]:
+    """Empty if this machine has another C library."""
     try:
-        with open("/proc/self/environ", "rb") as file:
-            entries = os.fsdecode(file.read()).split("\0")[:-1]
-    except OSError:
-        return dict(os.environ)
-    if all("=" in entry for entry in entries):
-        return dict(entry.split("=", 1) for entry in entries)
-    return dict(os.environ)  # A program that sets its process title overwrites the block.
-
-
-@functools.cache
-def of_this_process() -> Host:
-    """glibc read `LD_LIBRARY_PATH` at the start, whatever `os.environ` says by now."""
-    value = starting_environment().get("LD_LIBRARY_PATH", "")
-    return Host(split_library_path(value), os.path.realpath("/proc/self/exe"))
+        text = os.confstr("CS_GNU_LIBC_VERSION") or ""
+        return tuple(map(int, text.rpartition(" ")[2].split(".")[:2]))
+    except (OSError, ValueError):
+        return ()
 
 
 def system_folders(name: str) -> list[str]:
     multiarch = f"{os.uname().machine}-linux-gnu"
     defaults = [f"{top}/lib{tail}" for tail in (f"/{multiarch}", "64", "") for top in ("", "/usr")]
-    return _cache().get(name, []) + defaults
+    return _cache().get(os.fsencode(name), []) + defaults
 
 
-@functools.cache
-def _cache() -> dict[str, list[str]]:
+@cache
+def _cache() -> dict[bytes, list[str]]:
     try:
         with open("/etc/ld.so.cache", "rb") as file:
             data = file.read()
@@ -51,9 +80,9 @@ def _cache() -> dict[str, list[str]]:
         return {}
     data = data[data.index(_CACHE_MAGIC) :]
     (count,) = struct.unpack_from("=I", data, len(_CACHE_MAGIC))
-    folders: dict[str, list[str]] = {}
+    folders: dict[bytes, list[str]] = {}
     for offset, hardware in struct.iter_unpack("=8xI4xQ", data[48 : 48 + 24 * count]):
         if not hardware:
-            folder, name = os.path.split(os.fsdecode(data[offset : data.index(0, offset)]))
-            folders.setdefault(name, []).append(folder)
+            folder, _, name = data[offset : data.index(0, offset)].rpartition(b"/")
+            folders.setdefault(name, []).append(os.fsdecode(folder))
     return folders

@@ -3,43 +3,42 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
 
-from torchld.launcher import children
-from torchld.loader.glibc import host
-from torchld.loader.glibc.search import GlibcSearch
-from torchld.loader.plan import Plan
-from torchld.loader.policy import Policy
-from torchld.loader.roots import Roots
-from torchld.loader.search import Host
+from torchld import disk
+from torchld.loader import siblings, trust
+from torchld.loader.plan import Process, folders_of, plan
+from torchld.loader.search import Link, Search
 
 
-def for_programs(roots: Roots, policy: Policy, programs: Iterable[str]) -> list[str]:
-    """The fewest folders that let these programs start as children of this process."""
-    inherited = host.split_library_path(os.environ.get("LD_LIBRARY_PATH", ""))
-    plan = Plan(GlibcSearch(roots, policy, Host(inherited)))
-    for program in programs:
-        plan.add(program)
-    return _repaired_folders(plan)
-
-
-def for_everything(roots: Roots, policy: Policy) -> list[str]:
-    """The folders that put the locked libraries first for every native file in the roots."""
-    foreign = host.split_library_path(children.users_library_path())
-    search = GlibcSearch(roots, policy, Host(foreign))
-    plan = Plan(search)
-    cuda: list[str] = []
+def for_everything(search: Search) -> tuple[list[str], dict[str, str]]:
+    """See `System.folders`. The result may be used on a host that has other copies of CUDA."""
+    roots, policy = search.roots, search.policy
+    repairs: dict[str, Link] = {}
+    distrusted: dict[str, str] = {}
+    cuda = []
     for name, paths in roots.libraries.items():
-        for path in paths:
-            if roots.relative(path) not in policy.optional:
-                plan.add_late(path, thorough=True)
-        # Whether or not this host has a rival copy: the result may be used on one that does.
-        if name in policy.cuda and search.header(paths[0]):
-            safe = (path for path in search.public_copies(name) if search.is_safe(path, None))
-            cuda += list(map(os.path.dirname, safe))[:1]
-    return list(dict.fromkeys(_repaired_folders(plan) + cuda))
+        for path in (each for each in paths if roots.relative(each) not in policy.optional):
+            for link in siblings.needs(search, path, lambda name: None, thorough=True):
+                distrusted.update([link.distrusted] if link.distrusted else [])
+                if link.needs_repair:
+                    repairs.setdefault(link.name, link)
+        for path in search.offers.copies(name) if name in policy.cuda else ():
+            if folder := trust.exposed_folder(roots, path, None):
+                distrusted[path] = folder
+            elif search.header(path):
+                cuda.append(os.path.dirname(path))
+                break
+    return list(dict.fromkeys([*folders_of(repairs.values()), *cuda])), distrusted
 
 
-def _repaired_folders(plan: Plan) -> list[str]:
-    links = plan.preloads + plan.beyond_repair
-    return list(dict.fromkeys(os.path.dirname(link.meant) for link in links if link.meant))
+def for_program(search: Search, program: str) -> list[str]:
+    """Entries that give a program its locked libraries, and mean nothing to any other program.
+
+    glibc reads `$ORIGIN` here as the folder of the program that is starting. Each entry goes from
+    there up two folders and down again by their names, so for other programs it leads nowhere.
+    """
+    home = os.path.dirname(disk.realpath(program))
+    names = [name for name in home.split(os.sep)[-2:] if name]
+    start = os.path.join("$ORIGIN", *[os.pardir] * len(names), *names)
+    folders = plan(search, program, Process(), "env").folders
+    return [os.path.join(start, os.path.relpath(folder, home)) for folder in folders]

@@ -3,100 +3,120 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from functools import cache
 
 from torchld import disk
 from torchld.binaries import elf
+from torchld.binaries.file import Unloadable, parse
+from torchld.loader.glibc.host import expand_origin, tidy, with_hwcaps
 from torchld.loader.policy import Policy
 from torchld.loader.roots import Roots
 from torchld.loader.search import Chain, Host, Link, Search, Step
+from torchld.standins import Record, cache
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
 
 _ORIGINS = ("$ORIGIN", "${ORIGIN}")
 
 
+class _Folders(Record):
+    """What a file's RPATH or RUNPATH stands for."""
+
+    literal: list[str]  # As glibc reads it.
+    locked: list[str]  # Those of them that come with the wheels, and exist.
+    merged: list[str]  # The same folders in every import root.
+
+
 class GlibcSearch(Search):
+    can_add_folders = False
     read = staticmethod(elf.read)
 
     def __init__(self, roots: Roots, policy: Policy, host: Host) -> None:
         super().__init__(roots, policy, host)
-        self._folders: dict[object, tuple[list[str], list[str]]] = {}
-        self._isdir = cache(disk.isdir)
-
-    def _link(self, chain: Chain, name: str, thorough: bool, by_name: bool) -> Link:
-        if "/" not in name:
-            return super()._link(chain, name, thorough, by_name)
-        path = _expand(name, chain[0])
-        locked = path if disk.isfile(path) and self.roots.holds(path) else None
-        found = path if locked or (not self._host.is_sealed and disk.isfile(path)) else None
-        return Link(chain, name, locked, found, by_name)
+        self._by_entries: dict[object, _Folders] = {}
+        self._folders, self._isdir = cache(self._folders_of), cache(disk.isdir)
+        self._can_open = cache(_can_open)
 
     def steps(self, chain: Chain, name: str) -> Iterator[Step]:
-        host = self._host
-        header = self.header(chain[0])
-        if not (header and header.runpath):
-            for loader in (*chain, *([host.interpreter] if host.interpreter else [])):
-                if (loader_header := self.header(loader)) and loader_header.rpath:
-                    source = f"RPATH of {os.path.basename(loader)}"
-                    yield from (Step(source, folder) for folder in self._own_folders(loader)[0])
-        yield from (Step("LD_LIBRARY_PATH", folder) for folder in host.library_path)
-        if header and header.runpath:
-            source = f"RUNPATH of {os.path.basename(chain[0])}"
-            yield from (Step(source, folder) for folder in self._own_folders(chain[0])[0])
-        yield from (
-            Step("ld.so.cache and default folders", folder) for folder in host.system_folders(name)
-        )
+        source, loaders = self._inherited(chain)
+        library_path = [Step("LD_LIBRARY_PATH", folder) for folder in self.host.library_path]
+        yield from library_path if source == "RUNPATH" else ()
+        for loader in loaders:
+            label = f"{source} of {os.path.basename(loader)}"
+            yield from (Step(label, folder, True) for folder in self._folders(loader).literal)
+        yield from library_path if source == "RPATH" else ()
+        for folder in self.host.system_folders(name):
+            yield Step("ld.so.cache and default folders", folder)
 
-    def meant_folders(self, chain: Chain) -> Iterator[str]:
-        """Where the chain's RPATHs and RUNPATHs would lead if the roots were merged."""
+    def locked_folders(self, chain: Chain) -> Iterator[str]:
+        """First where glibc itself gets to, then where the chain's entries lead in other roots."""
+        for loader in self._inherited(chain)[1]:
+            yield from self._folders(loader).locked if loader in chain else ()
         for loader in chain:
-            yield from self._own_folders(loader)[1]
-        if self._host.interpreter:  # Conda's has an RPATH to the prefix's own libraries.
-            folders = self._own_folders(self._host.interpreter)[0]
+            yield from self._folders(loader).merged
+        if self.host.interpreter:  # Conda's has an RPATH to the prefix's own libraries.
+            folders = self._folders(self.host.interpreter).literal
             yield from (folder for folder in folders if folder in self.roots.data_folders)
 
-    def _own_folders(self, path: str) -> tuple[list[str], list[str]]:
-        """A file's RPATH or RUNPATH: as glibc reads it, and as its wheel meant it."""
+    def may_open_siblings(self, path: str) -> bool:
+        return self._can_open(path)
+
+    def is_from_current_directory(self, link: Link) -> bool:
+        headers = filter(None, map(self.header, link.chain))
+        entries = (entry for header in headers for entry in header.rpath + header.runpath)
+        folder = os.path.dirname(link.loader_path or "")
+        return any(entry[:1] not in ("/", "$") and tidy(entry) == folder for entry in entries)
+
+    def _resolve(self, chain: Chain, name: str, thorough: bool, caller: str | None) -> Link:
+        if "/" not in name:
+            return super()._resolve(chain, name, thorough, caller)
+        path = expand_origin(name, chain[0])
+        locked = path if disk.isfile(path) and self.roots.holds(path) else None
+        taken = path if locked or (not self.host.is_sealed and disk.isfile(path)) else None
+        return Link(chain, name, locked, taken)
+
+    def _inherited(self, chain: Chain) -> tuple[str, list[str]]:
+        """Which kind of entry applies to a need of the chain's first file, and of which files."""
+        if (header := self.header(chain[0])) and header.runpath:
+            return "RUNPATH", [chain[0]]
+        loaders = filter(None, (*chain, self.host.interpreter))
+        return "RPATH", [each for each in loaders if (own := self.header(each)) and own.rpath]
+
+    def _folders_of(self, path: str) -> _Folders:
         header = self.header(path)
         entries = (header.runpath or header.rpath) if header else ()
         # A library's $ORIGIN is where it was opened, a program's where it really is.
         origin = disk.realpath(path) if header and header.is_program else path
         key = (os.path.dirname(origin), os.path.dirname(path), entries)  # Neighbours often agree.
-        if key not in self._folders:
-            literal: list[str] = []
-            meant: list[str] = []
+        if key not in self._by_entries:
+            literal, locked, merged = [], [], []
             for entry in entries:
-                folder = _tidy(_expand(entry, origin))
-                is_locked = entry.startswith(_ORIGINS) or (
+                folder = tidy(expand_origin(entry, origin))
+                if entry.startswith(_ORIGINS) or (
                     os.path.isabs(entry) and self.roots.holds(os.path.join(folder, "_"))
-                )
-                literal += [folder] if is_locked or not self._host.is_sealed else []
-                meant += [folder, *self._if_merged(entry, path)] if is_locked else []
-            self._folders[key] = literal, list(filter(self._isdir, dict.fromkeys(meant)))
-        return self._folders[key]
+                ):
+                    literal.append(folder)
+                    locked.append(folder)
+                    merged += [folder, *self._if_merged(entry, path)]
+                elif not self.host.is_sealed:
+                    literal += with_hwcaps(folder)
+            existing = (list(filter(self._isdir, dict.fromkeys(x))) for x in (locked, merged))
+            self._by_entries[key] = _Folders(literal, *existing)
+        return self._by_entries[key]
 
     def _if_merged(self, entry: str, path: str) -> list[str]:
         place = self.roots.locate(path)
         if not (place and entry.startswith(_ORIGINS)):
             return []
-        folder = os.path.normpath(_expand(entry, os.path.join(os.curdir, place.relative)))
+        folder = os.path.normpath(expand_origin(entry, os.path.join(os.curdir, place.relative)))
         if folder.startswith(os.pardir):
             return []
         return self.roots.merged("" if folder == os.curdir else folder)
 
 
-def _expand(entry: str, path: str) -> str:
-    # Split first: a folder's own name may contain the token.
-    return os.path.dirname(path).join(entry.replace("${ORIGIN}", "$ORIGIN").split("$ORIGIN"))
-
-
-def _tidy(folder: str) -> str:
-    """The same folder without `..`, which below a symlink does not mean what it reads as."""
-    plain = os.path.abspath(folder)  # An empty entry means the current directory.
-    if os.pardir not in folder:
-        return plain
-    if not disk.isdir(folder):
-        return folder if disk.isdir(plain) else plain
-    if disk.isdir(plain) and disk.same_file(plain, folder):
-        return plain
-    return disk.realpath(folder)
+def _can_open(path: str) -> bool:
+    try:
+        return parse(path, elf.can_open_libraries)
+    except Unloadable:
+        return False

@@ -1,16 +1,19 @@
-"""What headers cannot tell. The entries, each with its reason, are in `policy.json`."""
+"""What headers cannot tell. Each JSON file here is about one framework, package or system.
+
+A file may have any of the sections that `Policy` has, each a list of entries with a reason.
+"""
 
 from __future__ import annotations
 
-import functools
-import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from fnmatch import fnmatchcase
-from typing import NamedTuple
 
-from torchld.launcher import children
-from torchld.loader.roots import is_dll_name
+from torchld.binaries.names import is_dll_name
+from torchld.standins import Record, cache, matches, parse_json
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping, Sequence
+    from typing import Any
 
 
 def is_pattern(text: str) -> bool:
@@ -20,7 +23,7 @@ def is_pattern(text: str) -> bool:
 class Patterns:
     """Globs. One with a slash matches the path below the import root, any other the file name."""
 
-    def __init__(self, globs: Iterable[str]) -> None:
+    def __init__(self, globs: Iterable[str] = ()) -> None:
         self._globs = tuple(globs)
         self._answers: dict[str, bool] = {}
         self._starts = tuple(
@@ -34,73 +37,105 @@ class Patterns:
         return self._answers[path]
 
     def _match(self, path: str) -> bool:
-        lower = path.lower()
-        if not (
-            lower.startswith(self._starts) or lower.rpartition("/")[2].startswith(self._starts)
-        ):
+        lower, ignores_case = path.lower(), is_dll_name(path)
+        starts = (lower, lower.rpartition("/")[2])
+        if not (starts[0].startswith(self._starts) or starts[1].startswith(self._starts)):
             return False
-        globs: Iterable[str] = self._globs
-        if is_dll_name(path):
-            path, globs = lower, map(str.lower, globs)
-        name = path.rpartition("/")[2]
-        return any(matches(path if "/" in glob else name, glob) for glob in globs)
+        whole, name = starts if ignores_case else (path, path.rpartition("/")[2])
+        return any(
+            matches(whole if "/" in glob else name, glob.lower() if ignores_case else glob)
+            for glob, start in zip(self._globs, self._starts)
+            if starts["/" not in glob].startswith(start)
+        )
 
 
-def matches(text: str, glob: str) -> bool:
-    """Globs with no wildcard but `*` are not compiled: that would be most of a launch's cost."""
-    if "?" in glob or "[" in glob:
-        return text == glob or fnmatchcase(text, glob)
-    if "*" not in glob:
-        return text == glob
-    first, *middle, last = glob.split("*")
-    if not text.startswith(first):
-        return False
-    rest = text[len(first) :]
-    for part in middle:
-        if part not in rest:
-            return False
-        rest = rest[rest.index(part) + len(part) :]
-    return rest.endswith(last)
+class Framework(Record):
+    """A package whose libraries other packages link, but which only its own import may load."""
+
+    package: str  # The name of both its module and its project.
+    folder: str  # Where its libraries are.
+    libraries: Patterns
+    loads: Sequence[str]  # The files that its import opens, in order.
+    global_loads: Sequence[str]  # Those of them that it opens with RTLD_GLOBAL.
+    symbols: str  # A regular expression for the names that it exports.
+    companions: Mapping[str, Mapping[str, str]]  # For a project, what goes with each release.
 
 
-class Policy(NamedTuple):
+class Policy(Record):
     host: Patterns  # Libraries that every host supplies.
     known_dlls: Patterns  # Those of them for which Windows searches no folder.
     cuda: Patterns
-    torch: Patterns
     private: Patterns  # Files that are never offered to another package.
     required: Patterns
     optional: Patterns
     variants: tuple[Patterns, ...]  # Groups of files of which a package loads one.
-    opens: tuple[tuple[Patterns, tuple[str, ...]], ...]
+    opens: tuple[tuple[Patterns, Sequence[str]], ...]
+    frameworks: tuple[Framework, ...]
+    required_by_user: Patterns = Patterns()
+    optional_by_user: Patterns = Patterns()
 
     def opened_by(self, path: str) -> list[str]:
         """The names that a file opens as it runs. A glob means: whichever of these exist."""
         return [name for files, names in self.opens if path in files for name in names]
 
-    def is_dispensable(self, path: str) -> bool:
+    def is_optional(self, path: str) -> bool:
+        """The user's word beats the policy's, and `optional` beats `required`."""
+        if path in self.optional_by_user or path in self.required_by_user:
+            return path in self.optional_by_user
         return path in self.optional or any(path in group for group in self.variants)
 
-    def also_opening(self, opens: Mapping[str, Sequence[str]]) -> Policy:
-        more = tuple((Patterns([glob]), tuple(names)) for glob, names in opens.items())
-        return self._replace(opens=self.opens + more)
+    def is_required(self, path: str) -> bool:
+        is_listed = path in self.required or path in self.required_by_user
+        return is_listed and not self.is_optional(path)
+
+    def framework_offering(self, library: str) -> Framework | None:
+        return next((each for each in self.frameworks if library in each.libraries), None)
+
+    def framework_holding(self, path: str) -> Framework | None:
+        """`path` is a file's path below its import root."""
+        return next((each for each in self.frameworks if path.startswith(f"{each.package}/")), None)
+
+    def with_settings(
+        self,
+        opens: Mapping[str, Sequence[str]],
+        required: Iterable[str],
+        optional: Iterable[str],
+    ) -> Policy:
+        return self._replace(
+            opens=(*self.opens, *((Patterns([glob]), names) for glob, names in opens.items())),
+            required_by_user=Patterns(required),
+            optional_by_user=Patterns(optional),
+        )
 
 
-@functools.cache
+@cache
 def default() -> Policy:
-    with open(os.path.join(os.path.dirname(__file__), "policy.json"), encoding="utf-8") as file:
-        data = json.load(file)
-    variants, opens = data.pop("variants"), data.pop("opens")
-    data["host"] += data["known_dlls"]
+    folder, files = os.path.dirname(__file__), []
+    for name in sorted(os.listdir(folder)):
+        if name.endswith(".json"):
+            with open(os.path.join(folder, name), "rb") as file:
+                files.append(parse_json(file.read().decode()))
+
+    def entries(*sections: str) -> list[Any]:
+        return [entry for file in files for each in sections for entry in file.get(each, ())]
+
+    def patterns(*sections: str) -> Patterns:
+        return Patterns(glob for entry in entries(*sections) for glob in entry["match"])
+
+    frameworks = (file["framework"] for file in files if "framework" in file)
     return Policy(
-        variants=tuple(Patterns(entry["match"]) for entry in variants),
-        opens=tuple((Patterns(entry["match"]), tuple(entry["names"])) for entry in opens),
-        **{
-            section: Patterns(glob for entry in entries for glob in entry["match"])
-            for section, entries in data.items()
-        },
+        host=patterns("host", "known_dlls"),
+        known_dlls=patterns("known_dlls"),
+        cuda=patterns("cuda"),
+        private=patterns("private"),
+        required=patterns("required"),
+        optional=patterns("optional"),
+        variants=tuple(Patterns(entry["match"]) for entry in entries("variants")),
+        opens=tuple((Patterns(entry["match"]), entry["names"]) for entry in entries("opens")),
+        frameworks=tuple(
+            Framework(*(each[field] for field in Framework._fields))._replace(
+                libraries=Patterns(each["libraries"])
+            )
+            for each in frameworks
+        ),
     )
-
-
-def of_this_process() -> Policy:
-    return default().also_opening(json.loads(os.environ.get(children.OPENS, "{}")))

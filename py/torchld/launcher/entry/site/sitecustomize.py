@@ -16,9 +16,14 @@ def _start_launcher(folder):
         __import__("torchld")
     finally:
         del sys.path[0]
-    from torchld.launcher import hook
+    from torchld import launcher
 
-    hook.install()
+    # `torchld run` asks for this where it cannot tell which Python a command will start.
+    if "_TORCHLD_STRATEGY" in os.environ:
+        from torchld.launcher import strategy
+
+        strategy.apply(os.environ.pop("_TORCHLD_STRATEGY"))
+    launcher.start()
 
 
 def _run_shadowed():
@@ -34,7 +39,7 @@ def _run_shadowed():
 
 
 _folder = os.path.dirname(os.path.abspath(__file__))
-sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _folder]
+sys.path[:] = [entry for entry in sys.path if os.path.normpath(entry) != _folder]
 try:
     if sys.version_info >= (3, 9):  # noqa: UP036
         _start_launcher(_folder)

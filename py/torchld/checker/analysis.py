@@ -1,0 +1,66 @@
+"""Reads an install into the values that the rules take."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from torchld.binaries.elf_symbols import Symbols
+from torchld.binaries.pe_symbols import DllSymbols
+from torchld.checker import scopes
+from torchld.checker.requirements import Requirements
+from torchld.checker.severities import Severity
+from torchld.checker.symbol_tables import SymbolTables
+from torchld.checker.systems.glibc import GlibcRules
+from torchld.checker.systems.interface import SystemRules
+from torchld.checker.systems.windows import WindowsRules
+from torchld.inputs import native_files
+from torchld.inputs.catalog import Catalog
+from torchld.inputs.install import Install
+from torchld.loader import windows
+from torchld.loader.search import Search
+from torchld.settings import Settings
+from torchld.targets import choice
+from torchld.targets.target import Target
+
+
+@dataclass(frozen=True)
+class Tables:
+    """Checks of installs that have files in common may share one."""
+
+    elf: SymbolTables[Symbols] = field(default_factory=lambda: SymbolTables(Symbols))
+    pe: SymbolTables[DllSymbols] = field(default_factory=lambda: SymbolTables(DllSymbols))
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """No rule gets the whole of it. `rules.faults` hands each the values that it reads."""
+
+    install: Install
+    search: Search
+    catalog: Catalog
+    files: native_files.NativeFiles
+    target: Target
+    requirements: Requirements
+    system: SystemRules
+    severities: Mapping[str, Severity]  # How bad it is if a file does not load.
+    scopes: Sequence[scopes.Scope]
+
+
+def analyse(install: Install, settings: Settings, tables: Tables, *, launcher: bool) -> Analysis:
+    """Without the `launcher`, the target is this host, and its own libraries take part."""
+    roots, policy = install.all_roots(), settings.policy()
+    catalog = Catalog(roots, dict.fromkeys(install.conda_prefixes))
+    paths = native_files.candidates(install, roots)
+    system = choice.system(install, settings.platform, catalog, policy, paths)
+    search = system.search(roots, policy, choice.host(system, install, is_this_host=not launcher))
+    files = native_files.select(paths, system, search, catalog)
+    target = choice.target(system, install, settings, catalog, files, is_this_host=not launcher)
+    rules: SystemRules = GlibcRules(search, catalog, files, target, tables.elf)
+    if system is windows.SYSTEM:
+        rules = WindowsRules(search, catalog, target, tables.pe, install.unpacked)
+    severities = scopes.importance(search, files, rules.is_extension)
+    strategy = settings.strategy if launcher else "none"
+    loads = scopes.cover(search, files, target, severities, strategy)
+    requirements = Requirements(catalog, target.markers)
+    return Analysis(install, search, catalog, files, target, requirements, rules, severities, loads)

@@ -1,0 +1,69 @@
+"""Applies the settings to the faults: it waives them, then groups them by their cause."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+from torchld.checker.faults import Fault
+from torchld.checker.fixes import Advice
+from torchld.checker.severities import SEVERITIES
+from torchld.settings import Settings, Waiver
+
+
+def graded(faults: Iterable[Fault], settings: Settings, *, report_unused: bool) -> list[Fault]:
+    """One for each finding, the worst first."""
+    # A waiver can name a distribution, so until they are applied no fault spans two.
+    faults = _merged(faults, lambda fault: fault.distribution)
+    unused = [each for each in settings.waivers if not any(_matches(each, f) for f in faults)]
+    faults = _merged((_waived(f, settings.waivers) for f in faults), lambda fault: fault.waived)
+    faults += map(_unused, unused if report_unused else ())
+    if settings.strict:
+        faults = [replace(f, severity="error") if f.severity == "warning" else f for f in faults]
+    return sorted(faults, key=_rank)
+
+
+def _rank(fault: Fault) -> int:
+    return SEVERITIES.index(fault.severity)
+
+
+def _merged(faults: Iterable[Fault], apart_by: Callable[[Fault], Hashable]) -> list[Fault]:
+    groups: dict[Hashable, list[Fault]] = {}
+    for number, fault in enumerate(faults):
+        key = number if fault.group is None else (fault.code, fault.group, apart_by(fault))
+        groups.setdefault(key, []).append(fault)
+    return list(map(_merge, groups.values()))
+
+
+def _merge(faults: list[Fault]) -> Fault:
+    """The first of the worst speaks for them all."""
+    first = min(faults, key=_rank)
+    needers = (name for each in faults for name in (each.needed_by, *each.also_needed_by) if name)
+    return replace(
+        first,
+        also_needed_by=tuple(name for name in dict.fromkeys(needers) if name != first.needed_by),
+        symbols=tuple(dict.fromkeys(name for each in faults for name in each.symbols)),
+    )
+
+
+def _waived(fault: Fault, waivers: Sequence[Waiver]) -> Fault:
+    waiver = next((waiver for waiver in waivers if _matches(waiver, fault)), None)
+    return replace(fault, severity="note", waived=waiver.reason) if waiver else fault
+
+
+def _matches(waiver: Waiver, fault: Fault) -> bool:
+    def fold(name: str) -> str:
+        return name.lower().replace("_", "-")
+
+    return (
+        fold(waiver.code) == fault.code
+        and fnmatchcase(fold(fault.library or ""), fold(waiver.library))
+        and fnmatchcase(fold(fault.distribution or ""), fold(waiver.distribution))
+    )
+
+
+def _unused(waiver: Waiver) -> Fault:
+    about = " ".join(part for part in (waiver.library, waiver.distribution) if part != "*")
+    facts = {"waiver": f"{waiver.code} for {about}" if about else waiver.code}
+    return Fault("unused-waiver", "warning", (Advice("Remove it from the settings."),), facts=facts)

@@ -1,0 +1,79 @@
+"""Reads the wheels' own metadata for what should have been locked."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cache
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from torchld.checker import knowledge
+from torchld.inputs.catalog import Catalog
+from torchld.inputs.distributions import Distribution
+from torchld.loader.policy import Policy
+
+
+def pin_of(requirement: Requirement) -> str:
+    """A requirement as one would write it in a requirements file, without its marker."""
+    extras = f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else ""
+    return f"{requirement.name}{extras}{requirement.specifier}"
+
+
+class Requirements:
+    """Those that apply on the target."""
+
+    def __init__(self, catalog: Catalog, markers: Mapping[str, str]) -> None:
+        self._catalog, self._markers = catalog, markers
+        # What a distribution asks for, also through the extras of others that it names.
+        self.of = cache(self._of)
+
+    def absent(self, distribution: Distribution) -> list[Requirement]:
+        return [each for each in self.of(distribution) if not self._catalog.named(each.name)]
+
+    def unmet_by(self, installed: Distribution, asker: Distribution) -> Requirement | None:
+        """The asker's requirement that this release does not satisfy, if it has one."""
+        about = (r for r in self.of(asker) if canonicalize_name(r.name) == installed.name)
+        return next((each for each in about if not installed.satisfies(each)), None)
+
+    def for_library(
+        self, library: str, needer: Distribution | None, cuda: int | None, policy: Policy
+    ) -> tuple[Requirement, Distribution] | None:
+        """The requirement that would bring in a library, and whose it is. The tightest wins."""
+        shipper, framework = knowledge.shipper(library), policy.framework_offering(library)
+        stem = knowledge.stem(library).replace("_", "-")
+
+        def ships(requirement: Requirement, asker: Distribution) -> bool:
+            name = canonicalize_name(requirement.name)
+            if framework:
+                return name == framework.package
+            if shipper:
+                if shipper.extra in requirement.extras:  # As of cuda-toolkit, if that is absent.
+                    return self._catalog.named(name) is None
+                # Another wheel may ask for this library of another CUDA release.
+                return shipper.is_named(name, None if asker == needer else cuda)
+            is_family = stem.startswith(f"{name}-")  # As mkl_core is of mkl.
+            return is_family or f"-{stem}-" in f"-{name}-" or f"-lib{stem}-" in f"-{name}-"
+
+        frameworks = (self._catalog.named(each.package) for each in policy.frameworks)
+        askers = [needer, *frameworks, *self._catalog] if shipper else [needer]
+        found = [(r, asker) for asker in askers if asker for r in self.of(asker) if ships(r, asker)]
+        return min(found, key=lambda each: "==" not in str(each[0].specifier), default=None)
+
+    def _of(self, asker: Distribution) -> list[Requirement]:
+        found, entries = [], [(asker, "")]
+        for distribution, extra in entries:
+            for requirement in distribution.requirements:
+                if _applies(requirement, {**self._markers, "extra": extra}):
+                    found.append(requirement)
+                    if other := self._catalog.named(requirement.name):
+                        extras = ((other, each) for each in sorted(requirement.extras))
+                        entries += [entry for entry in extras if entry not in entries]
+        return found
+
+
+def _applies(requirement: Requirement, markers: dict[str, str]) -> bool:
+    try:
+        return requirement.marker is None or requirement.marker.evaluate(markers)
+    except (ValueError, KeyError, RecursionError):
+        return False

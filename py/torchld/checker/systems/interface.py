@@ -1,0 +1,45 @@
+"""The one interface behind which glibc and Windows differ in a check."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Protocol
+
+from torchld.checker.faults import Fault
+from torchld.checker.scopes import Scope
+from torchld.checker.severities import Severity
+from torchld.loader.search import Link
+
+
+class Unresolved(NamedTuple):
+    name: bytes
+    severity: Severity
+    library: str | None  # The file that should have had it, if one can be named.
+    is_frameworks: bool = False  # Its name shows that the scope's framework should have had it.
+
+
+class SystemRules(Protocol):
+    def is_extension(self, path: str) -> bool: ...
+
+    def damage(self, path: str) -> str | None:
+        """Why a file's symbol tables cannot be read, if they cannot."""
+
+    def unresolved(self, scope: Scope, path: str) -> Iterator[Unresolved]:
+        """The symbols that a file will not get."""
+
+    def other_cxx_abi(self, scope: Scope, names: Sequence[bytes]) -> int | None:
+        """The framework's `_GLIBCXX_USE_CXX11_ABI`, if these missing names are of the other."""
+
+    def clashes(self, path: str, other: str) -> bool:
+        """Whether it matters that another wheel has a file of this one's name."""
+
+    def is_repair(self, link: Link) -> bool:
+        """Whether a need that the loader alone would miss is met only thanks to the launcher."""
+
+    def advice_on_host_copy(self, link: Link) -> str:
+        """A sentence for those who have a missing library where the loader does not look."""
+
+    def faults(self, scopes: Sequence[Scope]) -> Iterator[Fault]:
+        """Those that only this system has."""
+
+    def minimum_host(self, scopes: Sequence[Scope]) -> dict[str, str]: ...

@@ -1,0 +1,132 @@
+"""What only Windows has: imports that are bound to one DLL each, its C++ runtime, MAX_PATH."""
+
+from __future__ import annotations
+
+import filecmp
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from torchld import disk
+from torchld.binaries.names import is_extension_name
+from torchld.binaries.pe_symbols import DllSymbols, Symbol, shown
+from torchld.checker import knowledge
+from torchld.checker.faults import Fault
+from torchld.checker.fixes import Advice
+from torchld.checker.scopes import Scope
+from torchld.checker.severities import mildest
+from torchld.checker.symbol_tables import SymbolTables
+from torchld.checker.systems.interface import Unresolved
+from torchld.inputs.catalog import Catalog
+from torchld.loader.search import Link, Search
+from torchld.targets.target import Target
+
+_LONGEST_PATH = 259  # MAX_PATH less the final NUL. LongPathsEnabled does not lift it for DLLs.
+_SHORTEST_ROOT = len("C:\\")
+_MAX_FORWARDS = 32
+_VC_RUNTIME = re.compile(r"(?:vcruntime|msvcp|msvcr|vcomp|concrt|mfc)(1\d)0u?(_\w+)?\.dll")
+_SHORTEN = Advice("Install it in a shorter folder. For Bazel, set `--output_user_root=C:/b`.")
+
+
+@dataclass(frozen=True)
+class WindowsRules:
+    search: Search
+    catalog: Catalog
+    target: Target
+    tables: SymbolTables[DllSymbols]
+    scratch_folders: tuple[str, ...]  # Where wheel files are unpacked for the check.
+
+    def is_extension(self, path: str) -> bool:
+        return is_extension_name(path)
+
+    def damage(self, path: str) -> str | None:
+        return self.tables.damage(path)
+
+    def unresolved(self, scope: Scope, path: str) -> Iterator[Unresolved]:
+        symbols = self.tables.of(path)
+        providers = {need.link.name: need.provider for need in scope.needs} | dict(scope.loaded)
+        for entry, names in symbols.imports if symbols else ():
+            severity = mildest(scope.severity, "warning") if entry.is_delayed else scope.severity
+            if provider := providers.get(entry.library):
+                for dll, name in filter(None, (self._follow(scope, provider, n) for n in names)):
+                    yield Unresolved(name, severity, dll)
+
+    def _follow(self, scope: Scope, dll: str, name: Symbol) -> tuple[str, bytes] | None:
+        """The DLL at which an import's forwarders end without the symbol, and what it lacks."""
+        for _ in range(_MAX_FORWARDS):
+            symbols = self.tables.of(dll)
+            if symbols is None:
+                return None  # It is reported as damaged.
+            if name not in symbols.exports:
+                return dll, shown(name)
+            forwarded = symbols.exports[name]
+            if forwarded is None:
+                return None
+            library = forwarded[0]
+            link = self.search.link((dll, scope.root), library, thorough=False)
+            further = scope.loaded.get(library) or link.loader_path or link.locked_path
+            if further is None:
+                lost = shown(name) + os.fsencode(f" (forwarded to {library}, which is missing)")
+                return None if self.target.supplies(library) else (dll, lost)
+            dll, name = further, forwarded[1]
+        return dll, shown(name) + b" (forwarded in a circle)"
+
+    def other_cxx_abi(self, scope: Scope, names: Sequence[bytes]) -> int | None:
+        return None
+
+    def clashes(self, path: str, other: str) -> bool:
+        """One process has one DLL of a name, be it private or not."""
+        name = os.path.basename(path).lower()
+        is_harmless = name in self.search.policy.host or knowledge.is_interchangeable(name)
+        return not (is_harmless or filecmp.cmp(path, other, shallow=False))
+
+    def is_repair(self, link: Link) -> bool:
+        """Packages add their own folders, which no header shows."""
+        return self.catalog.owner(str(link.locked_path)) != self.catalog.owner(link.needer)
+
+    def advice_on_host_copy(self, link: Link) -> str:
+        if link.by_name:
+            return ""
+        path = os.environ.get("PATH", "") if self.target.is_this_host else ""
+        for folder in self.target.system.host(path, None).library_path:
+            if disk.isfile(self.search.path_in(folder, link.name)):
+                return f" It is in {folder}, on PATH, but Python does not look there."
+        return " A copy on PATH does not help, since Python does not look there."
+
+    def faults(self, scopes: Sequence[Scope]) -> Iterator[Fault]:
+        for scope in scopes:
+            for path in scope.new_locked:
+                file = self.catalog.file(path)
+                least = _SHORTEST_ROOT + _length(file.name)
+                # A scratch folder says nothing of the real one, and `\\?\` lifts the limit.
+                is_placed = not path.startswith((*self.scratch_folders, "\\\\?\\"))
+                if (length := _length(path) if is_placed else least) > _LONGEST_PATH:
+                    is_certain = sys.platform == "win32" or least > _LONGEST_PATH
+                    yield Fault(
+                        "path-too-long" if is_placed else "path-too-long/anywhere",
+                        scope.severity if is_certain else mildest(scope.severity, "warning"),
+                        (_SHORTEN,),
+                        file,
+                        facts={"length": length, "limit": _LONGEST_PATH},
+                        group=file.owner or path,
+                    )
+
+    def minimum_host(self, scopes: Sequence[Scope]) -> dict[str, str]:
+        """The redistributable must be as new as the newest tools that built a file that uses it."""
+        newest: dict[int, tuple[int, ...]] = {}
+        paths = (path for scope in scopes for path in scope.new)
+        for symbols in filter(None, map(self.tables.of, paths)):
+            for entry, _ in symbols.imports:
+                if match := _VC_RUNTIME.fullmatch(entry.library):
+                    major = int(match[1])
+                    floor = knowledge.first_vc_runtime(entry.library) or (major, 0)
+                    built = symbols.linker_version if symbols.linker_version[0] == major else floor
+                    newest[major] = max(newest.get(major, floor), floor, built)
+        versions = ["{}.{}".format(*each) for each in sorted(newest.values(), reverse=True)]
+        return {"vc_runtime": " and ".join(versions)} if versions else {}
+
+
+def _length(text: str) -> int:
+    return len(text.encode("utf-16-le", errors="surrogatepass")) // 2

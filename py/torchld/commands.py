@@ -1,0 +1,76 @@
+"""Reads a command line for the Python that it starts, and for what would hide the launcher."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Sequence
+from typing import NamedTuple
+
+_SCRIPT_BYTES = 1 << 16
+# How installers start a script whose interpreter has a path too long for the first line.
+_TRAMPOLINE = re.compile(r"""#!/bin/sh\n'''exec' ("[^"$]+"|'[^']+'|[^\s"']+) ("\$0" "\$@")""")
+_LOSES_PYTHONPATH = re.compile(
+    r"(?m)^(?!.*\$\{?PYTHONPATH)[^#\n]*?(?<![\w-])"
+    r"(PYTHONPATH=|(unset|-u) +PYTHONPATH|env +(-i|--ignore-environment)\b)"
+)
+
+
+class Python(NamedTuple):
+    executable: str
+    isolation_flag: str | None  # -I, -E or -S: each keeps our `sitecustomize` from running.
+
+
+def python_of(program: str, arguments: Sequence[str]) -> Python | None:
+    """The program itself, or the interpreter that its first line names."""
+    words = [program, *arguments] if _is_python(program) else _interpreter_line(program)
+    if words and os.path.basename(words[0]) == "env":
+        words = [word for word in words[1:] if word != "-S"]
+    executable = shutil.which(words[0]) if words and _is_python(words[0]) else None
+    return Python(executable, _isolation_flag(words[1:])) if executable else None
+
+
+def loses_python_path(program: str, arguments: Sequence[str]) -> bool:
+    """Whether a shell script or command line replaces PYTHONPATH, as far as its text shows."""
+    is_shell = os.path.basename(program) in ("sh", "bash", "dash", "zsh")
+    files = [word for word in arguments if os.path.isfile(word)][:1] if is_shell else []
+    texts = [" ".join([os.path.basename(program), *arguments]), *map(_start_of, files)]
+    texts += [text] if (text := _start_of(program)).startswith("#!") else []
+    return any(map(_LOSES_PYTHONPATH.search, texts))
+
+
+def _is_python(path: str) -> bool:
+    name = os.path.basename(path).lower().removesuffix(".exe")
+    return re.fullmatch(r"(python|pypy)[\d.]*[a-z]?", name) is not None
+
+
+def _interpreter_line(script: str) -> list[str]:
+    text = _start_of(script)
+    if match := _TRAMPOLINE.match(text):
+        return shlex.split(match[1])
+    return text[2:].partition("\n")[0].split() if text.startswith("#!") else []
+
+
+def _start_of(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            return os.fsdecode(file.read(_SCRIPT_BYTES)) if os.name != "nt" else ""
+    except OSError:
+        return ""
+
+
+def _isolation_flag(arguments: Sequence[str]) -> str | None:
+    flags = ""
+    remaining = iter(arguments)
+    for argument in remaining:
+        match = re.fullmatch(r"-([^-cmWX]*)([cmWX]?)(.*)", argument, re.DOTALL)
+        if not match or argument in ("-", "--"):
+            break
+        flags += match[1]
+        if match[2] in ("c", "m"):
+            break
+        if match[2] and not match[3]:
+            next(remaining, None)
+    return next((f"-{flag}" for flag in "IES" if flag in flags), None)

@@ -1,0 +1,82 @@
+"""The native files of an install."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from torchld import disk
+from torchld.binaries.file import Header
+from torchld.binaries.names import is_library_name
+from torchld.inputs.catalog import Catalog
+from torchld.inputs.distributions import Distribution
+from torchld.inputs.install import Install
+from torchld.loader.roots import Roots
+from torchld.loader.search import Search
+from torchld.loader.system import System
+
+_ABI_TAG = r"\.cp(?:ython-)?(\d+t?)"
+
+
+@dataclass(frozen=True)
+class NativeFiles:
+    paths: Sequence[str]  # Each file that is named like a library of the system, and each program.
+    headers: Mapping[str, Header]  # Of those that have one.
+    by_owner: Mapping[Distribution | None, Sequence[str]]
+    python_abis: Mapping[str, frozenset[str]]  # The releases that a file is for, if it is tied.
+    foreign: Sequence[str]  # The files that are named like a library of another system.
+
+    def of(self, distribution: Distribution | None) -> Sequence[str]:
+        return self.by_owner.get(distribution, ()) if distribution else ()
+
+
+def candidates(install: Install, roots: Roots) -> list[str]:
+    """The files that may be native, for whichever system."""
+    folders = dict.fromkeys(map(os.path.abspath, install.roots))
+    paths = [path for folder in folders for path in roots.listing(folder).files]
+    # Bazel's C++ rules link the wheels' libraries into a folder of their own.
+    known = set(map(disk.identity, paths)) if install.files else set()
+    own = (path for path in install.files if disk.identity(path) not in known)
+    return list(dict.fromkeys([*paths, *own]))
+
+
+def select(paths: Sequence[str], system: System, search: Search, catalog: Catalog) -> NativeFiles:
+    own, foreign = [], []
+    by_owner: dict[Distribution | None, list[str]] = {}
+    by_folder: dict[str, list[str]] = {}
+    for path in paths:
+        folder, name = os.path.split(path)
+        is_own = system.is_library_name(name) or ((h := search.header(path)) and h.is_program)
+        if not (is_own or is_library_name(name)) or catalog.is_shadowed(catalog.owner(path)):
+            continue
+        if is_own:
+            own.append(path)
+            by_owner.setdefault(catalog.owner(path), []).append(path)
+            by_folder.setdefault(folder, []).append(name)
+        else:
+            foreign.append(path)
+    abis = {
+        path: _python_abis(path, by_folder, search.needed(path), catalog.owner(path))
+        for path in own
+    }
+    headers = {path: header for path in own if (header := search.header(path))}
+    return NativeFiles(own, headers, by_owner, abis, foreign)
+
+
+def _python_abis(
+    path: str,
+    by_folder: Mapping[str, list[str]],
+    needed: Sequence[str],
+    owner: Distribution | None,
+) -> frozenset[str]:
+    folder, name = os.path.split(path)
+    if re.search(_ABI_TAG, name):  # A folder may hold one build of a module for each release.
+        module = name.partition(".")[0]
+        builds = (each for each in by_folder[folder] if each.partition(".")[0] == module)
+        return frozenset(m[1] for each in builds if (m := re.match(_ABI_TAG, each[len(module) :])))
+    if linked := re.findall(r"\bpython(3\d+t?)\.dll", " ".join(needed)):
+        return frozenset(linked)
+    tags = [re.fullmatch(r"cp(\d+t?)[mu]*", tag[1]) for tag in owner.tags] if owner else []
+    return frozenset(match[1] for match in tags if match and all(tags))

@@ -1,0 +1,51 @@
+"""The one interface behind which glibc and Windows differ in their effects on this process."""
+
+from __future__ import annotations
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping, Sequence
+    from typing import Protocol
+
+    from torchld.loader.search import Host, Link, Search
+
+    class Linker(Protocol):
+        def host(self) -> Host:
+            """What this process's loader searches, other than the wheels."""
+
+        def requester(self) -> str:
+            """The file on whose behalf the loader searches when `ctypes` gives it a bare name."""
+
+        def loaded(self, name: str) -> str | None:
+            """The path of the library that already answers to this name."""
+
+        def mapped_libraries(self) -> list[str]: ...
+
+        def preload(self, path: str) -> str | None:
+            """Open a library for good, and return the error if that fails."""
+
+        def add_folders(self, folders: Iterable[str]) -> None: ...
+
+        def serve_roots(self, search: Search) -> None:
+            """Called for each new import path."""
+
+        def serve_programs(self, search: Search, package_folder: str) -> None:
+            """Let a package's helper programs start as children of this process."""
+
+        def is_allowed(self, path: str) -> bool:
+            """Whether the user has allowed this file of the host's."""
+
+        def culprit(
+            self, search: Search, links: Sequence[Link], error: str, failures: Mapping[str, str]
+        ) -> Link | None:
+            """The need behind a load's error. `failures` has the error of each failed preload."""
+
+
+if sys.platform == "win32":
+    from torchld.launcher import windows as _chosen
+else:
+    from torchld.launcher import glibc as _chosen
+
+linker: Linker = _chosen

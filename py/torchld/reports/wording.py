@@ -1,0 +1,129 @@
+"""Puts faults and their fixes into words. A front end may word some fixes in its own way."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from torchld.binaries.names import is_dll_name
+from torchld.checker import fixes
+from torchld.checker.faults import Fault
+from torchld.reports.findings import Finding
+
+FixWording = Mapping[type[fixes.Fix], Callable[[Any], str]]
+
+_NOT_FOUND = "{file} does not find {locked}, and preloading cannot help: "
+_TOO_LONG = (
+    "The path of {file} has {length} characters %s, and Windows loads no DLL beyond {limit}."
+)
+_NOT_SHIPPED = "but is not there. {file.owner} should have shipped it."
+_OTHER_BUILD = "{file} is for {built_for}, not {wanted}."
+
+# By the fault's kind. Each may name its facts, and `file`, `library` and `symbols`.
+MESSAGES = {
+    "cannot-preload/cycle": _NOT_FOUND + "the two need each other.",
+    "cannot-preload/soname": _NOT_FOUND + "its SONAME is {soname}.",
+    "cannot-preload/underlinked": _NOT_FOUND + "{by} takes {symbol} from a file it does not link.",
+    "damaged-library": "{file} cannot be loaded: {cause}.",
+    "damaged-metadata": "{path} cannot be used: {cause}.",
+    "duplicate-library": "{file.owner} and {other} both offer {library}."
+    " The copy of {file.owner.name} wins.",
+    "duplicate-library/dll": "{file.owner} and {other} have different DLLs named {library}."
+    " The one that loads first serves both.",
+    "executable-stack": "{file} asks for an executable stack, which glibc refuses from 2.41 on.",
+    "host-library": "{file} takes {route}, not {locked}.",
+    "host-library/unlocked": "{file} takes {route}; no wheel has it.",
+    "host-too-old": "{file} needs {versions}, which a {platform} host does not have.",
+    "live-crash": "{subject} crashed the process as it loaded ({cause}).",
+    "live-failure": "{subject} did not load on this host: {cause}",
+    "live-mismatch": "The host's {path} was mapped, not {locked}.",
+    "live-timeout": "{subject} did not load within {cause} seconds.",
+    "missing-library": "{library} is needed by {file}, but {cause}",
+    "missing-library/opened": "{library} is opened by name, at first use, by {file}, but {cause}",
+    "missing-library/pruned": "{path} is required, " + _NOT_SHIPPED,
+    "missing-library/pruned-and-opened": "{path} is opened by name by {opener}, " + _NOT_SHIPPED,
+    "missing-symbol": "{file} needs {symbols} that {provider} does not have.{cause}",
+    "missing-symbol/anywhere": "{file} needs {symbols} that nothing in its scope defines.",
+    "no-variant-loads": "{package} loads one of {count} variants, but each lacks a library."
+    " {file.name} lacks {lacking}.",
+    "overwritten-file": "{file.owner} overwrote {file.name}, which {other} also owns.",
+    "path-too-long": _TOO_LONG % "here",
+    "path-too-long/anywhere": _TOO_LONG % "or more",
+    "python-abi": _OTHER_BUILD,
+    "repaired": "The launcher gives {locked} to {file.name}, which would not find it.",
+    "unmet-requirement": "{file.owner} requires {unmet}.",
+    "unreadable-folder": "The folder {library} was not checked: {cause}.",
+    "unreadable-folder/token": "glibc cannot open {path}: it replaces the {token} in that path.",
+    "unused-waiver": "The waiver of {waiver} matches no finding.",
+    "wrong-architecture": _OTHER_BUILD,
+}
+# Each framework has a code of its own, such as torch-mismatch.
+_FRAMEWORK_MISMATCH = "{file} needs {symbols} that {framework} does not have.{cause}"
+
+
+def quoted(pins: Iterable[str]) -> str:
+    return ", ".join(f"`{pin}`" for pin in pins)
+
+
+def _match_framework(fix: fixes.MatchFramework) -> str:
+    text = f"Take a build of {fix.project} for {fix.framework}"
+    if fix.pin:
+        text = f"Pin `{fix.pin}`, which goes with {fix.framework}"
+    return f"{text}, or pin `{fix.framework_pin}`." if fix.framework_pin else f"{text}."
+
+
+def _remove(fix: fixes.RemoveRequirement) -> str:
+    then = f", then reinstall `{fix.then_reinstall}`" if fix.then_reinstall else ""
+    return f"Remove {fix.project} from your requirements{then}."
+
+
+def _use_launcher(fix: fixes.UseLauncher) -> str:
+    if fix.or_drop_folder:
+        drop = f"Take {fix.or_drop_folder} off LD_LIBRARY_PATH"
+        return f"{drop}, or start the program with `torchld run`."
+    return "Start the program with `torchld run`, or make it a `py_torch_binary`."
+
+
+def _allow(fix: fixes.AllowHostLibrary) -> str:
+    text = f'If every host has it, add "{fix.library}" to `host-libraries` in the settings'
+    return f"{text}, and its folder to `dll-folders`." if is_dll_name(fix.library) else f"{text}."
+
+
+FIXES: FixWording = {
+    fixes.AddRequirements: lambda fix: (
+        f"Add {quoted(fix.pins)} to your requirements and lock again."
+    ),
+    fixes.Advice: lambda fix: fix.text,
+    fixes.AllowHostLibrary: _allow,
+    fixes.ChangePins: lambda fix: f"Pin {quoted(fix.pins)} and lock again.",
+    fixes.MatchFramework: _match_framework,
+    fixes.MeetRequirements: lambda fix: f"Lock again with {quoted(fix.pins)}.",
+    fixes.Reinstall: lambda fix: f"Reinstall {quoted(fix.pins)}.",
+    fixes.RemoveRequirement: _remove,
+    fixes.Restore: lambda fix: (
+        f"Reinstall {quoted(fix.pins)}, and check that nothing prunes its files."
+    ),
+    fixes.Retarget: lambda fix: f"Lock or build it for {fix.target}.",
+    fixes.UseEnvStrategy: lambda fix: 'Set `strategy = "env"`.',
+    fixes.UseLauncher: _use_launcher,
+}
+
+
+def finding(fault: Fault, own_wording: FixWording) -> Finding:
+    count, first = len(fault.symbols), "".join(fault.symbols[:1])
+    symbols = first if count == 1 else f"{count} symbols, such as {first},"
+    template = _FRAMEWORK_MISMATCH if fault.kind.endswith("/framework") else MESSAGES[fault.kind]
+    wording = {**FIXES, **own_wording}
+    return Finding(
+        fault.code,
+        fault.severity,
+        template.format(file=fault.file, library=fault.library, symbols=symbols, **fault.facts),
+        " ".join(wording[type(fix)](fix) for fix in fault.fixes) or None,
+        fault.library,
+        fault.needed_by,
+        fault.distribution,
+        fault.also_needed_by,
+        fault.symbols,
+        fault.searched,
+        fault.waived,
+    )

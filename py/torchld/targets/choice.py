@@ -1,0 +1,125 @@
+"""Works out the target from the settings and the install: a baseline, or this host."""
+
+from __future__ import annotations
+
+import glob
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterable
+
+from torchld import disk, platforms
+from torchld.binaries.file import Machine
+from torchld.binaries.names import is_dll_name, is_extension_name, is_library_name
+from torchld.errors import InputError
+from torchld.inputs.catalog import Catalog
+from torchld.inputs.distributions import Distribution
+from torchld.inputs.install import Install
+from torchld.inputs.native_files import NativeFiles
+from torchld.loader import glibc, windows
+from torchld.loader.glibc import host as glibc_host
+from torchld.loader.policy import Patterns, Policy
+from torchld.loader.search import Host
+from torchld.loader.system import System
+from torchld.loader.windows import dll_folders
+from torchld.settings import Settings
+from torchld.targets.target import Target
+
+_FIRST_GLIBC_TO_REFUSE_EXECUTABLE_STACKS = (2, 41)
+
+
+def system(
+    install: Install, platform: str | None, catalog: Catalog, policy: Policy, paths: Iterable[str]
+) -> System:
+    """By the settings; else by a framework's tag, other tags, the interpreter, or file names."""
+    for distribution in catalog:
+        tags = [tag[2] for tag in distribution.tags]
+        if tags and all(tag.startswith("macosx") for tag in tags):
+            raise InputError(f"{distribution} is for {tags[0]}, which cannot be checked")
+    if platform:
+        return _system_of(platforms.require(platform).machine)
+    frameworks = filter(None, (catalog.named(each.package) for each in policy.frameworks))
+    for voters in (frameworks, catalog):
+        if votes := list(filter(None, map(system_of_wheel, voters))):
+            return _majority(each is windows.SYSTEM for each in votes)
+    if install.python:
+        return _majority([install.python.lower().endswith(".exe")])
+    names = list(filter(is_library_name, map(os.path.basename, paths)))
+    # A wheel for any system may well carry a DLL, so only a module or a named file counts.
+    counts = any(name.lower().endswith(".pyd") for name in names) or install.files
+    return _majority(map(is_dll_name, names if counts else ()))
+
+
+def system_of_wheel(distribution: Distribution) -> System | None:
+    """None if its tags name neither system, or both."""
+    systems = [_system_of(tag.machine) for tag in distribution.platforms]
+    return systems[0] if systems and all(each is systems[0] for each in systems) else None
+
+
+def _system_of(machine: Machine) -> System:
+    return windows.SYSTEM if machine.is_windows else glibc.SYSTEM
+
+
+def _majority(for_windows: Iterable[bool]) -> System:
+    votes = Counter(for_windows)
+    return windows.SYSTEM if votes[True] > votes[False] else glibc.SYSTEM
+
+
+def host(system: System, install: Install, *, is_this_host: bool) -> Host:
+    """What the loader's search may see of the target."""
+    # A conda prefix's interpreter is locked too, and its RPATH serves every library.
+    pythons = (os.path.join(prefix, system.conda_python) for prefix in install.conda_prefixes)
+    conda = next(map(disk.realpath, pythons), None)
+    if is_this_host and sys.platform == system.platform:
+        return system.host(os.environ.get(system.library_path, ""), conda or install.python)
+    if is_this_host and system is glibc.SYSTEM:
+        raise InputError("--no-launcher needs a Linux host for Linux wheels")
+    return Host(interpreter=conda, is_sealed=True)
+
+
+def target(
+    system: System,
+    install: Install,
+    settings: Settings,
+    catalog: Catalog,
+    files: NativeFiles,
+    *,
+    is_this_host: bool,
+) -> Target:
+    policy = settings.policy()
+    frameworks = [path for path in files.paths if policy.framework_holding(catalog.name(path))]
+    if settings.platform:
+        machine, version = platforms.require(settings.platform)
+    else:
+        # The wheels' highest manylinux tag: a host below it could not install them all.
+        version = max(filter(None, (each.promised_glibc for each in catalog)), default=None)
+    real = version if settings.platform else None
+    if is_this_host and sys.platform == "linux":
+        real = real or glibc_host.version()
+    modules = list(filter(is_extension_name, frameworks))
+    abis = Counter(
+        abi for path in modules or files.paths for abi in sorted(files.python_abis[path])
+    )
+    folders = () if is_this_host else dll_folders.of_host(settings.dll_folders)
+    dlls = (glob.escape(name.lower()) for folder in folders for name in disk.listdir(folder))
+    return Target(
+        system,
+        machine if settings.platform else _commonest_machine(system, files, frameworks),
+        python_abi=install.python_abi or next((abi for abi, _ in abis.most_common(1)), None),
+        glibc=version,
+        is_declared=bool(settings.platform),
+        is_this_host=is_this_host,
+        libraries=policy.host,
+        users_libraries=Patterns([*settings.host_libraries, *dlls]),
+        refuses_executable_stacks=bool(real and real >= _FIRST_GLIBC_TO_REFUSE_EXECUTABLE_STACKS),
+    )
+
+
+def _commonest_machine(system: System, files: NativeFiles, frameworks: list[str]) -> Machine | None:
+    """Among a framework's libraries; else among the extension modules, or all libraries."""
+    libraries = [path for path in files.paths if is_library_name(os.path.basename(path))]
+    voters = [path for path in libraries if path in frameworks]
+    voters = voters or list(filter(is_extension_name, libraries)) or libraries
+    machines = Counter(files.headers[path].machine for path in voters if path in files.headers)
+    usual = platforms.require("win_amd64").machine if system is windows.SYSTEM else None
+    return next((machine for machine, _ in machines.most_common(1)), usual)

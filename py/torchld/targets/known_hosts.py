@@ -1,0 +1,58 @@
+"""Look-ups in `data/`: what a host that the check cannot look at is known to supply."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from torchld.platforms import numbers
+from torchld.settings import parse_toml
+
+_DATA = Path(__file__).parent / "data"
+
+
+@cache
+def _tables() -> dict[str, Any]:
+    return parse_toml((_DATA / "hosts.toml").read_text("utf-8"))
+
+
+def libstdcxx_limits(glibc: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
+    """Empty for a glibc that is so new that its hosts' libstdc++ is not known."""
+    rows = _tables()["libstdcxx"]
+    if glibc > (2, 41):
+        return {}
+    row = max((key for key in rows if numbers(key) <= glibc), key=numbers, default="2.5")
+    return {family: numbers(version) for family, version in rows[row].items()}
+
+
+def oldest_driver(cuda: int, system: str) -> str | None:
+    driver: str | None = _tables()["driver"][system.lower()].get(str(cuda))
+    return driver
+
+
+@cache
+def exports_are_known(library: str) -> bool:
+    table = _tables()["host_symbols"]
+    globs = (*table["known"], *(glob for glob in table["patterns"] if glob != "*"))
+    return any(fnmatchcase(library, glob) for glob in globs)
+
+
+def supplies_symbol(symbol: bytes, libraries: Iterable[str]) -> bool:
+    """Whether the interpreter or one of these host libraries has a symbol with no version tag."""
+    name = symbol.decode(errors="replace")
+    return name in _symbols() or any(
+        re.match(pattern, name)
+        for glob, patterns in _tables()["host_symbols"]["patterns"].items()
+        if glob == "*" or any(fnmatchcase(library, glob) for library in libraries)
+        for pattern in patterns
+    )
+
+
+@cache
+def _symbols() -> frozenset[str]:
+    lines = (_DATA / "host_symbols.txt").read_text("utf-8").splitlines()
+    return frozenset(name for line in lines if not line.startswith("#") for name in line.split())

@@ -1,0 +1,67 @@
+"""Where a program will run. The rules ask this, and never the machine that they run on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from torchld import platforms
+from torchld.binaries.file import Machine
+from torchld.inputs.distributions import Distribution
+from torchld.loader.policy import Patterns
+from torchld.loader.system import System
+from torchld.targets import known_hosts
+
+
+@dataclass(frozen=True)
+class Target:
+    system: System
+    machine: Machine | None
+    python_abi: str | None  # As in "311" or "313t".
+    glibc: tuple[int, ...] | None
+    is_declared: bool  # By the user. Otherwise the machine and glibc are inferred from the wheels.
+    # Its libraries are files that the search finds. Otherwise they are known only by their names.
+    is_this_host: bool
+    libraries: Patterns  # Those that every such host has.
+    users_libraries: Patterns  # Those that the settings add.
+    refuses_executable_stacks: bool
+
+    @property
+    def platform(self) -> str:
+        """As a wheel's tag would name it."""
+        machine = self.machine and platforms.machine_name(self.machine)
+        if self.machine and self.machine.is_windows:
+            return str(machine)
+        system = "manylinux_{}_{}".format(*self.glibc) if self.glibc else "linux"
+        return f"{system}_{machine}" if machine else system
+
+    @property
+    def markers(self) -> dict[str, str]:
+        """For requirements, so that they are judged the same on every machine."""
+        abi = (self.python_abi or "311").rstrip("t")
+        machine = platforms.machine_name(self.machine) if self.machine else "x86_64"
+        windows_names = {"win_amd64": "AMD64", "win_arm64": "ARM64", "win32": "x86"}
+        return {
+            "implementation_name": "cpython",
+            "platform_machine": windows_names.get(machine, machine),
+            "platform_python_implementation": "CPython",
+            "python_full_version": f"{abi[0]}.{abi[1:]}.99",
+            "python_version": f"{abi[0]}.{abi[1:]}",
+            "sys_platform": self.system.platform,
+            **self.system.markers,
+        }
+
+    def supplies(self, library: str) -> bool:
+        return library in self.libraries or library in self.users_libraries
+
+    def newest_version(self, family: str, asker: Distribution | None) -> tuple[int, ...] | None:
+        """Of the GLIBC, GLIBCXX or CXXABI symbols that a wheel may use, if there is a limit."""
+        # This host's libraries are read symbol by symbol. And a file that was built locally never
+        # promised to fit the other wheels' tags.
+        is_promised = asker and asker.promised_glibc and not self.is_this_host
+        if self.glibc is None or not (self.is_declared or is_promised):
+            return None
+        if family == "GLIBC":
+            # aarch64 came with glibc 2.17, where some of its symbols already bear the next number.
+            is_first_arm = self.glibc == (2, 17) and self.machine == platforms.MACHINES["aarch64"]
+            return (2, 18) if is_first_arm else self.glibc
+        return known_hosts.libstdcxx_limits(self.glibc).get(family)
