@@ -23,6 +23,7 @@ _DT_HASH, _DT_SYMTAB, _DT_PLTREL, _DT_GNU_HASH = 4, 6, 20, 0x6FFFFEF5
 _RELA, _REL, _PLT = (7, 8, 0x6FFFFFF9), (17, 18, 0x6FFFFFFA), (23, 2, -1)
 _DT_FLAGS, _DF_BIND_NOW, _DT_FLAGS_1, _DF_1_NOW = 30, 8, 0x6FFFFFFB, 1
 _DT_VERSYM, _DT_VERDEF, _DT_VERNEED = 0x6FFFFFF0, 0x6FFFFFFC, 0x6FFFFFFE
+_EM_S390 = 22  # Its old-style hash table has words of 64 bits.
 _STB_LOCAL, _STB_GLOBAL = 0, 1
 _VER_FLG_WEAK = 2
 _VERSION_INDEX, _VERSION_HIDDEN = 0x7FFF, 0x8000
@@ -175,7 +176,8 @@ def _count(image: elf.Image) -> int:
     """No tag gives the number of symbols, but the hash table ends where they do."""
     address = image.tag(_DT_GNU_HASH)
     if not address:
-        return image.unpack("4xI", image.tag(_DT_HASH))[0] if image.tag(_DT_HASH) else 0
+        layout = "8xQ" if image.is_wide and image.machine.number == _EM_S390 else "4xI"
+        return image.unpack(layout, image.tag(_DT_HASH))[0] if image.tag(_DT_HASH) else 0
     buckets, first, words = image.unpack("III", address)
     address += 16 + words * image.machine.bits // 8
     last = max(_integers(image, "I", image.data(address, 4 * buckets)), default=0)
