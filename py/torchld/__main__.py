@@ -1,5 +1,5 @@
 import sys
 
-from torchld.cli import main
+from torchld.main import main
 
 sys.exit(main())

@@ -1,6 +1,7 @@
 import pytest
 
 from harness.commands import check, faults, only_fault, refusal, torchld
+from harness.wheel import EXTENSION
 
 WAIVER = """
 [[waivers]]
@@ -82,3 +83,20 @@ def test_bad_settings(stack, tmp_path, text, cause):
     (file := tmp_path / "torchld.toml").write_text(text)
     line = refusal(torchld("check", *stack.roots, cwd=tmp_path))
     assert str(file) in line and cause in line
+
+
+@pytest.mark.parametrize(
+    ("code", "lack"),
+    [("missing-library", {"needs": ["libsite.so.1"]}), ("missing-symbol", {"calls": ["ncclNew"]})],
+)
+def test_waiver_for_one_distribution_leaves_anothers_finding(stack, tmp_path, code, lack):
+    for name in ("addon", "app"):
+        stack.wheel(name).extension(f"{name}.core", **{"needs": ["libnccl.so.2"], **lack})
+    assert only_fault(*stack.roots)["also_needed_by"] == [f"app/core{EXTENSION}"]
+    waiver = f'waivers = [{{code = "{code}", distribution = "addon", reason = "Unused."}}]'
+    (tmp_path / "torchld.toml").write_text(waiver)
+    found = [f for f in check(*stack.roots, cwd=tmp_path)["findings"] if f["code"] == code]
+    assert [(f["distribution"], f["waived"], f["also_needed_by"]) for f in found] == [
+        ("app", None, []),
+        ("addon", "Unused.", []),
+    ]

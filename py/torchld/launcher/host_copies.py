@@ -43,6 +43,7 @@ def stand_aside(search: Search, link: Link, why: str) -> None:
     """A locked library will not be loaded. If the host has none either, the load will say so."""
     if link.locked_path and link.loader_path and not search.roots.holds(link.loader_path):
         reject_host_cuda(search, [link.loader_path])
+        _warned.add(link.loader_path)
         switches.tell(f"{link.locked_path} {why}, so the host's {link.loader_path} is used.")
 
 
@@ -53,6 +54,7 @@ def tell_of_distrusted(links: Iterable[Link]) -> None:
             message = f"{path} is passed over, because other users can write {folder}"
             switches.log(message)
             if link.loader_path:
+                _warned.add(link.loader_path)
                 switches.tell(f"{message}. The host's {link.loader_path} is used.")
 
 

@@ -114,7 +114,7 @@ class Causes:
             return self._from_project(link, project)
         if owner is None:
             return "", (Advice("Add what ships it to the program's dependencies."), allow)
-        if absent := tuple(map(pin_of, self.requirements.absent(owner))):
+        if absent := tuple(dict.fromkeys(map(pin_of, self.requirements.absent(owner)))):
             return f" {owner} has requirements that are not locked.", (AddRequirements(absent),)
         return f" {owner} should have shipped it, or required a wheel that does.", (allow,)
 
