@@ -1,0 +1,96 @@
+"""Holds the code to what `docs/architecture.md` says of it."""
+
+import ast
+import graphlib
+import json
+import re
+import shutil
+
+from harness.commands import faults, output, plain
+from harness.tools import REPOSITORY
+from harness.wheel import Wheel
+
+SOURCE = REPOSITORY / "py"
+# Each may import only those before it.
+LAYERS = """
+    standins errors disk binaries loader launcher platforms settings commands inputs targets checker
+    reports cache checks launch adapters cli main __main__
+""".split()  # noqa: SIM905
+BUILT_IN = {"__future__", "abc", "errno", "os", "stat", "sys"}  # Or loaded before any script.
+MODULES = {
+    ".".join(path.relative_to(SOURCE).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in SOURCE.glob("torchld/**/*.py")
+}
+
+
+def imports(module, *, at_run_time=False):
+    """Also those inside functions."""
+    pending = [ast.parse(MODULES[module].read_text())]
+    for node in pending:
+        is_for_mypy = isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"
+        pending += node.orelse if is_for_mypy and at_run_time else ast.iter_child_nodes(node)
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            names = (f"{node.module}.{alias.name}" for alias in node.names)
+            yield from (name if name in MODULES else node.module for name in names)
+
+
+def layer(module):
+    return LAYERS.index(module.split(".")[1])
+
+
+def test_imports_run_one_way_with_no_cycle():
+    graph = {module: {each for each in imports(module) if each in MODULES} for module in MODULES}
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(MODULES)
+    for module in graph.keys() - {"torchld"}:
+        assert all(layer(each) <= layer(module) for each in graph[module] - {"torchld"}), module
+
+
+def test_architecture_page_lists_the_layers_in_that_order():
+    page = (REPOSITORY / "docs/architecture.md").read_text()
+    table = page.partition("## Layout")[2].partition("\n## ")[0]
+    cells = " ".join(re.findall(r"(?m)^\| (`.*?) \|", table))
+    assert re.findall(r"`(\w+)(?:/|\.py)`", cells) == LAYERS[:-1]
+
+
+def test_users_process_imports_only_what_no_user_can_shadow():
+    reached = [name for name in MODULES if name.startswith("torchld.launcher")]
+    reached.remove("torchld.launcher.mapped")  # The program asks for it, by calling `loaded()`.
+    outside = set()
+    for module in reached:
+        names = set(imports(module, at_run_time=True))
+        reached += sorted((names & MODULES.keys()) - set(reached) - {"torchld"})
+        outside |= {name for name in names - MODULES.keys() if not name.startswith("_")}
+    # The first is `os.path` where it is used. The second runs a `main_module`, as Python does.
+    assert outside - BUILT_IN == {"ntpath", "runpy"}
+
+
+def test_no_code_names_a_framework():
+    for module, path in MODULES.items():
+        nodes = ast.walk(ast.parse(path.read_text()))
+        texts = (n.value for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str))
+        assert not [text for text in texts if re.match(r"(lib)?torch(?!ld)(/|$|_\w+\.)", text)], (
+            module
+        )
+
+
+def test_a_framework_is_one_policy_file(tmp_path):
+    paddle, ops = (Wheel(tmp_path / name, name, "3.0") for name in ("paddle", "ops"))
+    paddle.text("paddle/__init__.py", "import ctypes; ctypes.CDLL(__path__[0] + '/libs/libphi.so')")
+    paddle.library("paddle/libs/libphi.so", defines=["phi_old"])
+    ops.extension("ops", needs=["libphi.so"], calls=["phi_old"])
+    ours = shutil.copytree(SOURCE, tmp_path / "py")
+    roots = [paddle.root, ops.root, ours]
+    code = "import sys, torchld; torchld.activate(); import ops; print('paddle' in sys.modules)"
+    assert output(plain(roots, "-c", code)) == "False"
+
+    framework = {"package": "paddle", "folder": "paddle/libs", "libraries": ["libphi.so"]}
+    framework |= {"loads": ["paddle/libs/libphi.so"], "global_loads": [], "symbols": "phi_"}
+    framework["companions"] = {"ops": {"3.0": "1.5"}}
+    (ours / "torchld/loader/policy/paddle.json").write_text(json.dumps({"framework": framework}))
+    assert output(plain(roots, "-c", code)) == "True"
+    ops.extension("ops", needs=["libphi.so"], calls=["phi_new"])
+    (fault,) = faults(paddle.root, ops.root, env={"PYTHONPATH": ours})
+    assert (fault["code"], fault["severity"]) == ("paddle-mismatch", "error")
+    assert fault["fix"] == "Pin `ops==1.5`, which goes with paddle 3.0."
