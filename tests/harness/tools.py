@@ -77,8 +77,11 @@ def conda(name, size, *packages, platform=None):
 
 
 def system_packages(programs):
-    """Install the Debian package of each program that is not on PATH."""
-    missing = [package for program, package in programs.items() if not shutil.which(program)]
+    """Install the Debian package of each file that is not there, or program not on PATH."""
+    is_there = {name: os.path.isabs(name) and os.path.exists(name) for name in programs}
+    missing = [
+        each for name, each in programs.items() if not (is_there[name] or shutil.which(name))
+    ]
     if missing:
         if os.geteuid() or not shutil.which("apt-get"):
             raise SetupError(f"install these packages first: {' '.join(missing)}")

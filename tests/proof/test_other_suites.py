@@ -1,5 +1,6 @@
 """Test suites that other people wrote give the same results with the launcher as without."""
 
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -32,8 +33,8 @@ def outcomes(command, folder, env):
     }
 
 
-def assert_same_outcomes(tmp_path, *arguments, env=None):
-    command = [tools.bare_python(), "-m", *arguments]
+def assert_same_outcomes(tmp_path, python, *arguments, env=None):
+    command = [python, "-m", *arguments]
     before = outcomes(command, tmp_path / "plain", env)
     after = outcomes([TORCHLD, "run", "--", *command], tmp_path / "launched", env)
     passed = sum(not outcome for outcome in before.values())
@@ -44,7 +45,12 @@ def assert_same_outcomes(tmp_path, *arguments, env=None):
 
 @pytest.mark.parametrize("name", CPYTHON)
 def test_cpython(tmp_path, name):
-    assert_same_outcomes(tmp_path, "test", f"test_{name}")
+    """Debian's, since other builds leave some of the tests out."""
+    python = Path("/usr/bin/python3").resolve()
+    tools.system_packages(
+        {f"/usr/lib/{python.name}/test/test_site.py": f"lib{python.name}-testsuite"}
+    )
+    assert_same_outcomes(tmp_path, python, "test", f"test_{name}")
 
 
 @pytest.mark.real
@@ -52,4 +58,5 @@ def test_cpython(tmp_path, name):
 def test_package_with_one_folder_for_each_wheel(tmp_path, name):
     roots = stacks.split(*PACKAGES.values(), "pytest==8.4.2", "hypothesis").values()
     env = {"PYTHONPATH": ":".join(map(str, roots)), "PYTHONHASHSEED": 0}
-    assert_same_outcomes(tmp_path, "pytest", "--pyargs", name, "-m", "not slow", "-q", env=env)
+    options = ["--pyargs", name, "-m", "not slow", "-q", "--continue-on-collection-errors"]
+    assert_same_outcomes(tmp_path, tools.bare_python(), "pytest", *options, env=env)

@@ -63,7 +63,7 @@ def plan(search: Search, root: str, process: Process, strategy: Strategy) -> Loa
     taken: dict[str, str] = {}
     missed: list[Link] = []
     if (preloads.order or preloads.unreachable) and not search.can_add_folders:
-        taken, missed = _replay(search, root, process.loaded, preloads.order)
+        taken, missed = _replay(search, root, process.loaded, preloads)
     outcome = _outcome(search, root, process.loaded, strategy, taken)
     names = {need.link.name for need in outcome.needs}
     missed = [*(link for link in preloads.unreachable if link.by_name), *missed]
@@ -110,7 +110,7 @@ def _package_to_prepare(search: Search, root: str, process: Process) -> str | No
 
 
 def _replay(
-    search: Search, root: str, loaded: Loaded, preloads: list[Link]
+    search: Search, root: str, loaded: Loaded, preloads: Preloads
 ) -> tuple[dict[str, str], list[Link]]:
     """Run the preloads, then the load, by the loader's rules alone.
 
@@ -130,12 +130,14 @@ def _replay(
         )
         return link.locked_path and (link.loader_path if is_locked else link.locked_path)
 
-    for first in (*filter(None, (link.locked_path for link in preloads)), root):
+    for first in (*filter(None, (link.locked_path for link in preloads.order)), root):
         take(first)
         for link in walk(search, first, lambda name: taken.get(name) or loaded(name), provider):
             if path := provider(link):
                 take(path, link.name)
                 missed += [link] if path != link.loader_path else []
+            elif link.loader_path and (chosen := preloads.choose(link)).locked_path:
+                missed.append(chosen)  # The host's file takes a name that was to be a locked one's.
     return taken, missed
 
 

@@ -37,7 +37,7 @@ class Preloads:
 
         If that is not certain, the preload must not change what any other file gets.
         """
-        link = self._choose(link)
+        link = self.choose(link)
         if link.needer in self._at_hand or self.loaded(link.name):
             return
         if is_certain or not self._could_displace(link):
@@ -51,14 +51,14 @@ class Preloads:
         self._openers.append((path,))
         self._under_way.add(path)
         links = list(walk(self._search, path, self.loaded, self._chosen_path))
-        for link in map(self._choose, links):
+        for link in map(self.choose, links):
             if not self.loaded(link.name) and not self._settle(link) and link.locked_path:
                 self._openers.append((link.locked_path, *link.chain))
         self._under_way.remove(path)
 
     def _add_opened(self) -> None:
         while self._openers:
-            for link in map(self._choose, self._search.opened_links(self._openers.pop(0))):
+            for link in map(self.choose, self._search.opened_links(self._openers.pop(0))):
                 if not self.loaded(link.name):
                     self._add_asked(link)
 
@@ -110,7 +110,7 @@ class Preloads:
                 return True
         return False
 
-    def _choose(self, link: Link) -> Link:
+    def choose(self, link: Link) -> Link:
         """Keep the first choice for a name: a preloaded file loses the RPATH that led to it."""
         path = self._chosen_path(link)
         return link if path == link.locked_path else link._replace(locked_path=path)
