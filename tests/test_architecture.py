@@ -16,7 +16,15 @@ LAYERS = """
     standins errors disk binaries loader launcher platforms settings commands inputs targets checker
     reports cache checks launch adapters cli main __main__
 """.split()  # noqa: SIM905
-BUILT_IN = {"__future__", "abc", "errno", "os", "stat", "sys"}  # Or loaded before any script.
+BUILT_IN = {
+    "__future__",
+    "abc",
+    "errno",
+    "os",
+    "site",
+    "stat",
+    "sys",
+}  # Or loaded before any script.
 MODULES = {
     ".".join(path.relative_to(SOURCE).with_suffix("").parts).removesuffix(".__init__"): path
     for path in SOURCE.glob("torchld/**/*.py")

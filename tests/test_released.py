@@ -117,7 +117,7 @@ def test_settings_format_1(stack, tmp_path, name):
     ops.library("ops/libspare.so", needs=["libc10.so", "libtwo.so"])
     ops.extension("ops.module", needs=["libthree.so"])
     ops.extension("ops.other", needs=["libbare.so"])
-    stack.wheel("bare").library("bare/libbare.so", soname=False)
+    stack.package("bare").library("bare/libbare.so", soname=False)
     report = check(*stack.roots, cwd=tmp_path)
     assert report["platform"] == "manylinux_2_34_x86_64"
     assert {

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shlex
 import shutil
 import signal
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NoReturn
 
-from torchld import commands, inputs
+from torchld import commands, disk, inputs
 from torchld.errors import InputError
 from torchld.inputs import interpreters
-from torchld.launcher import children, process, switches
+from torchld.launcher import children, process, restart, switches
+from torchld.loader import folders
+from torchld.loader.roots import Roots
 from torchld.loader.windows import dll_folders
 from torchld.settings import Settings
 
@@ -28,7 +32,7 @@ def run(command: Sequence[str], paths: Sequence[str], settings: Settings) -> NoR
         if python and python.executable == program and python.isolation_flag in ("-E", "-I"):
             flag = python.isolation_flag
             raise InputError(f"--path cannot reach a Python that is started with {flag}")
-        children.prepend_python_path(list(inputs.resolve(paths, None).all_roots().folders))
+        _export_paths(inputs.resolve(paths, None).all_roots().folders)
     if switches.enabled():
         _export_launcher(python, paths, settings)
         if not python and commands.loses_python_path(program, command[1:]):
@@ -40,6 +44,15 @@ def run(command: Sequence[str], paths: Sequence[str], settings: Settings) -> NoR
         _become(program, list(command))
     except OSError as error:
         raise InputError(f"{program}: {error.strerror}") from error
+
+
+def _export_paths(roots: Sequence[str]) -> None:
+    children.prepend_python_path(list(roots))
+    prefixes = ((root, folders.data_base(root)) for root in roots)
+    sites = [root for root, prefix in prefixes if prefix and folders.is_prefix(prefix)]
+    if sites:  # Our `sitecustomize` runs their .pth files, even with the launcher switched off.
+        os.environ["_TORCHLD_SITES"] = os.pathsep.join(sites)
+        children.set_python_hook(True)
 
 
 def _export_launcher(
@@ -55,7 +68,18 @@ def _export_launcher(
             install = inputs.resolve(paths, None)
             os.environ.update({} if os.name == "nt" else {"_TORCHLD_STRATEGY": "env"})
         children.prepend_library_path(_folders(install, settings))
+    elif python and sys.platform == "linux":
+        # This spares it a restart, if the guess at its import path is good.
+        with contextlib.suppress(children.Inexpressible):
+            os.environ.update(restart.variables_for(_likely_roots(python.executable), "run"))
     children.set_python_hook(True)
+
+
+def _likely_roots(python: str) -> Roots:
+    entries = filter(os.path.isabs, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    prefix = os.path.dirname(os.path.dirname(disk.absolute(python)))
+    is_venv = os.path.exists(os.path.join(prefix, "pyvenv.cfg"))
+    return Roots([*entries, *(map(str, interpreters.sites_of(Path(prefix))) if is_venv else ())])
 
 
 def _become(program: str, command: list[str]) -> NoReturn:
@@ -79,14 +103,14 @@ def _become(program: str, command: list[str]) -> NoReturn:
 
 def shell_exports(install: inputs.Install, settings: Settings) -> str:
     """A line for `eval`, or for a batch file, that keeps whatever the variable holds by then."""
-    folders = _folders(install, settings)
-    if not folders:
+    found = _folders(install, settings)
+    if not found:
         return ""
-    children.require_library_path_can_hold(folders)
+    children.require_library_path_can_hold(found)
     if sys.platform == "win32":
-        return f'set "PATH={";".join(folders).replace("%", "%%")};%PATH%"\n'
+        return f'set "PATH={";".join(found).replace("%", "%%")};%PATH%"\n'
     rest = '"${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"'
-    return f"export LD_LIBRARY_PATH={shlex.quote(':'.join(folders))}{rest}\n"
+    return f"export LD_LIBRARY_PATH={shlex.quote(':'.join(found))}{rest}\n"
 
 
 def _folders(install: inputs.Install, settings: Settings) -> list[str]:

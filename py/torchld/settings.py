@@ -59,7 +59,7 @@ class Settings:
 
     def for_launcher(self, *more: str) -> list[str]:
         """Those that steer a load, and the keys in `more`, as a JSON object if any is set."""
-        keys = ("opens", "required", "optional", "dll_folders", *more)
+        keys = ("opens", "required", "optional", "host_libraries", "dll_folders", *more)
         table = {key: value for key in keys if (value := getattr(self, key))}
         return [json.dumps(table)] if table else []
 

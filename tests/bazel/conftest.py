@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from harness import bazel, wheel
+from harness.small import Wheels
 
 
 @pytest.fixture(scope="session")
@@ -15,7 +16,8 @@ def workspace(pristine_stack, tmp_path_factory):
         file.rename(file.with_suffix(".bazel"))
     shutil.copytree(pristine_stack["torch"] / "torch/include", folder / "cc/include")
     shutil.copy(pristine_stack.file("libc10.so"), folder / "cc")
-    files = [wheel.pack(root, scratch / "wheels") for root in pristine_stack.roots]
+    roots = [*pristine_stack.roots, *Wheels(scratch / "small").asker_and_data()]
+    files = [wheel.pack(root, scratch / "wheels") for root in roots]
     pins = ["==".join(file.name.split("-")[:2]).replace("_", "-") for file in files]
     (folder / "requirements_lock.txt").write_text("\n".join(pins) + "\n")
     # The same wheels checked in, each with no deps, so that a target can lose one.

@@ -10,7 +10,7 @@ import torchld
 from harness import tools
 from harness.commands import check, faults, output, plain, run
 
-BINARIES = ("plain", "preload", "env", "module", "vendored", "dropped")
+BINARIES = ("plain", "preload", "env", "module", "vendored", "dropped", "by_name")
 LOCKED = "[1]"
 
 
@@ -42,6 +42,11 @@ def test_run_directly_from_another_folder_beside_a_host_cuda(binary, stack, tmp_
     env = {"LD_LIBRARY_PATH": stack.folder / "foreign"}
     assert output(run(binary, "marks", env=env)) == LOCKED
     assert output(run(os.path.relpath(binary, tmp_path), "marks", cwd=tmp_path)) == LOCKED
+
+
+def test_wheel_data_is_found_by_name(built):
+    assert output(run(built / "by_name", env={"TORCHLD_DISABLE": 1})) == "-1 -1"
+    assert output(run(built / "by_name")) == "1 1"
 
 
 def test_main_module_and_checked_in_wheels(built):

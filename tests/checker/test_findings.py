@@ -302,19 +302,23 @@ def test_one_variant_is_enough(stack):
 @pytest.mark.parametrize("fault", ["no soname", "cycle"])
 def test_what_preloading_cannot_repair(stack, fault):
     options = {"soname": False} if fault == "no soname" else {"needs": ["libping.so"]}
-    stack.wheel("pong").library("pong/libpong.so", **options)
-    stack.wheel("ping").library("ping/libping.so", needs=["libpong.so"])
+    stack.package("pong").library("pong/libpong.so", **options)
+    stack.package("ping").library("ping/libping.so", needs=["libpong.so"])
     stack.wheel("user").extension("user", needs=["libping.so"])
     assert_fails_to_load(stack.roots, "ng.so: cannot open", "import user")
     assert only_fault(*stack.roots)["code"] == "cannot-preload"
     output(launched(stack.roots, "-c", "import user", strategy="env"))
     assert not faults(*stack.roots, "--strategy=env")
+    for module in stack.folder.glob("wheels/p?ng/*/api.py"):
+        module.unlink()  # Wheels that hold only libraries need no preload.
+    output(launched(stack.roots, "-c", "import user"))
+    assert not faults(*stack.roots)
 
 
 @pytest.mark.parametrize("binding", ["lazy", "now"])
 def test_underlinked_library_that_cannot_load_ahead_of_its_user(stack, binding):
     flags = ("-shared", f"-Wl,-z,{binding}")
-    stack.wheel("dep").library("dep/libdep.so", calls=["supplied"], flags=flags)
+    stack.package("dep").library("dep/libdep.so", calls=["supplied"], flags=flags)
     stack.wheel("user").extension("user", needs=["libdep.so"], defines=["supplied"])
     codes = [fault["code"] for fault in faults(*stack.roots)]
     fails = launched(stack.roots, "-c", "import user").returncode

@@ -62,6 +62,11 @@ class Stack:
         self.drop(name)
         return Wheel(self[name], name, version, requires, **options)
 
+    def package(self, name):
+        """A wheel with code of its own, whose libraries are not offered to everyone."""
+        (wheel := self.wheel(name)).text(f"{name}/api.py")
+        return wheel
+
     def drop(self, name):
         shutil.rmtree(self[name], ignore_errors=True)
 

@@ -3,19 +3,54 @@
 from harness.wheel import FOREIGN, Wheel, compile_elf
 
 CALL = "import ctypes, app.core; print(ctypes.CDLL(app.core.__file__).call_answer())"
+# Takes the name in two parts, so that no file holds it as a string.
+OPENS_BY_NAME = """
+#include <dlfcn.h>
+#include <stdio.h>
+int ask(const char *start, const char *end) {
+    char name[99];
+    sprintf(name, "%s%s", start, end);
+    void *library = dlopen(name, RTLD_NOW);
+    return library ? ((int (*)(void))dlsym(library, "answer"))() : -1;
+}
+"""
+ASK = "import ctypes, app.core; print(ctypes.CDLL(app.core.__file__).ask(b'{}', b''))"
+_MAIN = """
+import ctypes, multiprocessing
+from asker import core
+
+def ask():
+    return ctypes.CDLL(core.__file__).ask(b"libdep", b".so.1")
+
+if __name__ == "__main__":
+    from asker.main import ask
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        print(ask(), pool.apply(ask))
+"""
 
 
 class Wheels:
     def __init__(self, folder):
         self.folder, self.roots = folder, []
 
-    def add(self, name, *requires, code=True):
+    def add(self, name, *requires, code=True, root=None):
         """A wheel without `code` holds only libraries."""
-        wheel = Wheel(self.folder / "wheels" / name, name, "1.0", requires)
+        wheel = Wheel(self.folder / (root or f"wheels/{name}"), name, "1.0", requires)
         self.roots.append(wheel.root)
         for module in ("__init__", "api") if code else ():
             wheel.text(f"{name}/{module}.py")
         return wheel
+
+    def asker(self, name="app"):
+        """A wheel whose native code opens whichever library `ASK` names."""
+        (wheel := self.add(name)).extension(f"{name}.core", source=OPENS_BY_NAME)
+        return wheel
+
+    def asker_and_data(self):
+        """Roots to pack. `asker.main` asks for a library of `dep`'s data, and so does its child."""
+        self.asker("asker").text("asker/main.py", _MAIN)
+        self.add("dep", code=False).library("dep-1.0.data/data/lib/libdep.so.1", defines=["answer"])
+        return self.roots
 
     def split(self, library="libdep.so.1", **options):
         """`app` links a library in `dep`, through a RUNPATH that assumes one site-packages."""

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import os
 import re
 import shutil
 import sysconfig
@@ -110,13 +111,15 @@ class Wheel:
         source = f"{options.pop('source', '')}\nint main(void) {{ {body} }}"
         return self.library(relative, soname=False, source=source, flags=flags, **options)
 
-    def record(self, path):
+    def record(self, path, *more):
+        """List all that is in the root, and these files, which may be outside it."""
         rows = [f"{self.info.name}/RECORD,,"]
-        for file in sorted(self.root.rglob("*")):
+        for file in sorted({*self.root.rglob("*"), path, *more}):
             if file.is_file() and file.name != "RECORD":
                 data = file.read_bytes()
                 digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=")
-                rows.append(f"{file.relative_to(self.root)},sha256={digest.decode()},{len(data)}")
+                name = os.path.relpath(file, self.root)
+                rows.append(f"{name},sha256={digest.decode()},{len(data)}")
         (self.info / "RECORD").write_text("\n".join(rows) + "\n")
         return path
 

@@ -92,7 +92,7 @@ def test_loaded_names_each_librarys_owner(stack, layout):
 def test_log_is_opt_in(stack):
     assert launched(stack.roots, "-c", "import torch").stderr == ""
     log = launched(stack.roots, "-c", "import torch", env={"TORCHLD_LOG": 1}).stderr
-    assert f"preloaded {stack.file('libnccl.so.2')} for torch/lib/libtorch_cuda.so" in log
+    assert f"has {stack.file('libnccl.so.2')} for torch/lib/libtorch_cuda.so" in log
 
 
 def test_switched_off(stack, strategy):

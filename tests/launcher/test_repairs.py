@@ -6,7 +6,7 @@ import pytest
 
 from harness.commands import launched, output, plain, run, torchld
 from harness.mini import CUDNN_PARTS
-from harness.tools import bare_python
+from harness.tools import REPOSITORY, bare_python
 from harness.wheel import FOREIGN, LOCKED
 
 MARKS = "import torch; print(torch.marks())"
@@ -101,7 +101,7 @@ def test_wheels_that_no_list_knows(stack, strategy):
 
 
 def test_user_names_what_is_opened_by_name(stack, strategy, tmp_path):
-    stack.wheel("codec").library("codec/lib/libcodec.so.1", defines=["decode"])
+    stack.package("codec").library("codec/lib/libcodec.so.1", defines=["decode"])
     player = stack.wheel("player").library(
         "player/libplayer.so", opens=[("libcodec.so.1", "decode")]
     )
@@ -111,9 +111,11 @@ def test_user_names_what_is_opened_by_name(stack, strategy, tmp_path):
     assert output(launched(stack.roots, "-c", code, strategy=strategy, cwd=tmp_path)) == str(LOCKED)
 
 
-def test_library_without_soname_needs_strategy_env(stack):
+def test_library_without_soname_in_a_package_with_code_needs_strategy_env(stack):
     stack.wheel("bare").library("bare/lib/libbare.so", soname=False)
     stack.wheel("user").extension("user", needs=["libbare.so"], rpath="$ORIGIN/bare/lib")
+    output(launched(stack.roots, "-c", "import user"))
+    (stack["bare"] / "bare/api.py").touch()  # Now it is no longer on the search path.
     assert "could not be preloaded" in launched(stack.roots, "-c", "import user").stderr
     output(launched(stack.roots, "-c", "import user", strategy="env"))
 
@@ -125,7 +127,10 @@ def test_env_strategy_needs_no_preload(stack):
 
 
 def test_nothing_is_preloaded_that_glibc_would_find(stack):
-    done = launched([stack.flat()], "-c", "import torch", env={"TORCHLD_LOG": 1})
+    for roots in (stack.roots, [stack.flat()]):
+        assert ": preloaded" not in launched(roots, "-c", MARKS, env={"TORCHLD_LOG": 1}).stderr
+    code = "import torchld; torchld.activate(); import torch"
+    done = plain([stack.flat(), REPOSITORY / "py"], "-c", code, env={"TORCHLD_LOG": 1})
     preloaded = [line for line in done.stderr.splitlines() if "preloaded" in line]
     assert len(preloaded) == 1 and "libnvrtc.so.12" in preloaded[0]
 

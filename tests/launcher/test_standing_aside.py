@@ -62,7 +62,7 @@ def test_wrapper_that_sets_pythonpath(wheels, tmp_path, way, has_torchld):
     ],
 )
 def test_strategy_env_reads_the_wheels_of_a_scripts_own_python(wheels, tmp_path, start, strategy):
-    wheels.split(soname="libother.so.1")  # No preload can serve this.
+    wheels.split(soname="libother.so.1")[1].text("dep/api.py")  # Only `env` can serve this.
     tools.run(tools.python(), "-m", "venv", "--without-pip", tmp_path / "venv")
     site, python = next(tmp_path.glob("venv/lib/*/site-packages")), tmp_path / "venv/bin/python"
     (site / "wheels.pth").write_text("\n".join(map(str, wheels.roots)))
@@ -73,7 +73,7 @@ def test_strategy_env_reads_the_wheels_of_a_scripts_own_python(wheels, tmp_path,
 
 
 def test_library_that_cannot_be_preloaded_loses_to_the_hosts_with_a_word(wheels):
-    wheels.split("libcudart.so.12", soname="libother.so.1")
+    wheels.split("libcudart.so.12", soname="libother.so.1")[1].text("dep/api.py")
     env = wheels.host("libcudart.so.12")
     done = launched(wheels.roots, "-Werror", "-c", CALL, env=env)
     assert output(done) == str(FOREIGN) and "cannot be preloaded" in done.stderr

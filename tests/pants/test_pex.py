@@ -7,6 +7,7 @@ import pytest
 
 from harness import pants, tools, wheel
 from harness.commands import check, only_fault, output, refusal, run, torchld
+from harness.small import Wheels
 
 NEWEST = "2.105.2"
 MODES = {
@@ -56,6 +57,16 @@ def test_launcher_in_every_mode(build, pristine_stack, tmp_path, version, mode):
     done = start(pex, **foreign, TORCHLD_LOG=1)
     assert output(done) == "marks [1] [1] None"
     assert done.stderr.count("starting again") == 1 and "preloaded" not in done.stderr
+
+
+@pytest.mark.parametrize("mode", ["packed", "venv-symlinks"])
+@pytest.mark.parametrize("version", [pants.PEX_VERSION, NEWEST])
+def test_wheel_data_is_found_by_name(build, tmp_path, version, mode):
+    files = [wheel.pack(root, tmp_path / "dist") for root in Wheels(tmp_path).asker_and_data()]
+    pex = build(version, *MODES[mode], *files, "torchld", "-m", "asker.main")
+    env = {"PEX_ROOT": tmp_path / "root"}
+    assert output(run(tools.python(), pex, env={**env, "TORCHLD_DISABLE": 1})) == "-1 -1"
+    assert output(run(tools.python(), pex, env=env)) == "1 1"
 
 
 @pytest.mark.parametrize("layout", ["zipapp", "packed", "loose"])

@@ -42,6 +42,7 @@ def test_data_folder_beside_the_root(wheels, tmp_path):
     "code",
     [
         "import ctypes; print(ctypes.CDLL('dep64_12').work())",
+        "import ctypes.util; print(ctypes.CDLL(ctypes.util.find_library('dep64_12')).work())",
         "import app.late; print(app.late.call())",
         "import app.delayed; print(app.delayed.call())",
         "import ctypes, app.late; ctypes.windll.kernel32.SetDefaultDllDirectories(0x1000);"
@@ -52,6 +53,39 @@ def test_other_ways_to_load(wheels, code):
     split(wheels)
     assert wine.plain(wheels.roots, "-c", code).stdout.strip() != "1"
     assert output(wine.launched(wheels.roots, "-c", code)) == "1"
+
+
+@pytest.mark.parametrize(
+    ("root", "folder"),
+    [
+        ("target", "target/Library/bin"),
+        ("venv/Lib/site-packages", "venv/Library/bin"),
+        ("repo/site-packages", "repo/data/Library/bin"),
+        ("dep.whl", "dep.whl/.prefix/data/Library/bin"),
+    ],
+)
+def test_wheel_data_is_found_by_name(wheels, tmp_path, root, folder):
+    compile_pe(tmp_path / folder / "dep.dll", defines=["work"])
+    source = OPENER + 'int ask(void) { return open_and_call("dep.dll", "work"); }'
+    compile_pe(tmp_path / folder / "middle.dll", source=source, exports=["ask"])
+    wheels.add("app").extension("app.ext", 'open_and_call("middle.dll", "ask")')
+    roots = [*wheels.roots, WindowsWheel(tmp_path / root, "dep").root]
+    assert output(wine.plain(roots, "-c", IMPORT)) == "-1"
+    assert output(wine.launched(roots, "-c", IMPORT)) == "1"
+
+
+def test_cffi(wheels):
+    split(wheels)
+    roots = [*wheels.roots, *stacks.split("cffi==2.1.1", platform=stacks.WINDOWS).values()]
+    code = "import cffi; f = cffi.FFI(); f.cdef('int work(void);')"
+    code += "; print(f.dlopen('dep64_12.dll').work())"
+    assert "cannot load library" in wine.plain(roots, "-c", code).stderr
+    assert output(wine.launched(roots, "-c", code)) == "1"
+
+
+def test_absent_driver_is_named(wheels):
+    wheels.add("app").extension("app.ext", "work()", imports={"nvml.dll": ["work"]})
+    assert "comes with the NVIDIA driver" in wine.launched(wheels.roots, "-c", IMPORT).stderr
 
 
 def test_children(wheels):

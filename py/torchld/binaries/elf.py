@@ -5,7 +5,7 @@ from __future__ import annotations
 import _struct as struct
 import os
 
-from torchld.binaries.file import MAX_NEEDS, MAX_SECTIONS, File, Header, Machine, Unloadable
+from torchld.binaries.file import MAX_NEEDS, MAX_SECTIONS, File, Header, Machine, Unloadable, parse
 from torchld.standins import Record
 
 DT_STRTAB, DT_STRSZ = 5, 10
@@ -13,6 +13,7 @@ _DT_NEEDED, _DT_SONAME, _DT_RPATH, _DT_RUNPATH = 1, 14, 15, 29
 _ET_EXEC, _ET_DYN = 2, 3
 _PT_LOAD, _PT_DYNAMIC, _PT_INTERP, _PT_GNU_STACK = 1, 2, 3, 0x6474E551
 _PF_X = 1
+_BLOCK = 1 << 20
 
 
 class _Segment(Record):
@@ -45,6 +46,17 @@ def can_open_libraries(file: File) -> bool:
     image = Image(file)
     strings = image.data(image.tag(DT_STRTAB), image.tag(DT_STRSZ))
     return any(name in strings for name in (b"dlopen", b"dlmopen", b"g_module_open"))
+
+
+def mentions(path: str, library: str) -> bool:
+    """Whether a file has the text that it would need to ask for a library: `foo` for libfoo.so."""
+    stem = os.fsencode(library.partition(".so")[0].removeprefix("lib"))
+
+    def scan(file: File) -> bool:
+        starts = range(0, file.size, _BLOCK)
+        return any(stem in file.read(at, min(_BLOCK + len(stem), file.size - at)) for at in starts)
+
+    return parse(path, scan)
 
 
 class Image:

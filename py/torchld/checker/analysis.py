@@ -54,6 +54,8 @@ def analyse(install: Install, settings: Settings, tables: Tables, *, launcher: b
     paths = native_files.candidates(install, roots)
     system = choice.system(install, settings.platform, catalog, policy, paths)
     search = system.search(roots, policy, choice.host(system, install, is_this_host=not launcher))
+    if launcher and settings.strategy == "preload":
+        search = search.on(search.host._replace(offered=system.offered(search)))
     files = native_files.select(paths, system, search, catalog)
     target = choice.target(system, install, settings, catalog, files, is_this_host=not launcher)
     rules: SystemRules = GlibcRules(search, catalog, files, target, tables.elf)

@@ -12,8 +12,8 @@ from torchld.disk import listdir
 from torchld.errors import InputError
 from torchld.inputs import interpreters, runfiles_trees
 from torchld.inputs.install import Install, descend, of_root
+from torchld.loader import dist_info
 from torchld.loader.folders import has_distributions, is_prefix, walk
-from torchld.loader.owners import dist_infos
 
 __all__ = ["Install", "is_packed", "is_pex", "resolve"]
 
@@ -98,7 +98,9 @@ def _of_folder(path: Path, *, deep: bool) -> Install:
     if deep:
         below = [of_root(Path(folder)) for folder, _, is_root in descend(path) if is_root]
     else:
-        below = [of_root(path / n) for n in listdir(str(path)) if dist_infos(str(path / n))]
+        below = [
+            of_root(path / n) for n in listdir(str(path)) if dist_info.folders_in(str(path / n))
+        ]
     if not (below or _has_code(path)):
         raise InputError(f"{path}: nothing of Python there")
     return sum(below, Install()) + of_root(path)

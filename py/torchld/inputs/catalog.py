@@ -15,7 +15,7 @@ from torchld import disk
 from torchld.binaries.names import is_library_name
 from torchld.errors import InputError
 from torchld.inputs.distributions import Distribution
-from torchld.loader import owners
+from torchld.loader import dist_info, owners
 from torchld.loader.roots import Roots
 
 
@@ -34,9 +34,9 @@ class Catalog:
         self._roots = roots
         self._owners = owners.Owners(roots)
         self._wheels = {
-            info: Distribution(*owners.name_and_version(info), info)
+            info: Distribution(*dist_info.name_and_version(info), info)
             for root in roots.folders
-            for info in owners.dist_infos(root)
+            for info in dist_info.folders_in(root)
         }
         self._conda = {path: owner for p in conda_prefixes for path, owner in _conda_files(p)}
         self.has_conda = bool(conda_prefixes)
@@ -63,7 +63,7 @@ class Catalog:
     def name(self, path: str) -> str:
         """A file's path below its import root, or below the prefix."""
         folder, name = os.path.split(path)
-        if folder in self._roots.data_folders:
+        if self._roots.data_root(path):
             return {"bin": "Library/bin/", "lib": "lib/"}.get(os.path.basename(folder), "") + name
         return self._roots.relative(path)
 
@@ -79,7 +79,7 @@ class Catalog:
         else:
             claims = claims[:1]
         return [
-            self._wheels.get(info) or Distribution(*owners.name_and_version(info), info)
+            self._wheels.get(info) or Distribution(*dist_info.name_and_version(info), info)
             for info, _, _ in claims
         ]
 
@@ -105,7 +105,7 @@ def _conda_files(prefix: str) -> Iterator[tuple[str, Distribution]]:
     folder = os.path.join(prefix, "conda-meta")
     for file in (Path(folder, name) for name in disk.listdir(folder) if name.endswith(".json")):
         try:
-            record = json.loads(owners.text_of(folder, file.name))
+            record = json.loads(dist_info.text_of(folder, file.name))
             package = Distribution(str(record["name"]), str(record["version"]), str(file))
             paths = (name.replace("\\", "/") for name in record.get("files", ()))
             names = [name for name in paths if is_library_name(name.rpartition("/")[2])]

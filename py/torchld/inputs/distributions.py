@@ -11,7 +11,7 @@ from packaging.version import InvalidVersion
 
 from torchld import disk
 from torchld.binaries.names import is_library_name
-from torchld.loader import owners
+from torchld.loader import dist_info
 from torchld.platforms import Platform, parse
 
 
@@ -37,7 +37,7 @@ class Distribution:
         """Each as (interpreter, ABI, platform)."""
         rows = [
             tag.strip().lower().split("-")
-            for tag in owners.header_values(self.location, "WHEEL", "Tag")
+            for tag in dist_info.header_values(self.location, "WHEEL", "Tag")
         ]
         return [
             (*row[:2], platform) for row in rows if len(row) == 3 for platform in row[2].split(".")
@@ -55,7 +55,7 @@ class Distribution:
     @cached_property
     def requirements(self) -> list[Requirement]:
         parsed = []
-        for text in owners.header_values(self.location, "METADATA", "Requires-Dist"):
+        for text in dist_info.header_values(self.location, "METADATA", "Requires-Dist"):
             try:
                 parsed.append(Requirement(" ".join(text.split())))
             except (InvalidRequirement, RecursionError):
@@ -64,13 +64,13 @@ class Distribution:
 
     @property
     def installer(self) -> str:
-        return owners.text_or_nothing(self.location, "INSTALLER").strip()
+        return dist_info.text_or_nothing(self.location, "INSTALLER").strip()
 
     @cached_property
     def pruned(self) -> list[str]:
         """The libraries that its RECORD lists, but that are not there."""
         root = os.path.dirname(self.location)
-        names = (row[0] for row in owners.native_records(self.location))
+        names = (row[0] for row in dist_info.native_records(self.location))
         return [
             name
             for name in names
@@ -83,7 +83,7 @@ class Distribution:
         """A file of its dist-info folder that cannot be trusted, and why."""
         for file in ("METADATA", "RECORD"):
             try:
-                text = owners.text_of(self.location, file)
+                text = dist_info.text_of(self.location, file)
             except OSError as error:
                 is_absent = not os.path.lexists(os.path.join(self.location, file))
                 if is_absent and file == "RECORD":
@@ -92,8 +92,8 @@ class Distribution:
             if "\0" in text or not text.strip():
                 return file, "it is not text" if text.strip() else "it is empty"
             if file == "METADATA" and not (
-                owners.header_values(self.location, file, "Name")
-                and owners.header_values(self.location, file, "Version")
+                dist_info.header_values(self.location, file, "Name")
+                and dist_info.header_values(self.location, file, "Version")
             ):
                 return file, "it gives no name or no version"
             if file == "RECORD" and text.count(",") < 2 * len(list(filter(None, text.split("\n")))):

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from torchld.disk import listdir
+from torchld.loader import dist_info
 from torchld.loader.folders import data_base
-from torchld.loader.owners import dist_infos
 from torchld.loader.roots import Roots
 
 
@@ -58,7 +58,7 @@ def descend(top: Path) -> Iterator[tuple[str, list[str], bool]]:
             # A link to an import root is followed only that far. Bazel 7 repeats every repository
             # below `external`, and the venvs of rules_python only link to them.
             if path.is_symlink():
-                pending += [str(path)] if dist_infos(str(path)) else []
+                pending += [str(path)] if dist_info.folders_in(str(path)) else []
             elif not (
                 path.name.startswith(".")
                 or path.name.endswith(".venv")

@@ -60,15 +60,18 @@ def _of_sys_path(folders: Sequence[str], python: str, suffix: str | None) -> Ins
     return install
 
 
-def of_prefix(prefix: Path) -> Install:
+def sites_of(prefix: Path) -> list[Path]:
     # conda links python3.1 to python3.11, and a venv links lib64 to lib.
-    sites = [
+    return [
         site
         for glob in ("Lib/site-packages", "lib*/python3*/site-packages")
         for site in sorted(prefix.glob(glob))
         if not (site.parent.is_symlink() or site.parent.parent.is_symlink())
     ]
-    if not sites:
+
+
+def of_prefix(prefix: Path) -> Install:
+    if not (sites := sites_of(prefix)):
         raise InputError(f"{prefix}: it has no lib/python3.*/site-packages or Lib/site-packages")
     pythons = (prefix / name for name in ("bin/python", "python.exe", "Scripts/python.exe"))
     names = [sites[0].parent.name, *(dll.stem for dll in sorted(prefix.glob("python3*.dll")))]

@@ -18,7 +18,7 @@ from torchld import platforms
 from torchld.errors import InputError
 from torchld.inputs import wheels
 from torchld.inputs.install import Install
-from torchld.loader.owners import text_of
+from torchld.loader.dist_info import text_of
 
 _MAX_INFO_BYTES = 16 << 20
 

@@ -18,7 +18,7 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from torchld.binaries.names import is_library_name
 from torchld.errors import InputError
 from torchld.inputs import thinning
-from torchld.loader.owners import MAX_TEXT_BYTES
+from torchld.loader.dist_info import MAX_TEXT_BYTES
 
 _WORTH_THINNING = 256 << 10
 _BAR_WIDTH = 30
@@ -171,7 +171,7 @@ def _destination(wheel: Path, name: str, root: Path) -> Path:
         base = root if parts[1] in ("purelib", "platlib") else root.parent / parts[1]
         return base.joinpath(*parts[2:])
     if parts[0] == ".prefix":  # Where PEX pre-installs a wheel's data.
-        return root.parent.joinpath("data", *parts[1:])
+        return root.parent.joinpath("data", *parts[2 if parts[1:2] == ("data",) else 1 :])
     return root.joinpath(*parts)
 
 

@@ -2,7 +2,7 @@
 
     entry -> start() -> hook -> serve -> linker
 
-`hook`, `children`, `strategy` and `switches` load at every start and must stay cheap to import.
+`hook`, `children`, `restart` and `switches` load at every start and must stay cheap to import.
 The rest loads when the first native file outside the standard library does.
 """
 
@@ -30,15 +30,20 @@ class _FilelessLoader(SourceFileLoader):
         return code
 
 
+def hide_frames() -> None:
+    """Have our modules that are imported from now on loaded in that way."""
+    _rename(_FilelessLoader.get_code.__code__, f"<{__name__}>")
+    for name in _FOLDERS:
+        folder = os.path.join(os.path.dirname(__path__[0]), *filter(None, name.split("/")))
+        sys.path_importer_cache[folder] = FileFinder(folder, (_FilelessLoader, [".py"]))
+
+
 def start(check_command: str | None = None) -> bool:
     """Start serving this process and its children. False if the launcher is switched off.
 
     `check_command` is what a failed load will tell the user to run.
     """
-    _rename(_FilelessLoader.get_code.__code__, f"<{__name__}>")
-    for name in _FOLDERS:
-        folder = os.path.join(os.path.dirname(__path__[0]), *filter(None, name.split("/")))
-        sys.path_importer_cache[folder] = FileFinder(folder, (_FilelessLoader, [".py"]))
+    hide_frames()
     from torchld.launcher import hook
 
     return hook.install(check_command)

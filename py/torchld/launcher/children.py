@@ -67,6 +67,20 @@ def exported_library_path() -> dict[str, str]:
     return {name: os.environ.get(name, "") for name in (LIBRARY_PATH, _EXPORTED)}
 
 
+def exported_at_start() -> list[str]:
+    """The entries that strategy `env` had put on the library path when this process started."""
+    ours = starting_environment().get(_EXPORTED) if _EXPORTED in os.environ else None
+    return ours.split(os.pathsep) if ours else []
+
+
+def remove_from_library_path(start: str) -> bool:
+    """Take these entries off its front. False if they are not there."""
+    entries, count = _get(LIBRARY_PATH), start.count(os.pathsep) + 1
+    if is_there := os.pathsep.join(entries[:count]) == start:
+        _set(LIBRARY_PATH, entries[count:])
+    return is_there
+
+
 def users_library_path() -> str:
     """The library path without what a launcher put there."""
     ours = _get(_EXPORTED)
@@ -95,12 +109,12 @@ def merged_settings(tables: list[str]) -> dict[str, Any]:
     """A later table replaces the strategy of an earlier one, and adds to the rest."""
     from torchld.standins import parse_json
 
-    merged: dict[str, Any] = {"strategy": "preload", "opens": {}}
-    merged.update(required=[], optional=[], dll_folders=[])
+    lists = ("required", "optional", "host_libraries", "dll_folders")
+    merged: dict[str, Any] = {"strategy": "preload", "opens": {}, **{key: [] for key in lists}}
     for table in parse_json(f"[{','.join(tables)}]"):
         merged["strategy"] = table.get("strategy") or merged["strategy"]
         merged["opens"].update(table.get("opens", {}))
-        for key in ("required", "optional", "dll_folders"):
+        for key in lists:
             merged[key][:0] = table.get(key, ())
     return merged
 
@@ -115,6 +129,11 @@ def starting_environment() -> dict[str, str]:
     if all("=" in entry for entry in entries):
         return dict(entry.split("=", 1) for entry in entries)
     return dict(os.environ)  # A program that sets its process title overwrites the block.
+
+
+def require_room(variable: str, value: str) -> None:
+    if len(os.fsencode(f"{variable}={value}")) >= _LONGEST_VARIABLE:
+        raise Inexpressible(f"{variable} has no room for more")
 
 
 def _require_expressible(folders: list[str], variable: str, forbidden: Iterable[str]) -> None:
@@ -136,8 +155,7 @@ def _prepend(variable: str, entries: list[str]) -> None:
 
 def _set(variable: str, entries: list[str]) -> None:
     value = os.pathsep.join(entries)
-    if len(os.fsencode(f"{variable}={value}")) >= _LONGEST_VARIABLE:
-        raise Inexpressible(f"{variable} has no room for more")
+    require_room(variable, value)
     if value:
         os.environ[variable] = value
     elif os.environ.get(variable):

@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 import sys
 
+from torchld.binaries import elf
 from torchld.binaries.names import is_library_name
-from torchld.launcher import children, native, switches
+from torchld.launcher import children, native, restart, switches
 from torchld.loader import siblings
-from torchld.loader.glibc import SYSTEM, library_path
+from torchld.loader.glibc import SYSTEM, library_path, offered
 from torchld.loader.search import Host, Link, Search
+from torchld.loader.walk import soname
 from torchld.standins import cache
 
 TYPE_CHECKING = False
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 assert sys.platform != "win32"
 
 _RTLD_DI_LINKMAP = 2
+_LARGEST_FRONT = 32 << 20  # Larger parts of a library hold kernels, and open nothing.
 _NOT_FOUND = ": cannot open shared object file"
 
 # They keep the GIL, as an import does. They are all bound now because looking one up would clear
@@ -33,7 +36,10 @@ _dlerror = native.function(_libc, "dlerror", "z", "PYTHONAPI")
 @cache
 def host() -> Host:
     """glibc read `LD_LIBRARY_PATH` at the start, whatever `os.environ` says by now."""
-    return SYSTEM.host(children.starting_environment().get("LD_LIBRARY_PATH", ""), "/proc/self/exe")
+    entries = children.starting_environment().get("LD_LIBRARY_PATH", "").split(":")
+    ours = restart.offered_folders
+    users = ":".join(entries[len(ours) :] if entries[: len(ours)] == ours else entries)
+    return SYSTEM.host(users, "/proc/self/exe")._replace(offered=offered.index(ours))
 
 
 def requester() -> str:
@@ -93,6 +99,28 @@ def serve_programs(search: Search, package_folder: str) -> None:
         children.prepend_library_path(entries)
         for entry in entries:
             switches.log(f"exported {entry} on LD_LIBRARY_PATH for {program}")
+
+
+def find_library(search: Search, stem: str) -> str | None:
+    offered_names = search.host.offered or offered.on_paper(search)
+    names = [name for name in offered_names if name.startswith(f"lib{stem}.so")]
+    for name in sorted(names, key=lambda name: (len(name), name), reverse=True):
+        copies = filter(search.header, search.roots.bare_libraries.get(name, ()))
+        for path in copies:  # As `ctypes` does, it answers with the SONAME.
+            return own if (own := soname(search, path)) in names else name
+    return None
+
+
+def strays(search: Search, parts: Sequence[str]) -> list[str]:
+    folders = {os.path.dirname(path) for path in parts}
+    locked = offered.index(folders)
+    names = offered.strays(locked, search.policy, ":".join(search.host.library_path))
+    small = [path for path in locked.values() if os.path.getsize(path) < _LARGEST_FRONT]
+    # The launcher's folder of links keeps a stray out.
+    names = [n for n in names if n not in search.host.offered]
+    asked = (name for name in names if any(elf.mentions(path, name) for path in small))
+    links = (search.link((requester(),), name, thorough=False) for name in asked)
+    return [link.loader_path for link in links if link.loader_path]
 
 
 def is_allowed(path: str) -> bool:

@@ -1,16 +1,16 @@
-"""Puts the launcher in front of the two ways in which Python loads native code.
+"""Puts the launcher in front of the ways in which Python loads native code.
 
-These are the creation of an extension module and `ctypes`. An import finder would also fire on
-mere probes, and an audit hook would tax every `id()` for the life of the process.
+These are the creation of an extension module, `ctypes` and cffi. An import finder would also fire
+on mere probes, and an audit hook would tax every `id()` for the life of the process.
 """
 
 from __future__ import annotations
 
 import os
 import sys
-from _frozen_importlib_external import ExtensionFileLoader
+from _frozen_importlib_external import ExtensionFileLoader, FileFinder, SourceFileLoader
 
-from torchld.launcher import children, switches
+from torchld.launcher import children, restart, switches
 from torchld.launcher.lock import lock
 
 TYPE_CHECKING = False
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from typing import Any
 
     from torchld.launcher.serve import Prepared
+
+_CFFI = "_cffi_backend"
 
 _check_command = "torchld check"
 _installed = False
@@ -34,6 +36,7 @@ def install(check_command: str | None) -> bool:
         if _installed:
             return True
         _installed = True
+        restart.arrive()
         try:
             # Now, because later another thread may be halfway through importing one of them.
             import _json  # noqa: F401
@@ -41,6 +44,7 @@ def install(check_command: str | None) -> bool:
             import _struct  # noqa: F401
 
             _wrap_ctypes()
+            _wrap_cffi(sys.modules.get(_CFFI))
         except ImportError as error:
             switches.tell(f"this Python cannot preload libraries: {error}")
             return False
@@ -89,6 +93,8 @@ class _CreateModule:
             prepared = call(ImportError, "before_load", os.path.join(os.curdir, path))
             if prepared and prepared.may_fail:
                 method = _explained(method, prepared, ImportError)
+        if getattr(loader, "name", None) == _CFFI:
+            create, method = method, lambda spec: _wrap_cffi(create(spec))
         self._last = (loader, method)
         return method
 
@@ -104,27 +110,63 @@ def _is_standard(path: str) -> bool:
 def _wrap_ctypes() -> None:
     from torchld.launcher import native
 
+    wrapper = _wrapped_opener(native.open_library)
+    for module in filter(None, map(sys.modules.get, ("_ctypes", "ctypes"))):
+        names = [name for name, value in vars(module).items() if value is native.open_library]
+        vars(module).update(dict.fromkeys(names, wrapper))
+    _watch_ctypes_util()
+
+
+def _wrap_cffi(module: Any) -> Any:
+    if hasattr(module, "load_library"):
+        module.load_library = _wrapped_opener(module.load_library)
+    return module
+
+
+def _wrapped_opener(real: Callable[..., Any]) -> Callable[..., Any]:
     def open_library(*arguments: Any) -> Any:
         name, *mode = arguments or (None,)
         is_probe = any(isinstance(x, int) and x & getattr(os, "RTLD_NOLOAD", 0) for x in mode)
+        prepared = None
         if _is_name(name) and not is_probe:
             prepared = call(OSError, "before_load", os.fsdecode(name), _caller(sys._getframe()))
-        else:
-            prepared = None
+        elif name is None:  # As `ctypes` does while it is imported.
+            _watch_ctypes_util()
         with _Failure(prepared, OSError):
-            is_changed = prepared and prepared.name != os.fsdecode(name)
-            return native.open_library(*((prepared.name, *mode) if is_changed else arguments))
+            if prepared and prepared.name != os.fsdecode(name):
+                return real(prepared.name, *mode)
+            return real(*arguments)
 
-    for module in filter(None, map(sys.modules.get, ("_ctypes", "ctypes"))):
-        names = [name for name, value in vars(module).items() if value is native.open_library]
-        vars(module).update(dict.fromkeys(names, open_library))
+    return open_library
 
 
 def _caller(frame: FrameType | None) -> str | None:
-    """The Python file that has called into `ctypes`."""
-    while frame and frame.f_globals.get("__name__") in (__name__, "ctypes"):
+    """The Python file that has called into `ctypes` or cffi."""
+    while frame and frame.f_globals.get("__name__") in (__name__, "ctypes", "cffi.api"):
         frame = frame.f_back
     return frame.f_code.co_filename if frame else None
+
+
+class _CtypesLoader(SourceFileLoader):
+    """Loads the modules of the `ctypes` package, so that nothing joins `sys.meta_path`."""
+
+    def exec_module(self, module: Any) -> None:
+        super().exec_module(module)
+        _watch_ctypes_util(module if module.__name__ == "ctypes.util" else None)
+
+
+def _watch_ctypes_util(module: Any = None) -> None:
+    module = module or sys.modules.get("ctypes.util")
+    real: Any = getattr(module, "find_library", None)
+    if real and real.__module__ == "ctypes.util":
+
+        def find_library(name: str) -> Any:
+            return (isinstance(name, str) and call(OSError, "find_library", name)) or real(name)
+
+        module.find_library = find_library
+    for folder in () if module else getattr(sys.modules.get("ctypes"), "__path__", ()):
+        if os.path.isfile(os.path.join(folder, "util.py")):
+            sys.path_importer_cache[folder] = FileFinder(folder, (_CtypesLoader, [".py"]))
 
 
 def _explained(method: Callable[..., Any], prepared: Prepared, kind: type[Exception]) -> Any:

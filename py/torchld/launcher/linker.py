@@ -34,6 +34,12 @@ if TYPE_CHECKING:
         def serve_programs(self, search: Search, package_folder: str) -> None:
             """Let a package's helper programs start as children of this process."""
 
+        def find_library(self, search: Search, stem: str) -> str | None:
+            """The offered library that `ctypes.util.find_library` should answer with, if any."""
+
+        def strays(self, search: Search, parts: Sequence[str]) -> list[str]:
+            """The host's files that these locked parts of a library may open beside their own."""
+
         def is_allowed(self, path: str) -> bool:
             """Whether the user has allowed this file of the host's."""
 

@@ -26,7 +26,8 @@ def libraries() -> list[LoadedLibrary]:
     with lock:  # Another thread's first load may be importing them too.
         from torchld.launcher import process
         from torchld.launcher.linker import linker
-        from torchld.loader.owners import Owners, name_and_version
+        from torchld.loader.dist_info import name_and_version
+        from torchld.loader.owners import Owners
     roots = process.roots()
     owners, found = Owners(roots), []
     for path in linker.mapped_libraries():

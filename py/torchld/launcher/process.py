@@ -16,6 +16,10 @@ if sys.platform == "win32":
 else:
     from torchld.loader.glibc import SYSTEM
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
 __all__ = ["SYSTEM", "import_path", "library_folders", "policy", "roots"]
 
 
@@ -30,7 +34,7 @@ def _resolved(entry: str) -> str:
     return disk.absolute(getattr(sys.path_importer_cache.get(entry), "path", entry))
 
 
-def roots() -> Roots:
+def roots(more: Iterable[str] = ()) -> Roots:
     """The folders on the import path, less the working or script folder that Python adds."""
     implicit = {disk.realpath(os.curdir)}
     if script := getattr(sys.modules.get("__main__"), "__file__", None):
@@ -38,7 +42,7 @@ def roots() -> Roots:
     implicit.difference_update(os.environ.get("PYTHONPATH", "").split(os.pathsep))
     return Roots(
         entry
-        for entry in folders.importable(import_path(), os.path.dirname(os.__file__))
+        for entry in folders.importable([*import_path(), *more], os.path.dirname(os.__file__))
         if entry not in implicit or ".runfiles" in entry or folders.has_distributions(entry)
     )
 

@@ -6,9 +6,10 @@ import os
 
 from torchld import disk
 from torchld.binaries.names import is_library_name
-from torchld.launcher import host_copies, process, switches
+from torchld.launcher import failures, host_copies, process, switches
 from torchld.launcher.linker import linker
 from torchld.launcher.lock import lock
+from torchld.loader import trust
 from torchld.loader.plan import LoadPlan, Process, frameworks_linked, plan
 from torchld.loader.roots import Roots
 from torchld.loader.search import Link, Search
@@ -33,6 +34,12 @@ def before_load(name: str, caller: str | None = None) -> Prepared | None:
         path = disk.absolute(name) if is_path else _locked_copy(search, name, caller)
         if path is None:
             return None
+        if is_path and not disk.exists(path):  # A package may take the wheels to be merged.
+            place = search.roots.enclosing(path)
+            elsewhere = filter(disk.isfile, search.roots.merged(place.relative) if place else ())
+            trusted = (x for x in elsewhere if not trust.exposed_folder(search.roots, x, caller))
+            if found := next(trusted, None):
+                name = path = found
         if path in search.policy.cuda and search.roots.holds(path) and linker.loaded(path):
             return Prepared(name if is_path else path, (), False)  # Torch opens each one again.
         own = search.policy.framework_holding(search.roots.relative(path))
@@ -44,7 +51,7 @@ def before_load(name: str, caller: str | None = None) -> Prepared | None:
     with lock:
         applied = _serve(search, path)
     links = tuple(need.link for need in applied.needs if not need.link.by_name)
-    is_lost = any(not (x.locked_path or x.loader_path) or x.name in _failures for x in links)
+    is_lost = any(not (x.locked_path or x.taken_path) or x.name in _failures for x in links)
     return Prepared(name if is_path else path, links, is_lost or bool(applied.unreachable))
 
 
@@ -64,18 +71,13 @@ def after_failure(prepared: Prepared, error: Exception, check_command: str) -> N
         search, text = current_search(), str(error)
         _roots = None  # Whatever gets installed in answer to this error must be seen.
         link = linker.culprit(search, prepared.links, text, _failures)
-    if link is None:
-        return
-    fault = "is in none of the locked wheels"
-    if link.locked_path:
-        fault = f"could not be preloaded ({_failures.get(link.name, 'it needs strategy env')})"
-    elif link.distrusted:
-        fault = f"was not loaded because other users can write {link.distrusted[1]}"
-    text += f"\ntorchld: {link.name}, needed by {search.roots.relative(link.needer)}, {fault}."
-    text += f" Run `{check_command}` for the cause and the fix."
-    error.args = (text, *error.args[1:])
-    if isinstance(error, ImportError):
-        error.msg = text
+        if link:
+            failures.amend(error, search, link, _failures.get(link.name), check_command)
+
+
+def find_library(stem: str) -> str | None:
+    with lock:
+        return linker.find_library(current_search(), stem)
 
 
 def current_search() -> Search:
@@ -113,6 +115,7 @@ def _serve(search: Search, path: str) -> LoadPlan:
 
     made = plan(search, path, Process(loaded, _prepared_packages), "preload")
     host_copies.reject_host_cuda(search, [path, *(link.loader_path for link in made.unlocked)])
+    host_copies.reject_strays(search, made)
     _apply(search, made)
     _prepared_packages.update(filter(None, [made.package]))
     host_copies.reject_loaded_cuda(search, seen)
@@ -136,8 +139,12 @@ def _apply(search: Search, made: LoadPlan) -> None:
             if link.name in linked:
                 host_copies.stand_aside(search, link, f"could not be preloaded ({error})")
         else:
-            instead = f"take {link.loader_path}" if link.loader_path else "miss it"
+            instead = f"take {link.taken_path}" if link.taken_path else "miss it"
             switches.log(f"preloaded {path} for {needer}: the loader would {instead}")
+    for link, _ in made.needs if switches.logging() else ():
+        if link.needs_repair and not link.needs_preload:
+            needer = search.roots.relative(link.needer)
+            switches.log(f"the search path has {link.locked_path} for {needer}")
     for link in made.unreachable:
         switches.log(f"preloading cannot give {link.locked_path} to {link.needer}")
         host_copies.stand_aside(search, link, 'cannot be preloaded (set strategy = "env")')

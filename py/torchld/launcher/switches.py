@@ -31,8 +31,12 @@ def caching() -> bool:
     return _is_on("TORCHLD_CACHE", default=True)
 
 
+def logging() -> bool:
+    return _is_on("TORCHLD_LOG")
+
+
 def log(message: str) -> None:
-    if _is_on("TORCHLD_LOG") and sys.stderr:
+    if logging() and sys.stderr:
         sys.stderr.write(f"torchld[{os.getpid()}]: {message}\n")
 
 

@@ -89,6 +89,15 @@ def serve_programs(search: Search, package_folder: str) -> None:
     """They have the folders of `serve_roots`."""
 
 
+def find_library(search: Search, stem: str) -> str | None:
+    """`ctypes` itself looks on PATH, which has the folders of `serve_roots`."""
+    return None
+
+
+def strays(search: Search, parts: Sequence[str]) -> list[str]:
+    return []
+
+
 def is_allowed(path: str) -> bool:
     return os.path.normcase(os.path.dirname(path)) in map(os.path.normcase, _allowed_folders())
 

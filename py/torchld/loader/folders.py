@@ -24,7 +24,7 @@ class Listing(Record):
 
 def has_modules(names: Iterable[str]) -> bool:
     """Whether a folder with these files has code of its own. A wheel of libraries has none."""
-    return any(is_extension_name(n) or (n.endswith(".py") and n[0] != "_") for n in names)
+    return any(is_extension_name(n) or (n.endswith((".py", ".pyi")) and n[0] != "_") for n in names)
 
 
 def has_wheels(names: Iterable[str]) -> bool:
@@ -43,8 +43,9 @@ def is_prefix(folder: str) -> bool:
 def data_base(root: str) -> str | None:
     """The folder that takes the data files of a root's wheels."""
     parent, name = os.path.split(root)
-    if name.endswith(".whl"):  # As PEX installs it.
-        return os.path.join(root, ".prefix")
+    if name.endswith(".whl"):  # As PEX installs it. Its older releases have no `data` below.
+        newer = os.path.join(root, ".prefix", "data")
+        return newer if disk.isdir(newer) else os.path.dirname(newer)
     if name != "site-packages":
         return None
     above = os.path.dirname(parent)
@@ -52,6 +53,15 @@ def data_base(root: str) -> str | None:
         return above
     prefix = os.path.dirname(above)
     return prefix if is_prefix(prefix) else os.path.join(parent, "data")
+
+
+def shared_library_folder(root: str) -> str | None:
+    """The `lib` of a system's, a user's or a conda prefix, which wheels share with other files."""
+    version, name = os.path.split(root)
+    is_site = name.endswith("-packages") and os.path.basename(version).startswith("python3")
+    prefix = os.path.dirname(os.path.dirname(version))
+    is_venv = is_site and disk.exists(os.path.join(prefix, "pyvenv.cfg"))
+    return os.path.join(prefix, "lib") if is_site and not is_venv else None
 
 
 def importable(sys_path: Iterable[str], standard_library: str) -> list[str]:

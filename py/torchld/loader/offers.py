@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from torchld import disk
-from torchld.loader import folders, owners
+from torchld.loader import dist_info, folders, owners
 from torchld.loader.policy import Policy
 from torchld.loader.roots import Place, Roots
 from torchld.standins import cache
@@ -24,8 +23,7 @@ class Offers:
     def __init__(self, roots: Roots, policy: Policy) -> None:
         self._roots, self._policy = roots, policy
         self.owners = owners.Owners(roots)
-        self._listdir = cache(disk.listdir)
-        self._required_projects = cache(owners.required_projects)
+        self._required_projects = cache(dist_info.required_projects)
 
     def is_private(self, path: str) -> bool:
         place = self._roots.locate(path)
@@ -47,7 +45,9 @@ class Offers:
     def is_installed(self, path: str) -> bool:
         """By an installer or by Bazel. In a source tree a library may be just lying around."""
         place = self._roots.locate(path)
-        return not place or ".runfiles" in path or folders.has_wheels(self._listdir(place.root))
+        return (
+            not place or ".runfiles" in path or folders.has_wheels(self._roots.names_in(place.root))
+        )
 
     def copies(self, name: str, askers: Sequence[str] = ()) -> list[str]:
         """The files of this name that are not private, the best one for the `askers` first."""
@@ -64,7 +64,7 @@ class Offers:
             return True
         wheel = self.owners.dist_info(path)
         return wheel is not None and any(
-            other == wheel or owners.name_and_version(wheel)[0] in self._required_projects(other)
+            other == wheel or dist_info.name_and_version(wheel)[0] in self._required_projects(other)
             for other in filter(None, map(self.owners.dist_info, askers))
         )
 
@@ -72,7 +72,7 @@ class Offers:
         """Whether a file is in a package with code of its own, and not in a wheel of libraries."""
         while relative := place.relative.rpartition("/")[0]:
             place = Place(place.root, relative)
-            if folders.has_modules(self._listdir(place.path)):
+            if folders.has_modules(self._roots.names_in(place.path)):
                 return True
         return False
 

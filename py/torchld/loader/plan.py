@@ -125,18 +125,16 @@ def _replay(
                 taken.setdefault(name, path)
 
     def provider(link: Link) -> str | None:
-        is_locked = link.loader_path and (
-            not link.needs_repair or search.roots.holds(link.loader_path)
-        )
-        return link.locked_path and (link.loader_path if is_locked else link.locked_path)
+        is_another = link.needs_preload and link.taken_path and search.roots.holds(link.taken_path)
+        return link.locked_path and (link.taken_path if is_another else link.locked_path)
 
     for first in (*filter(None, (link.locked_path for link in preloads.order)), root):
         take(first)
         for link in walk(search, first, lambda name: taken.get(name) or loaded(name), provider):
             if path := provider(link):
                 take(path, link.name)
-                missed += [link] if path != link.loader_path else []
-            elif link.loader_path and (chosen := preloads.choose(link)).locked_path:
+                missed += [link] if link.needs_preload and path != link.taken_path else []
+            elif link.taken_path and (chosen := preloads.choose(link)).locked_path:
                 missed.append(chosen)  # The host's file takes a name that was to be a locked one's.
     return taken, missed
 

@@ -63,9 +63,11 @@ class Preloads:
                     self._add_asked(link)
 
     def _add_asked(self, link: Link) -> None:
-        if not self._settle(link) and link.locked_path and link.locked_path not in self._seen:
-            self._seen.add(link.locked_path)
-            self._add_linked(link.locked_path)
+        # What the launcher's folders serve is left until it is asked for.
+        path = None if self._settle(link) or link.offered_path else link.locked_path
+        if path and path not in self._seen:
+            self._seen.add(path)
+            self._add_linked(path)
 
     def _settle(self, link: Link) -> bool:
         """Record what a need calls for. True if that is a preload."""
@@ -74,7 +76,7 @@ class Preloads:
             if link.name not in search.policy.host:
                 self.unlocked.append(link)
             return False
-        if not (link.needs_repair and search.header(path)):
+        if not (link.needs_preload and search.header(path)):
             return False
         # A preloaded file answers only to its SONAME, and needs all its own libraries first.
         if soname(search, path) != link.name or path in self._under_way:
@@ -98,7 +100,7 @@ class Preloads:
         """Whether its preloads would settle a name for which there is another copy."""
         search, policy = self._search, self._search.policy
         links = [link, *walk(search, link.locked_path, self.loaded)] if link.locked_path else []
-        for each in links if any(each.needs_repair for each in links) else ():
+        for each in links if any(each.needs_preload for each in links) else ():
             path = each.locked_path or each.loader_path
             if not path or each.name in policy.cuda or each.name in policy.host:
                 continue

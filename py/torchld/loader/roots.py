@@ -6,7 +6,7 @@ import os
 
 from torchld import disk
 from torchld.binaries.names import folded, is_library_name
-from torchld.loader import folders
+from torchld.loader import dist_info, folders
 from torchld.standins import Record, cache, cached_property
 
 TYPE_CHECKING = False
@@ -40,6 +40,9 @@ class Roots:
         self._is_root = frozenset(self.folders)
         # The native files below a folder.
         self.listing = cache(lambda folder: folders.walk(folder, self._is_root))
+        # Those below a root that are not in a package with code.
+        self.bare_listing = cache(lambda root: folders.walk(root, self._is_root, skip_code=True))
+        self.names_in = cache(disk.listdir)
         # Where a file is in the roots, even if it is named by the target of their symlink.
         self.locate = cache(lambda path: self.enclosing(path) or self._behind_symlink(path))
 
@@ -57,7 +60,13 @@ class Roots:
 
     def holds(self, path: str) -> bool:
         """Whether a file is locked: in a root, or among the data files of a root's wheels."""
-        return bool(self.locate(path)) or os.path.dirname(path) in self.data_folders
+        return bool(self.locate(path) or self.data_root(path))
+
+    def data_root(self, path: str) -> str | None:
+        """The root whose wheels have this file among their data."""
+        folder = os.path.dirname(path)
+        is_shared = folder in self._shared_folders.values()
+        return self.data_folders.get(folder) or (self.shared_data.get(path) if is_shared else None)
 
     def merged(self, relative: str) -> list[str]:
         """The paths that would be one, `relative`, if the roots were merged."""
@@ -72,12 +81,13 @@ class Roots:
     @cached_property
     def bare_libraries(self) -> dict[str, list[str]]:
         """The same for those in wheels of libraries. It stops at each package that has code."""
-        return self._index(folders.walk(r, self._is_root, skip_code=True) for r in self.folders)
+        return self._index(map(self.bare_listing, self.folders))
 
     def _index(self, listings: Iterable[folders.Listing]) -> dict[str, list[str]]:
         data = (os.path.join(each, n) for each in self.data_folders for n in disk.listdir(each))
+        files = (path for listing in listings for path in listing.files)
         index: dict[str, list[str]] = {}
-        for path in (*(path for listing in listings for path in listing.files), *data):
+        for path in dict.fromkeys((*files, *data, *self.shared_data)):
             if is_library_name(name := os.path.basename(path)):
                 index.setdefault(folded(name), []).append(path)
         return index
@@ -96,10 +106,26 @@ class Roots:
         return found
 
     @cached_property
+    def shared_data(self) -> dict[str, str]:
+        """The libraries that wheels have put in a folder which is not all theirs, with the root."""
+        found = {}
+        for root, folder in self._shared_folders.items():
+            names = filter(is_library_name, self.names_in(folder))
+            if any(not name.startswith("libpython") for name in names):
+                for name in dist_info.libraries_outside(root):
+                    path = os.path.normpath(os.path.join(root, name))
+                    found.update({path: root} if os.path.dirname(path) == folder else {})
+        return found
+
+    @cached_property
+    def _shared_folders(self) -> dict[str, str]:
+        return {r: folder for r in self.folders if (folder := folders.shared_library_folder(r))}
+
+    @cached_property
     def _by_package(self) -> dict[str, list[str]]:
         index: dict[str, list[str]] = {}
         for root in self.folders:
-            for name in disk.listdir(root):
+            for name in self.names_in(root):
                 index.setdefault(name, []).append(root)
         return index
 

@@ -20,7 +20,7 @@ from torchld.standins import Record, cache, matches
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Iterator
+    from collections.abc import Callable, Iterable, Iterator, Mapping
 
 # A file, the file that linked it, and so on up to the one that the program asked for.
 Chain = tuple[str, ...]
@@ -33,6 +33,8 @@ class Host(Record):
     interpreter: str | None = None  # Its RPATH, or on Windows its folder, serves every library.
     system_folders: Callable[[str], Iterable[str]] = lambda name: ()  # For a library's name.
     is_sealed: bool = False  # Nothing outside the locked files may be looked at.
+    # What the folders that the launcher has put ahead of the library path hold, by name.
+    offered: Mapping[str, str] = {}
 
 
 class Step(Record):
@@ -53,6 +55,7 @@ class Link(Record):
     by_name: bool = False  # Asked for while the program runs, as through `dlopen`.
     # A locked copy that was passed over, and the folder above it that other users can write.
     distrusted: tuple[str, str] | None = None
+    offered_path: str | None = None  # What the loader finds first in the launcher's folders.
 
     @property
     def needer(self) -> str:
@@ -63,6 +66,18 @@ class Link(Record):
         """Whether the loader would miss the locked file, or take another in its place."""
         locked, taken = self.locked_path, self.loader_path
         return bool(locked and not (taken and disk.same_file(taken, locked)))
+
+    @property
+    def taken_path(self) -> str | None:
+        """What the loader takes if nothing is preloaded."""
+        return self.offered_path or self.loader_path
+
+    @property
+    def needs_preload(self) -> bool:
+        """Reached through a link in another folder, a file would lose its `$ORIGIN`."""
+        if self.offered_path and self.locked_path:
+            return not disk.same_file(*map(os.path.dirname, (self.offered_path, self.locked_path)))
+        return self.needs_repair
 
 
 class Search(ABC):
@@ -144,8 +159,12 @@ class Search(ABC):
         names = dict.fromkeys(header.delayed if header else ())
         for name in map(folded, self.policy.opened_by(self.roots.relative(chain[0]))):
             names.update(dict.fromkeys(self._matching(chain, name) if is_pattern(name) else [name]))
-        for name in names:
+        for name in {**names, **dict.fromkeys(self._hidden_by_launcher(chain[0]))}:
             yield self.link(chain, name, thorough=True)._replace(by_name=True)
+
+    def _hidden_by_launcher(self, path: str) -> Iterable[str]:
+        """The names that a file may open, and for which the launcher's folders hide its own."""
+        return ()
 
     def _resolve(self, chain: Chain, name: str, thorough: bool, caller: str | None) -> Link:
         tried = (self.path_in(step.folder, name) for step in self.steps(chain, name))

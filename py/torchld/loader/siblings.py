@@ -42,7 +42,7 @@ def needs(search: Search, path: str, loaded: Loaded, *, thorough: bool) -> Itera
             continue
         link = search.link((path,), name, thorough=thorough)
         is_own = link.locked_path and same_package(search.roots, link.locked_path, path)
-        if not is_own or (link.loader_path and link.needs_repair):
+        if not is_own or (link.taken_path and link.needs_preload):
             yield link
     yield from search.opened_links((path,))
 

@@ -23,3 +23,5 @@ class System(Record):
     # What that variable must hold for every locked file, and the copies that are left out of it
     # because other users can write a folder.
     folders: Callable[[Search], tuple[list[str], dict[str, str]]]
+    # For `Host.offered`, as a program that the launcher has started has it.
+    offered: Callable[[Search], Mapping[str, str]]

@@ -21,7 +21,7 @@ def exposed_folder(roots: Roots, library: str, needer: str | None) -> str | None
         return None
     try:
         place, folder = roots.enclosing(library), os.path.dirname(library)
-        root = place.root if place else roots.data_folders.get(folder)
+        root = place.root if place else roots.data_root(library)
         peers = [disk.stat(os.path.dirname(needer))] if needer else []
         if place and (prefix := data_base(place.root)) and is_prefix(prefix):
             peers.append(disk.stat(prefix))

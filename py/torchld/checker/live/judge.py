@@ -20,7 +20,7 @@ from torchld.checker.severities import Severity, worst
 from torchld.checker.systems.glibc import GlibcRules
 from torchld.errors import InputError
 from torchld.inputs.catalog import Catalog, NamedFile
-from torchld.launcher import children, process
+from torchld.launcher import children, process, restart
 from torchld.loader.search import Search
 from torchld.settings import Settings
 from torchld.targets.target import Target
@@ -99,6 +99,8 @@ def _environment(search: Search, settings: Settings, target: Target) -> dict[str
         children.set_settings(settings.for_launcher())
         if has_launcher and settings.strategy == "env":
             children.prepend_library_path(process.library_folders(search.roots, search.policy))
+        elif has_launcher:
+            os.environ.update(restart.variables_for(search.roots, "main"))
         return dict(os.environ)
     finally:
         os.environ.clear()

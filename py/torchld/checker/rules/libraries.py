@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
 from torchld.binaries.names import folded
+from torchld.checker import knowledge
 from torchld.checker.faults import Fault
 from torchld.checker.fixes import Advice, Restore
 from torchld.checker.rules.causes import Causes
@@ -62,7 +63,12 @@ def pruned(
     """Files that nothing links, so that only their wheel's RECORD shows them to be gone."""
     policy, done, found = search.policy, {folded(fault.library or "") for fault in known}, []
     required = (path for scope in scopes if scope.severity == "error" for path in scope.new)
-    openers = {glob: path for path in required for glob in policy.opened_by(catalog.name(path))}
+    openers = {
+        glob: path
+        for path in required
+        for source in (policy.opened_by, knowledge.opened_if_locked)
+        for glob in source(catalog.name(path))
+    }
     for owner in catalog:
         for path in owner.pruned if owner.installer != "conda" else ():
             name = folded(os.path.basename(path))

@@ -6,7 +6,7 @@ import os
 import sys
 
 from torchld import launcher
-from torchld.launcher import children, strategy, switches
+from torchld.launcher import children, restart, switches
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ def main(
     if switches.enabled():
         tables = settings_tables(runfiles, **launch)
         children.set_settings(tables)
-        strategy.apply(children.merged_settings(tables)["strategy"] if tables else "preload")
+        restart.apply("main", children.merged_settings(tables)["strategy"] if tables else "preload")
         launcher.start(check_command)
     _run(namespace, script and runfiles.locate(script), module)
 

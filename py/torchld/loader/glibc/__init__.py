@@ -1,7 +1,7 @@
 """How glibc finds libraries."""
 
 from torchld.binaries.names import is_so_name
-from torchld.loader.glibc import host, library_path
+from torchld.loader.glibc import host, library_path, offered
 from torchld.loader.glibc.search import GlibcSearch
 from torchld.loader.system import System
 
@@ -16,4 +16,5 @@ SYSTEM = System(
     host=host.this_machine,
     conda_python="bin/python",
     folders=library_path.for_everything,
+    offered=offered.on_paper,
 )

@@ -69,6 +69,10 @@ def system_folders(name: str) -> list[str]:
     return _cache().get(os.fsencode(name), []) + defaults
 
 
+def cached_names() -> list[str]:
+    return list(map(os.fsdecode, _cache()))
+
+
 @cache
 def _cache() -> dict[bytes, list[str]]:
     try:

@@ -6,6 +6,7 @@ import os
 
 from torchld import disk
 from torchld.loader import siblings, trust
+from torchld.loader.glibc import offered
 from torchld.loader.plan import Process, folders_of, plan
 from torchld.loader.search import Link, Search
 
@@ -28,7 +29,8 @@ def for_everything(search: Search) -> tuple[list[str], dict[str, str]]:
             elif search.header(path):
                 cuda.append(os.path.dirname(path))
                 break
-    return list(dict.fromkeys([*folders_of(repairs.values()), *cuda])), distrusted
+    others = offered.search_path(roots, policy).folders
+    return list(dict.fromkeys([*folders_of(repairs.values()), *cuda, *others])), distrusted
 
 
 def for_program(search: Search, program: str) -> list[str]:

@@ -70,11 +70,31 @@ class GlibcSearch(Search):
 
     def _resolve(self, chain: Chain, name: str, thorough: bool, caller: str | None) -> Link:
         if "/" not in name:
-            return super()._resolve(chain, name, thorough, caller)
+            link = super()._resolve(chain, name, thorough, caller)
+            return self._with_offered(link) if name in self.host.offered else link
         path = expand_origin(name, chain[0])
         locked = path if disk.isfile(path) and self.roots.holds(path) else None
         taken = path if locked or (not self.host.is_sealed and disk.isfile(path)) else None
         return Link(chain, name, locked, taken)
+
+    def _with_offered(self, link: Link) -> Link:
+        """The launcher's folders come after any RPATH, and before all else."""
+        source, loaders = self._inherited(link.chain)
+        rpath = (f for each in loaders if source == "RPATH" for f in self._folders(each).literal)
+        if os.path.dirname(link.loader_path or "") in rpath:
+            return link
+        path = self.host.offered[link.name]
+        header, needer = self.header(path), self.header(link.needer)
+        is_skipped = header and needer and header.machine != needer.machine
+        return link if is_skipped else link._replace(offered_path=path)
+
+    def _hidden_by_launcher(self, path: str) -> Iterator[str]:
+        header, offered = self.header(path), self.host.offered
+        for folder in self._folders(path).locked if offered and header and header.runpath else ():
+            for name in filter(offered.__contains__, self._listdir(folder)):
+                is_hidden = not disk.same_file(os.path.dirname(offered[name]), folder)
+                if is_hidden and name not in self.needed(path) and self._can_open(path):
+                    yield from [name] if elf.mentions(path, name) else ()
 
     def _inherited(self, chain: Chain) -> tuple[str, list[str]]:
         """Which kind of entry applies to a need of the chain's first file, and of which files."""

@@ -64,7 +64,10 @@ class Framework(Record):
 class Policy(Record):
     host: Patterns  # Libraries that every host supplies.
     known_dlls: Patterns  # Those of them for which Windows searches no folder.
+    driver: Patterns  # Those of them that come with the NVIDIA driver.
+    interpreter: Patterns  # Libraries that Python's own modules take from the host.
     cuda: Patterns
+    families: Patterns  # Parts of a library, which must all be of one release.
     private: Patterns  # Files that are never offered to another package.
     required: Patterns
     optional: Patterns
@@ -124,9 +127,12 @@ def default() -> Policy:
 
     frameworks = (file["framework"] for file in files if "framework" in file)
     return Policy(
-        host=patterns("host", "known_dlls"),
+        host=patterns("host", "known_dlls", "driver"),
         known_dlls=patterns("known_dlls"),
+        driver=patterns("driver"),
+        interpreter=patterns("interpreter"),
         cuda=patterns("cuda"),
+        families=patterns("families"),
         private=patterns("private"),
         required=patterns("required"),
         optional=patterns("optional"),

@@ -17,4 +17,5 @@ SYSTEM = System(
     host=host.this_machine,
     conda_python="python.exe",
     folders=lambda search: (dll_folders.of_wheels(search), {}),
+    offered=lambda search: {},  # Added folders have no order, so plans do not count on them.
 )

@@ -18,12 +18,23 @@ def _start_launcher(folder):
         del sys.path[0]
     from torchld import launcher
 
-    # `torchld run` asks for this where it cannot tell which Python a command will start.
-    if "_TORCHLD_STRATEGY" in os.environ:
-        from torchld.launcher import strategy
+    launcher.hide_frames()
+    from torchld.launcher import restart
 
-        strategy.apply(os.environ.pop("_TORCHLD_STRATEGY"))
+    # `torchld run` asks for `env` this way if it cannot tell which Python a command will start.
+    restart.apply("site", os.environ.pop("_TORCHLD_STRATEGY", "preload"))
     launcher.start()
+
+
+def _run_pth_files():
+    # type: () -> None
+    """Those of the venvs that `torchld run --path` names, unless Python has run them itself."""
+    import site
+
+    own = [os.path.realpath(each) for each in getattr(site, "getsitepackages", list)()]
+    for folder in os.environ["_TORCHLD_SITES"].split(os.pathsep):
+        if folder in sys.path and os.path.realpath(folder) not in own:
+            site.addsitedir(folder)
 
 
 def _run_shadowed():
@@ -43,5 +54,7 @@ sys.path[:] = [entry for entry in sys.path if os.path.normpath(entry) != _folder
 try:
     if sys.version_info >= (3, 9):  # noqa: UP036
         _start_launcher(_folder)
+    if "_TORCHLD_SITES" in os.environ:
+        _run_pth_files()
 finally:
     _run_shadowed()
