@@ -103,4 +103,40 @@ def scale(scratch):
     yield compare(what, ours, "a tenth of that", peer, pairs=5)
 
 
-GROUPS = {each.__name__: each for each in (check, wheels, run, binary, scale, many, large)}
+_EACH = """
+import ctypes, sys
+for number, library in enumerate(sys.argv[2:]):
+    if sys.argv[1] == "by hand":
+        ctypes.CDLL(library)
+    __import__(f"p{number}.core")
+"""
+
+
+def _linked_roots(folder, count):
+    """Each root has a module, and the library that the module of the root before it links."""
+    library = wheel.compile_elf(folder / "library.so", soname="libd0000.so", defines=["work"])
+    links = {"needs": [library], "calls": ["work"], "runpath": "$ORIGIN/../d0000"}
+    module = wheel.Wheel(folder / "model", "model", "1.0").extension("model.core", **links)
+    roots, libraries = [folder / f"r{number}" for number in range(count)], []
+    for number, root in enumerate(roots):
+        wheel.Wheel(root, f"p{number}", "1.0").text(f"p{number}/__init__.py")
+        name = f"d{number:04}"
+        libraries.append(roots[(number + 1) % count] / name / f"lib{name}.so")
+        for model, copy in ((library, libraries[-1]), (module, root / f"p{number}" / module.name)):
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_bytes(model.read_bytes().replace(b"d0000", name.encode()))
+    return roots, libraries
+
+
+def roots(scratch):
+    torchld, python = _torchld(scratch), tools.bare_python()
+    for count in (100, 400, 1000):
+        folders, libraries = _linked_roots(scratch / str(count), count)
+        env = {"PYTHONPATH": ":".join(map(str, folders))}
+        ours = process(torchld, "run", "--", python, "-c", _EACH, "", *libraries, env=env)
+        peer = process(python, "-c", _EACH, "by hand", *libraries, env=env)
+        what = f"`torchld run`, one module from each of {count:,} roots"
+        yield compare(what, ours, "preloading by hand", peer, pairs=15)
+
+
+GROUPS = {each.__name__: each for each in (check, wheels, run, binary, roots, scale, many, large)}

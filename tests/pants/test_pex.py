@@ -52,6 +52,7 @@ def test_launcher_in_every_mode(build, pristine_stack, tmp_path, version, mode):
     pex = build(version, *MODES[mode], "torchvision", "torchld")
     assert "undefined symbol" in start(pex, **foreign, TORCHLD_DISABLE=1).stderr
     assert output(start(pex)) == output(start(pex, **foreign)) == "marks [1] [1] None"
+    assert ": preloaded" not in start(pex, TORCHLD_LOG=1).stderr  # The search path has them all.
     env = "--inject-env=TORCHLD_STRATEGY=env"
     pex = build(version, *MODES[mode], env, "torchvision", "torchld", name="env.pex")
     done = start(pex, **foreign, TORCHLD_LOG=1)
@@ -59,7 +60,7 @@ def test_launcher_in_every_mode(build, pristine_stack, tmp_path, version, mode):
     assert done.stderr.count("starting again") == 1 and "preloaded" not in done.stderr
 
 
-@pytest.mark.parametrize("mode", ["packed", "venv-symlinks"])
+@pytest.mark.parametrize("mode", ["packed", "venv-copies"])
 @pytest.mark.parametrize("version", [pants.PEX_VERSION, NEWEST])
 def test_wheel_data_is_found_by_name(build, tmp_path, version, mode):
     files = [wheel.pack(root, tmp_path / "dist") for root in Wheels(tmp_path).asker_and_data()]

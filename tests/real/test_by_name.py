@@ -73,12 +73,13 @@ loader = graph._ZN5cudnn5graph13LibraryLoader11getInstanceEv()
 graph._ZN5cudnn5graph13LibraryLoader13loadLibrariesEv(ctypes.c_void_p(loader))
 {MAPS}
 """
-    assert mapped(plain(roots, "-c", code, env=env), "libcudnn_engines_tensor_ir")
+    env["LD_DEBUG"], stray = "libs", f"trying file={tmp_path}/libcudnn_engines_tensor_ir.so.9\n"
+    locked_first = {**env, "LD_LIBRARY_PATH": f"{graph.parent}:{tmp_path}"}
+    assert stray in plain(roots, "-c", code, env=locked_first).stderr
     for strict in (0, 1):
-        files = mapped(
-            launched(roots, "-c", code, env={**env, "TORCHLD_STRICT": strict}), "libcudnn"
-        )
-        assert files and not any(file.startswith(str(tmp_path)) for file in files)
+        done = launched(roots, "-c", code, env={**env, "TORCHLD_STRICT": strict})
+        assert stray not in done.stderr and mapped(done, "libcudnn_engines_precompiled")
+        assert not any(file.startswith(str(tmp_path)) for file in mapped(done, "libcudnn"))
 
 
 @exhaustive
