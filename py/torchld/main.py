@@ -5,9 +5,13 @@ import sys
 
 
 def main() -> int:
-    # PYTHONPATH is meant for the user's program. A `json.py` there must not stand in for ours.
-    standard_library = os.path.dirname(os.__file__)
-    sys.path.sort(key=lambda entry: entry != standard_library)
+    # PYTHONPATH is meant for the user's program. A `json.py` there must not stand in for ours, and
+    # a thousand entries there must not slow down our own imports.
+    home = os.path.dirname(os.__file__)
+    standard = [e for e in sys.path if e == home or os.path.basename(e) in ("lib-dynload", "DLLs")]
+    rest = [entry for entry in sys.path if entry not in standard]
+    sys.path[:] = standard if home in standard else sys.path
     from torchld import cli
 
+    sys.path[:] = standard + rest
     return cli.main()

@@ -65,7 +65,7 @@ class _Builder:
 
     def wheel(self, root, package):
         """The libraries of a package with code are its own, but for the wheels that require it."""
-        has_code, requires = package != "shared" and self.odds(0.4), "other" * self.odds(0.5)
+        has_code, requires = self.odds(0.5), "other" * self.odds(0.5)
         self.recipe.append(f"{root}/{package}: {has_code=} {requires=}")
         (info := self.folder / root / f"{package}-1.dist-info").mkdir()
         lines = [f"Name: {package}", "Version: 1", *[f"Requires-Dist: {requires}"] * bool(requires)]

@@ -61,10 +61,12 @@ def predicted(graph, launcher):
     )
 
 
-def loaded(graph, launcher):
+def loaded(graph, way):
     """The result of each load that worked, and what was logged."""
-    arguments = ("-c", _LOAD, json.dumps(graph.needs), graph.top, graph.second)
-    roots = [_STARTUP] * launcher + graph.roots
+    code = "import torchld; torchld.activate()" * (way == "activate") + _LOAD
+    arguments = ("-c", code, json.dumps(graph.needs), graph.top, graph.second)
+    roots = {"plain": [], "launched": [_STARTUP], "activate": [tools.REPOSITORY / "py"]}[way]
+    roots += graph.roots
     done = plain(roots, *arguments, env={"LD_LIBRARY_PATH": graph.library_path, "TORCHLD_LOG": 1})
     assert "going on without it" not in done.stderr, done.stderr
     return list(map(json.loads, done.stdout.splitlines())), done.stderr
@@ -111,9 +113,9 @@ def test_graphs(first, tmp_path, monkeypatch):
     for seed in range(first, first + _BATCH):
         graph = graphs.build(tmp_path / "g", seed)
         monkeypatch.setenv("LD_LIBRARY_PATH", graph.library_path)
-        before, after = loaded(graph, launcher=False), loaded(graph, launcher=True)
+        before, after = loaded(graph, "plain"), loaded(graph, "launched")
         found = {verdict(graph, False, *before), verdict(graph, True, *after)}
-        found.add(harm(graph, before[0], after[0]))
+        found |= {harm(graph, before[0], each[0]) for each in (after, loaded(graph, "activate"))}
         outcomes |= found
         for outcome in found - expected:
             story = "\n".join([f"seed {seed}, path {graph.library_path}", *graph.recipe, outcome])

@@ -98,9 +98,13 @@ def set_settings(tables: list[str]) -> None:
     _set(_SETTINGS, [f"[{','.join(tables)}]"] if tables else [])
 
 
+def settings_text() -> str:
+    return os.environ.get(_SETTINGS, "[]")
+
+
 def settings() -> dict[str, Any]:
     """Those that were passed on to this process."""
-    merged = merged_settings([os.environ.get(_SETTINGS, "[]")[1:-1]])
+    merged = merged_settings([settings_text()[1:-1]])
     merged["dll_folders"] += _get("TORCHLD_DLL_FOLDERS")
     return merged
 

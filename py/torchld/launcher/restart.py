@@ -60,7 +60,7 @@ def variables_for(roots: Roots, step: str) -> dict[str, str]:
     from torchld.launcher import offered
 
     folders = offered.folders(roots)
-    return {**_variables(folders), _STEP: step} if folders else {}
+    return {**_variables(folders), _STEP: step} if folders else {_FOLDERS: "", _STEP: step}
 
 
 def _for_strategy_env() -> dict[str, str]:
@@ -77,7 +77,7 @@ def _for_offered(step: str, more_roots: Sequence[str]) -> dict[str, str]:
     wanted = list(offered_folders)
     if step == "site" and os.environ.get(_FOLDERS) and _adopts_parents_path():
         wanted = os.environ[_FOLDERS].split(":")
-    elif more_roots or any(map(_has_wheels, sys.path)):
+    elif more_roots or any(map(_has_wheels, _unseen_entries())):
         from torchld.launcher import offered, process
 
         wanted = [*offered.folders(process.roots(more_roots)), *wanted]
@@ -94,6 +94,15 @@ def _variables(folders: list[str]) -> dict[str, str]:
     whole = ":".join(filter(None, (value, os.environ.get("LD_LIBRARY_PATH"))))
     children.require_room("LD_LIBRARY_PATH", whole)
     return {_FOLDERS: value, "LD_LIBRARY_PATH": whole}
+
+
+def _unseen_entries() -> list[str]:
+    """`torchld run` has looked at PYTHONPATH and at the venv."""
+    if _done != "run":
+        return sys.path
+    seen = set(os.environ.get("PYTHONPATH", "").split(":"))
+    venv = (os.path.join(sys.prefix, "lib"),) if sys.prefix != sys.base_prefix else ()
+    return [entry for entry in sys.path if entry not in seen and not entry.startswith(venv)]
 
 
 def _has_wheels(entry: str) -> bool:

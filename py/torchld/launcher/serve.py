@@ -11,6 +11,7 @@ from torchld.launcher.linker import linker
 from torchld.launcher.lock import lock
 from torchld.loader import trust
 from torchld.loader.plan import LoadPlan, Process, frameworks_linked, plan
+from torchld.loader.policy import Framework
 from torchld.loader.roots import Roots
 from torchld.loader.search import Link, Search
 from torchld.standins import Record, cache
@@ -42,9 +43,7 @@ def before_load(name: str, caller: str | None = None) -> Prepared | None:
                 name = path = found
         if path in search.policy.cuda and search.roots.holds(path) and linker.loaded(path):
             return Prepared(name if is_path else path, (), False)  # Torch opens each one again.
-        own = search.policy.framework_holding(search.roots.relative(path))
-        linked = () if own else frameworks_linked(search, path, linker.loaded)
-        first = next((framework for framework, link in linked if link.needs_repair), None)
+        first = _framework_to_import(search, path)
     if first:  # Outside the lock, since this may wait for another thread to finish that import.
         switches.log(f"importing {first.package} for {path}")
         __import__(first.package)
@@ -84,7 +83,7 @@ def current_search() -> Search:
     """A new one for each load, since the program may have built or installed files meanwhile."""
     global _roots
     with lock:
-        import_path = process.import_path()
+        import_path = process.import_path_key()
         if is_new := _roots is None or _roots[0] != import_path:
             _roots = import_path, process.roots()
         assert _roots
@@ -92,6 +91,14 @@ def current_search() -> Search:
         if is_new:
             linker.serve_roots(search)
         return search
+
+
+def _framework_to_import(search: Search, path: str) -> Framework | None:
+    is_there = any(search.roots.merged(each.package) for each in search.policy.frameworks)
+    if not is_there or search.policy.framework_holding(search.roots.relative(path)):
+        return None
+    linked = frameworks_linked(search, path, linker.loaded)
+    return next((framework for framework, link in linked if link.needs_repair), None)
 
 
 def _locked_copy(search: Search, name: str, caller: str | None) -> str | None:

@@ -7,6 +7,7 @@ import os
 from torchld.loader import siblings
 from torchld.loader.policy import Framework
 from torchld.loader.preloads import Preloads
+from torchld.loader.replay import Replay
 from torchld.loader.search import Link, Search
 from torchld.loader.walk import soname, walk
 from torchld.standins import Record
@@ -60,17 +61,16 @@ def plan(search: Search, root: str, process: Process, strategy: Strategy) -> Loa
         is_certain = siblings.is_certain(search, path)
         for link in siblings.needs(search, path, preloads.loaded, thorough=is_certain):
             preloads.add_late(link, is_certain=is_certain or link.by_name)
-    taken: dict[str, str] = {}
-    missed: list[Link] = []
-    if (preloads.order or preloads.unreachable) and not search.can_add_folders:
-        taken, missed = _replay(search, root, process.loaded, preloads)
-    outcome = _outcome(search, root, process.loaded, strategy, taken)
-    names = {need.link.name for need in outcome.needs}
-    missed = [*(link for link in preloads.unreachable if link.by_name), *missed]
+    replay = Replay(search, process.loaded, preloads)
+    if search.can_add_folders:
+        replay.kept += preloads.order
+    elif preloads.order or preloads.unreachable:
+        replay.run(root)
+    outcome = _outcome(search, root, process.loaded, strategy, replay.taken)
     return outcome._replace(
-        preloads=tuple(preloads.order),
+        preloads=tuple(replay.kept),
         folders=folders_of(preloads.unreachable) if search.can_add_folders else (),
-        unreachable=() if search.can_add_folders else tuple(x for x in missed if x.name in names),
+        unreachable=replay.unreachable({need.link.name for need in outcome.needs}),
         unlocked=tuple(preloads.unlocked),
         package=package,
     )
@@ -96,6 +96,8 @@ def _package_to_prepare(search: Search, root: str, process: Process) -> str | No
     place = search.roots.locate(root)
     if place is None or place.package_folder in process.prepared:
         return None
+    if not siblings.libraries(search, place.package_folder):
+        return place.package_folder
 
     def files() -> Iterator[str | None]:
         yield root
@@ -107,36 +109,6 @@ def _package_to_prepare(search: Search, root: str, process: Process) -> str | No
 
     can_open = any(map(search.may_open_siblings, filter(None, files())))
     return place.package_folder if can_open else None
-
-
-def _replay(
-    search: Search, root: str, loaded: Loaded, preloads: Preloads
-) -> tuple[dict[str, str], list[Link]]:
-    """Run the preloads, then the load, by the loader's rules alone.
-
-    Returns the file that each name ends up with, and the needs whose locked file it misses.
-    """
-    taken: dict[str, str] = {}
-    missed = []
-
-    def take(path: str, *names: str) -> None:
-        for name in filter(None, (*names, soname(search, path))):
-            if not loaded(name):
-                taken.setdefault(name, path)
-
-    def provider(link: Link) -> str | None:
-        is_another = link.needs_preload and link.taken_path and search.roots.holds(link.taken_path)
-        return link.locked_path and (link.taken_path if is_another else link.locked_path)
-
-    for first in (*filter(None, (link.locked_path for link in preloads.order)), root):
-        take(first)
-        for link in walk(search, first, lambda name: taken.get(name) or loaded(name), provider):
-            if path := provider(link):
-                take(path, link.name)
-                missed += [link] if link.needs_preload and path != link.taken_path else []
-            elif link.taken_path and (chosen := preloads.choose(link)).locked_path:
-                missed.append(chosen)  # The host's file takes a name that was to be a locked one's.
-    return taken, missed
 
 
 def _outcome(

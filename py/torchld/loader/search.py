@@ -124,7 +124,7 @@ class Search(ABC):
         return other
 
     def header(self, path: str) -> Header | None:
-        header = self.header_or_error(path)
+        header = self._headers.get(path) or self.header_or_error(path)
         return None if isinstance(header, Unloadable) else header
 
     def header_or_error(self, path: str) -> Header | Unloadable:

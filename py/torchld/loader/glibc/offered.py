@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
     from torchld.loader.search import Search
 
+_MOST = 40  # Of folders. glibc tries each one for every library that it looks for.
+
 
 class SearchPath(Record):
     folders: list[str]  # Those whose libraries are all offered. There a library keeps its $ORIGIN.
@@ -35,13 +37,16 @@ def search_path(roots: Roots, policy: Policy) -> SearchPath:
     peer = next((root for root in installed if not disk.stat(root).st_mode & 0o002), None)
     needer = os.path.join(peer or "".join(installed[:1]), "_")
     result = SearchPath([], {}, {})
-    for folder, paths in _by_folder(_candidates(roots, installed)).items():
+    found = _by_folder(_candidates(roots, installed))
+    # If there are too many, those that are named `lib` are the ones to keep.
+    kept = set(sorted(found, key=lambda folder: not folder.endswith(("lib", "lib64")))[:_MOST])
+    for folder, paths in found.items():
         offered = [path for path in paths if _is_offered(roots, policy, path)]
         if not any(os.path.basename(path).startswith("lib") for path in offered):
             continue
         if exposed := trust.exposed_folder(roots, offered[0], needer):
             result.distrusted.update(dict.fromkeys(offered, exposed))
-        elif offered == paths and _can_be_listed(roots, folder, paths[0]):
+        elif offered == paths and folder in kept and _can_be_listed(roots, folder, paths[0]):
             result.folders.append(folder)
         else:
             for path in offered:

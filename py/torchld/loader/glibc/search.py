@@ -84,7 +84,7 @@ class GlibcSearch(Search):
         if os.path.dirname(link.loader_path or "") in rpath:
             return link
         path = self.host.offered[link.name]
-        header, needer = self.header(path), self.header(link.needer)
+        header, needer = None if link.locked_path else self.header(path), self.header(link.needer)
         is_skipped = header and needer and header.machine != needer.machine
         return link if is_skipped else link._replace(offered_path=path)
 
