@@ -1,6 +1,5 @@
 """The docs name all that the code offers, and link only to what exists."""
 
-import dataclasses
 import re
 
 import pytest
@@ -35,7 +34,7 @@ def test_each_variable_is_documented():
 
 def test_each_setting_has_a_row_and_the_example_loads(tmp_path):
     page = text("docs/settings.md")
-    keys = {field.name.replace("_", "-") for field in dataclasses.fields(settings.Settings)}
+    keys = {name.replace("_", "-") for name in settings.Settings._fields}
     assert keys == set(re.findall(r"(?m)^\| `([a-z-]+)` \|", page))
     (file := tmp_path / "torchld.toml").write_text(page.split("```")[1].removeprefix("toml"))
     assert settings.load(str(file)).waivers

@@ -25,7 +25,7 @@ LIVE_SECONDS = 120
 
 @dataclass(frozen=True)
 class Request:
-    given: Sequence[str] | inputs.Install  # PATHs. With none, the import path of `python`.
+    given: list[str] | inputs.Install  # PATHs. With none, the import path of `python`.
     settings: Settings
     python: str | None = None
     launcher: bool = True

@@ -7,7 +7,8 @@ import re
 import shlex
 import shutil
 from collections.abc import Sequence
-from typing import NamedTuple
+
+from torchld.standins import Record
 
 _SCRIPT_BYTES = 1 << 16
 # How installers start a script whose interpreter has a path too long for the first line.
@@ -18,7 +19,7 @@ _LOSES_PYTHONPATH = re.compile(
 )
 
 
-class Python(NamedTuple):
+class Python(Record):
     executable: str
     isolation_flag: str | None  # -I, -E or -S: each keeps our `sitecustomize` from running.
 

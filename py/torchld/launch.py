@@ -10,7 +10,6 @@ import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
 
 from torchld import commands, disk, inputs
 from torchld.errors import InputError
@@ -20,6 +19,10 @@ from torchld.loader import folders
 from torchld.loader.roots import Roots
 from torchld.loader.windows import dll_folders
 from torchld.settings import Settings
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
 
 
 def run(command: Sequence[str], paths: Sequence[str], settings: Settings) -> NoReturn:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
 
 from torchld.binaries.file import Machine
 from torchld.errors import InputError
+from torchld.standins import Record
 
 MACHINES = {
     "x86_64": Machine(64, "<", 62),
@@ -26,7 +26,7 @@ _LEGACY = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 
 _TAG = re.compile(r"(manylinux_(\d{1,3})_(\d{1,3})|manylinux(?:1|2010|2014)|linux)_(\w+)")
 
 
-class Platform(NamedTuple):
+class Platform(Record):
     machine: Machine
     glibc: tuple[int, ...] | None  # A plain `linux` tag promises none.
 

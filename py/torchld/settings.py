@@ -3,34 +3,34 @@
 from __future__ import annotations
 
 import codecs
-import json
 import os
 import re
 import sys
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, Literal
 
 from torchld import disk, platforms
 from torchld.errors import InputError
 from torchld.loader import policy
+from torchld.standins import Record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Literal
 
 FILE_NAMES = ("torchld.toml", "pyproject.toml")
 _MAX_BYTES = 4 << 20
 STRATEGIES = ("preload", "env")
 
 
-@dataclass(frozen=True)
-class Waiver:
+class Waiver(Record):
     code: str
     reason: str
     library: str = "*"
     distribution: str = "*"
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(Record):
     strategy: Literal["preload", "env"] = "preload"
     platform: str | None = None
     strict: bool = False
@@ -38,10 +38,10 @@ class Settings:
     dll_folders: tuple[str, ...] = ()
     required: tuple[str, ...] = ()
     optional: tuple[str, ...] = ()
-    opens: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    opens: Mapping[str, tuple[str, ...]] = {}
     waivers: tuple[Waiver, ...] = ()
 
-    def __post_init__(self) -> None:
+    def validated(self) -> Settings:
         if self.strategy not in STRATEGIES:
             raise InputError(f'strategy must be "preload" or "env", not "{self.strategy}"')
         if self.platform:
@@ -49,10 +49,11 @@ class Settings:
         for folder in self.dll_folders:
             if not re.fullmatch(r"([A-Za-z]:[/\\]|[/\\%])[^;\0]*", folder):
                 raise InputError(f"dll-folders: {folder!r} must be one absolute path")
+        return self
 
     def overridden(self, **values: Any) -> Settings:
         """With the flags, arguments or attributes that were given in place of the file's values."""
-        return replace(self, **{key: value for key, value in values.items() if value})
+        return self._replace(**{key: value for key, value in values.items() if value}).validated()
 
     def policy(self) -> policy.Policy:
         return policy.default().with_settings(self.opens, self.required, self.optional)
@@ -61,7 +62,11 @@ class Settings:
         """Those that steer a load, and the keys in `more`, as a JSON object if any is set."""
         keys = ("opens", "required", "optional", "host_libraries", "dll_folders", *more)
         table = {key: value for key in keys if (value := getattr(self, key))}
-        return [json.dumps(table)] if table else []
+        if not table:
+            return []
+        import json  # Here, to keep it out of a `torchld run` that has no settings.
+
+        return [json.dumps(table)]
 
 
 def load(path: str | None) -> Settings:
@@ -115,7 +120,7 @@ def _parse(file: Path, discovered: bool = False) -> Settings | None:
 
 
 def _settings(table: dict[str, Any]) -> Settings:
-    _reject_unknown(table, (each.name for each in fields(Settings)), "key")
+    _reject_unknown(table, Settings._fields, "key")
     values: dict[str, Any] = {}
     for key, value in table.items():
         if key == "strict":
@@ -130,12 +135,12 @@ def _settings(table: dict[str, Any]) -> Settings:
             values[key] = tuple(_waiver(entry) for entry in _typed(key, value, list))
         else:
             values[key] = _strings(_spelled(key), value)
-    return Settings(**values)
+    return Settings(**values).validated()
 
 
 def _waiver(entry: Any) -> Waiver:
     table = _folded(_typed("a waiver", entry, dict))
-    _reject_unknown(table, (each.name for each in fields(Waiver)), "waiver key")
+    _reject_unknown(table, Waiver._fields, "waiver key")
     values = {key: _typed(f"a waiver's {key}", value, str).strip() for key, value in table.items()}
     for key in ("code", "reason"):
         if not values.get(key):

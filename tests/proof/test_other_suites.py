@@ -7,6 +7,7 @@ import pytest
 
 from harness import stacks, tools
 from harness.commands import TORCHLD, run
+from harness.wheel import Wheel
 
 pytestmark = pytest.mark.exhaustive
 
@@ -33,7 +34,11 @@ def outcomes(command, folder, env):
     }
 
 
-def assert_same_outcomes(tmp_path, python, *arguments, env=None):
+def assert_same_outcomes(tmp_path, python, *arguments, roots=()):
+    """One more wheel offers a library, so that every Python child goes through a restart."""
+    offer = Wheel(tmp_path / "offer", "offer", "1.0")
+    offer.library("offer/lib/liboffered.so.1")
+    env = {"PYTHONPATH": ":".join(map(str, [*roots, offer.root])), "PYTHONHASHSEED": 0}
     command = [python, "-m", *arguments]
     before = outcomes(command, tmp_path / "plain", env)
     after = outcomes([TORCHLD, "run", "--", *command], tmp_path / "launched", env)
@@ -57,6 +62,5 @@ def test_cpython(tmp_path, name):
 @pytest.mark.parametrize("name", PACKAGES)
 def test_package_with_one_folder_for_each_wheel(tmp_path, name):
     roots = stacks.split(*PACKAGES.values(), "pytest==8.4.2", "hypothesis").values()
-    env = {"PYTHONPATH": ":".join(map(str, roots)), "PYTHONHASHSEED": 0}
     options = ["--pyargs", name, "-m", "not slow", "-q", "--continue-on-collection-errors"]
-    assert_same_outcomes(tmp_path, tools.bare_python(), "pytest", *options, env=env)
+    assert_same_outcomes(tmp_path, tools.bare_python(), "pytest", *options, roots=roots)

@@ -6,7 +6,6 @@ import argparse
 import os
 import sys
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from torchld import checks, inputs, settings
@@ -50,8 +49,10 @@ def _check(options: argparse.Namespace) -> int:
     chosen = chosen.overridden(strict=options.strict, platform=options.platform)
     status = 0
     for binary in binaries:
-        launched = replace(chosen, strategy=pex.info(binary)["env"].get(STRATEGY, "preload"))
-        request = checks.Request([str(binary)], launched, shares_settings=True, wording=_WORDING)
+        launched = chosen._replace(strategy=pex.info(binary)["env"].get(STRATEGY, "preload"))
+        request = checks.Request(
+            [str(binary)], launched.validated(), shares_settings=True, wording=_WORDING
+        )
         report = checks.check(request)
         print(f"{binary}\n{text.render(report)}")
         status = status or int(not report.ok)

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from torchld.disk import listdir
 from torchld.loader import dist_info
 from torchld.loader.folders import data_base
 from torchld.loader.roots import Roots
+from torchld.standins import Record
 
 
-@dataclass(frozen=True)
-class Install:
+class Install(Record):
     """Everything that one program could import or load."""
 
     roots: tuple[str, ...] = ()  # Searched for libraries, and all their native files are judged.
@@ -25,7 +24,7 @@ class Install:
     python: str | None = None
     python_abi: str | None = None  # As in "311" or "313t".
 
-    def __add__(self, other: Install) -> Install:
+    def __add__(self, other: Install) -> Install:  # type: ignore[override]
         return Install(
             self.roots + other.roots,
             self.other_roots + other.other_roots,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import shutil
@@ -26,7 +25,8 @@ print("\\n" + json.dumps(answer))
 
 
 def of_interpreter(python: str) -> Install:
-    import subprocess  # Here, to keep it out of every `torchld run`.
+    import json
+    import subprocess  # Here, to keep them out of every `torchld run`.
 
     executable = shutil.which(python)
     if executable is None:

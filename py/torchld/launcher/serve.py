@@ -12,11 +12,10 @@ from torchld.launcher.lock import lock
 from torchld.loader import trust
 from torchld.loader.plan import LoadPlan, Process, frameworks_linked, plan
 from torchld.loader.policy import Framework
-from torchld.loader.roots import Roots
 from torchld.loader.search import Link, Search
 from torchld.standins import Record, cache
 
-_roots: tuple[list[str], Roots] | None = None  # With the import path that they came from.
+_kept: tuple[list[str], Search] | None = None  # With the import path that it is for.
 _prepared_packages: set[str] = set()
 _packages_with_programs_served: set[str] = set()
 _failures: dict[str, str] = {}  # The error of each preload that failed, by the library's name.
@@ -31,7 +30,8 @@ class Prepared(Record):
 def before_load(name: str, caller: str | None = None) -> Prepared | None:
     """`caller` is the Python file that asks, if it does so through `ctypes`."""
     with lock:
-        search, is_path = current_search(), bool(os.path.dirname(name))
+        is_path = bool(os.path.dirname(name))
+        search = current_search(disk.absolute(name) if is_path else "")
         path = disk.absolute(name) if is_path else _locked_copy(search, name, caller)
         if path is None:
             return None
@@ -65,10 +65,10 @@ def catch_up() -> None:
 
 def after_failure(prepared: Prepared, error: Exception, check_command: str) -> None:
     """Add to the loader's error what it leaves out: who needs the library, and what to run."""
-    global _roots
+    global _kept
     with lock:
         search, text = current_search(), str(error)
-        _roots = None  # Whatever gets installed in answer to this error must be seen.
+        _kept = None  # Whatever gets installed in answer to this error must be seen.
         link = linker.culprit(search, prepared.links, text, _failures)
         if link:
             failures.amend(error, search, link, _failures.get(link.name), check_command)
@@ -79,15 +79,19 @@ def find_library(stem: str) -> str | None:
         return linker.find_library(current_search(), stem)
 
 
-def current_search() -> Search:
-    """A new one for each load, since the program may have built or installed files meanwhile."""
-    global _roots
+def current_search(path: str = "") -> Search:
+    """It is kept between loads of installed files. The program may have just built any other."""
+    global _kept
     with lock:
-        import_path = process.import_path_key()
-        if is_new := _roots is None or _roots[0] != import_path:
-            _roots = import_path, process.roots()
-        assert _roots
-        search = process.SYSTEM.search(_roots[1], process.policy(), linker.host())
+        import_path, policy, host = process.import_path_key(), process.policy(), linker.host()
+        is_new = _kept is None or _kept[0] != import_path
+        search = _kept[1] if _kept and not is_new else None
+        is_installed = search and search.roots.locate(path) and search.offers.is_installed(path)
+        if not (search and is_installed and search.policy is policy and search.host is host):
+            search = process.SYSTEM.search(
+                search.roots if search else process.roots(), policy, host
+            )
+        _kept = import_path, search
         if is_new:
             linker.serve_roots(search)
         return search

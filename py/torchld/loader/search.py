@@ -219,7 +219,8 @@ class Search(ABC):
         start = glob.replace("?", "*").replace("[", "*").partition("*")[0]
         folders = dict.fromkeys(self.locked_folders(chain))
         expected = (name for folder in folders for name in self._listdir(folder))
-        return among(expected) or among(map(os.path.basename, self._nearby(chain)))
+        nearby = map(os.path.basename, self._nearby(chain))
+        return among(expected) or among(self.host.offered) or among(nearby)
 
     def _loadable(self, paths: Iterable[str], chain: Chain) -> Iterator[str]:
         """As the loaders do, pass over a file for another machine but not over a damaged one."""

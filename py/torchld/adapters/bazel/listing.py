@@ -6,7 +6,7 @@ import json
 import os
 import posixpath
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from torchld import checks
@@ -85,7 +85,7 @@ def reports(
         keys = ("strategy", "opens", "dll_folders")
         return checks.Request(
             runfiles_trees.of_files(runfiles, target.imports, target.files),
-            replace(settings, **{key: launch[key] for key in keys}),
+            settings._replace(**{key: launch[key] for key in keys}).validated(),
             live_seconds=checks.LIVE_SECONDS if live else None,
             shares_settings=True,
             wording=_WORDING,
