@@ -72,17 +72,18 @@ def _export_launcher(
             os.environ.update({} if os.name == "nt" else {"_TORCHLD_STRATEGY": "env"})
         children.prepend_library_path(_folders(install, settings))
     elif python and sys.platform == "linux":
-        # This spares it a restart, if the guess at its import path is good.
-        with contextlib.suppress(children.Inexpressible):
-            os.environ.update(restart.variables_for(_likely_roots(python.executable), "run"))
+        _export_search_path(python.executable)
     children.set_python_hook(True)
 
 
-def _likely_roots(python: str) -> Roots:
+def _export_search_path(python: str) -> None:
+    """This spares that Python a restart, unless it has wheels in some third place."""
     entries = filter(os.path.isabs, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-    prefix = os.path.dirname(os.path.dirname(disk.absolute(python)))
-    is_venv = os.path.exists(os.path.join(prefix, "pyvenv.cfg"))
-    return Roots([*entries, *(map(str, interpreters.sites_of(Path(prefix))) if is_venv else ())])
+    prefix = Path(disk.absolute(python)).parent.parent
+    sites = interpreters.sites_of(prefix)[:1] if os.path.exists(prefix / "pyvenv.cfg") else []
+    venv = list(map(str, sites))
+    with contextlib.suppress(children.Inexpressible):
+        os.environ.update(restart.variables_for(Roots([*entries, *venv]), "run", *venv))
 
 
 def _become(program: str, command: list[str]) -> NoReturn:

@@ -103,6 +103,7 @@ def test_check_passes(workspace, name):
 def test_check_names_the_library_of_a_dropped_wheel(workspace, built):
     status, log = workspace.test("//:dropped.check")
     assert status and "libcudnn.so.9" in log and "nvidia-cudnn-cu12==9.1.0.70" in log
+    assert "add it to `deps`" in log
     assert "bazel test //:dropped.check" in run(built / "dropped", "marks").stderr
 
 

@@ -90,6 +90,27 @@ def test_no_restart_if_run_knows_the_wheels_or_there_are_none(roots, tmp_path):
     assert "restarting" not in torchld("run", "--", "env", sys.executable, "-c", "", env=log).stderr
 
 
+def test_shim_that_starts_a_venvs_python(roots, tmp_path):
+    venv(tmp_path / "venv", roots)
+    (shim := tmp_path / "python").write_text(f'#!/bin/sh\nexec {tmp_path}/venv/bin/python "$@"')
+    shim.chmod(0o755)
+    assert output(torchld("run", "--", shim, "-c", CODE)) == str(LOCKED)
+
+
+def test_program_that_runs_site_itself_is_not_started_again(roots):
+    code = "print('once', flush=True); import site; site.main()"
+    assert (
+        output(
+            launched(
+                roots,
+                "-c",
+                f"import os, sys; os.execl(sys.executable, sys.executable, '-Sc', {code!r})",
+            )
+        )
+        == "once"
+    )
+
+
 def test_program_that_embeds_python_is_not_started_again(roots, tmp_path):
     variable = sysconfig.get_config_var
     library = f"{variable('LIBDIR')}/{variable('LDLIBRARY')}"

@@ -98,6 +98,7 @@ def test_check(goal):
 def test_dropped_wheel_turns_the_check_red(goal):
     status, log = goal("test", ":check-dropped")
     assert status and "libcufft.so.11" in log and "Add `nvidia-cufft-cu12`" in log, log
+    assert "pants generate-lockfiles" in log
 
 
 def test_check_of_something_else_than_a_binary_is_not_green(goal):

@@ -70,6 +70,13 @@ def test_wheel_data_is_found_by_name(build, tmp_path, version, mode):
     assert output(run(tools.python(), pex, env=env)) == "1 1"
 
 
+def test_program_that_imports_a_pex_is_not_started_again(build, tmp_path):
+    pex = build(NEWEST, "--layout=packed", "torch", "torchld")
+    code = "print('once', flush=True); import __pex__, torch; print(set(torch.marks().values()))"
+    env = {"PEX_ROOT": tmp_path / "root", "PYTHONPATH": pex}
+    assert output(run(tools.python(), "-c", code, env=env)) == "once\n{1}"
+
+
 @pytest.mark.parametrize("layout", ["zipapp", "packed", "loose"])
 @pytest.mark.parametrize(
     "how", [[pants.PEX_VERSION], [NEWEST], [NEWEST, "--no-pre-install-wheels"]], ids=" ".join

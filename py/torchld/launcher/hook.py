@@ -16,7 +16,7 @@ from torchld.launcher.lock import lock
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from types import FrameType, TracebackType
+    from types import TracebackType
     from typing import Any
 
     from torchld.launcher.serve import Prepared
@@ -129,7 +129,7 @@ def _wrapped_opener(real: Callable[..., Any]) -> Callable[..., Any]:
         is_probe = any(isinstance(x, int) and x & getattr(os, "RTLD_NOLOAD", 0) for x in mode)
         prepared = None
         if _is_name(name) and not is_probe:
-            prepared = call(OSError, "before_load", os.fsdecode(name), _caller(sys._getframe()))
+            prepared = call(OSError, "before_load", os.fsdecode(name), _caller())
         elif name is None:  # As `ctypes` does while it is imported.
             _watch_ctypes_util()
         with _Failure(prepared, OSError):
@@ -140,11 +140,11 @@ def _wrapped_opener(real: Callable[..., Any]) -> Callable[..., Any]:
     return open_library
 
 
-def _caller(frame: FrameType | None) -> str | None:
+def _caller() -> str | None:
     """The Python file that has called into `ctypes` or cffi."""
-    while frame and frame.f_globals.get("__name__") in (__name__, "ctypes", "cffi.api"):
-        frame = frame.f_back
-    return frame.f_code.co_filename if frame else None
+    ours = (__name__, "ctypes", "cffi.api")
+    frames = (each for each in restart.stack() if each.f_globals.get("__name__") not in ours)
+    return next((frame.f_code.co_filename for frame in frames), None)
 
 
 class _CtypesLoader(SourceFileLoader):

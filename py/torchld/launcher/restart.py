@@ -13,25 +13,27 @@ from torchld.launcher import children, switches
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Iterator, Sequence
+    from types import FrameType
 
     from torchld.loader.roots import Roots
 
 # The steps of a start, in order. Each knows more of the import path, and restarts at most once.
 _STEPS = ("", "run", "site", "main", "env")
-_STEP = "_TORCHLD_STEP"  # The one that has started this interpreter.
+_STEP = "_TORCHLD_STEP"  # The one that has started this interpreter, and the venv that it has seen.
 _FOLDERS = "_TORCHLD_FOLDERS"  # It stays set, for children that get their import path only later.
 _ADOPT_PARENTS_PATH = (b"from multiprocessing.spawn ", b"from multiprocessing.forkserver ")
 
-_done = ""
+_done, _seen_venv = "", ""
 offered_folders: list[str] = []  # Those that this process searches first.
 
 
 def arrive() -> None:
     """Take over from the step before, if there was one."""
-    global _done
-    if (step := os.environ.pop(_STEP, None)) in _STEPS:
-        _done, value = str(step), os.environ.get(_FOLDERS, "")
+    global _done, _seen_venv
+    step, _, venv = os.environ.pop(_STEP, "").partition(":")
+    if step and step in _STEPS:
+        _done, _seen_venv, value = step, venv, os.environ.get(_FOLDERS, "")
         if value and children.remove_from_library_path(value):
             offered_folders[:] = value.split(":")
 
@@ -55,12 +57,27 @@ def apply(step: str, strategy: str = "preload", more_roots: Sequence[str] = ()) 
         switches.tell(f"only preloading, since the search path could not be set: {error}")
 
 
-def variables_for(roots: Roots, step: str) -> dict[str, str]:
-    """What a Python must be started with, if it is not to restart for these roots."""
+def is_starting() -> bool:
+    """Whether the program's own code has yet to run, so that a restart repeats none of it."""
+    return not any(frame.f_globals.get("__name__") == "__main__" for frame in stack())
+
+
+def stack() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(1)  # It is a generator, so this is who iterates.
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def variables_for(roots: Roots, step: str, venv: str = "") -> dict[str, str]:
+    """What a Python must be started with, if it is not to restart for these roots.
+
+    `venv` is the `site-packages` among them, if they have that Python's own.
+    """
     from torchld.launcher import offered
 
     folders = offered.folders(roots)
-    return {**_variables(folders), _STEP: step} if folders else {_FOLDERS: "", _STEP: step}
+    return {**(_variables(folders) if folders else {_FOLDERS: ""}), _STEP: f"{step}:{venv}"}
 
 
 def _for_strategy_env() -> dict[str, str]:
@@ -100,9 +117,8 @@ def _unseen_entries() -> list[str]:
     """`torchld run` has looked at PYTHONPATH and at the venv."""
     if _done != "run":
         return sys.path
-    seen = set(os.environ.get("PYTHONPATH", "").split(":"))
-    venv = (os.path.join(sys.prefix, "lib"),) if sys.prefix != sys.base_prefix else ()
-    return [entry for entry in sys.path if entry not in seen and not entry.startswith(venv)]
+    seen = {*os.environ.get("PYTHONPATH", "").split(":"), _seen_venv}
+    return [entry for entry in sys.path if entry not in seen]
 
 
 def _has_wheels(entry: str) -> bool:

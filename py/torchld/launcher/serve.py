@@ -35,14 +35,11 @@ def before_load(name: str, caller: str | None = None) -> Prepared | None:
         path = disk.absolute(name) if is_path else _locked_copy(search, name, caller)
         if path is None:
             return None
-        if is_path and not disk.exists(path):  # A package may take the wheels to be merged.
-            place = search.roots.enclosing(path)
-            elsewhere = filter(disk.isfile, search.roots.merged(place.relative) if place else ())
-            trusted = (x for x in elsewhere if not trust.exposed_folder(search.roots, x, caller))
-            if found := next(trusted, None):
-                name = path = found
+        if is_path and not disk.exists(path) and (other := _in_another_root(search, path, caller)):
+            path, is_path = other, False
+        name = name if is_path else path
         if path in search.policy.cuda and search.roots.holds(path) and linker.loaded(path):
-            return Prepared(name if is_path else path, (), False)  # Torch opens each one again.
+            return Prepared(name, (), False)  # Torch opens each of them again, by its path.
         first = _framework_to_import(search, path)
     if first:  # Outside the lock, since this may wait for another thread to finish that import.
         switches.log(f"importing {first.package} for {path}")
@@ -51,7 +48,7 @@ def before_load(name: str, caller: str | None = None) -> Prepared | None:
         applied = _serve(search, path)
     links = tuple(need.link for need in applied.needs if not need.link.by_name)
     is_lost = any(not (x.locked_path or x.taken_path) or x.name in _failures for x in links)
-    return Prepared(name if is_path else path, links, is_lost or bool(applied.unreachable))
+    return Prepared(name, links, is_lost or bool(applied.unreachable))
 
 
 def catch_up() -> None:
@@ -114,6 +111,13 @@ def _locked_copy(search: Search, name: str, caller: str | None) -> str | None:
         host_copies.reject_host_cuda(search, [link.loader_path])
         host_copies.tell_of_distrusted([link])
     return link.locked_path
+
+
+def _in_another_root(search: Search, path: str, caller: str | None) -> str | None:
+    """A package may build a path into `nvidia/`, say, as if the wheels were merged."""
+    place = search.roots.enclosing(path)
+    others = filter(disk.isfile, search.roots.merged(place.relative) if place else ())
+    return next((x for x in others if not trust.exposed_folder(search.roots, x, caller)), None)
 
 
 def _serve(search: Search, path: str) -> LoadPlan:

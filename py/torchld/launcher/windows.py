@@ -61,7 +61,7 @@ def _path(handle: int) -> str:
 def preload(path: str) -> str | None:
     if _load(path, None, _OWN_FOLDER_AND_DEFAULTS):
         return None
-    code = _ctypes.get_last_error()  # type: ignore[attr-defined]
+    code = _ctypes.get_last_error()
     return f"[WinError {code}] {_ctypes.FormatError(code).strip()}"
 
 

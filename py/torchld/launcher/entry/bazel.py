@@ -27,6 +27,7 @@ def main(
 ) -> None:
     """What the generated main of a Bazel program calls, with its globals."""
     if switches.enabled():
+        launcher.hide_frames()
         tables = settings_tables(runfiles, **launch)
         children.set_settings(tables)
         restart.apply("main", children.merged_settings(tables)["strategy"] if tables else "preload")

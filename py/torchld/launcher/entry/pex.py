@@ -8,12 +8,7 @@ import sys
 from torchld import launcher
 from torchld.launcher import restart
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from types import FrameType
-
 STRATEGY = "TORCHLD_STRATEGY"
-_ACTIVATION = ("_activate", "pex.environment")
 
 
 class _StrategyWatcher:
@@ -30,15 +25,17 @@ class _StrategyWatcher:
             restart.apply("main", os.environ.pop(STRATEGY))
 
 
-def _coming_roots() -> list[str]:
-    """Outside a venv, PEX is still adding the wheels to `sys.path`. It has the list at hand."""
-    frame: FrameType | None = sys._getframe()
-    while frame and (frame.f_code.co_name, frame.f_globals.get("__name__")) != _ACTIVATION:
-        frame = frame.f_back
-    return [each.location for each in frame.f_locals.get("resolved", ())] if frame else []
+def _set_search_path() -> None:
+    """Not if a running program is importing the PEX: a restart would run that program again."""
+    calls = {(f.f_globals.get("__name__"), f.f_code.co_name): f for f in restart.stack()}
+    if restart.is_starting() or ("pex.pex", "execute") in calls:
+        # Outside a venv, PEX is still adding the wheels to `sys.path`. It has their list at hand.
+        adding = calls.get(("pex.environment", "_activate"))
+        wheels = adding.f_locals.get("resolved", ()) if adding else ()
+        restart.apply("main", more_roots=[each.location for each in wheels])
 
 
 def start() -> None:
-    restart.apply("main", more_roots=_coming_roots())
+    _set_search_path()
     if launcher.start("torchld check YOUR.pex") and _StrategyWatcher not in sys.meta_path:
         sys.meta_path.insert(0, _StrategyWatcher)  # type: ignore[arg-type, unused-ignore]

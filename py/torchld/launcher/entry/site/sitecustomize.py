@@ -22,7 +22,8 @@ def _start_launcher(folder):
     from torchld.launcher import restart
 
     # `torchld run` asks for `env` this way if it cannot tell which Python a command will start.
-    restart.apply("site", os.environ.pop("_TORCHLD_STRATEGY", "preload"))
+    if restart.is_starting():
+        restart.apply("site", os.environ.pop("_TORCHLD_STRATEGY", "preload"))
     launcher.start()
 
 
