@@ -107,11 +107,14 @@ def test_private_or_unlocked_copy_is_not_offered(wheels, folder):
 
 
 @pytest.mark.parametrize("use", ["links", "opens"])
-def test_offered_library_does_not_displace_a_packages_own_copy(wheels, use):
+@pytest.mark.parametrize("kind", ["usual", "no SONAME", "underlinked"])
+def test_offered_library_does_not_displace_a_packages_own_copy(wheels, use, kind):
     offering(wheels)
     own = wheels.add("own")
-    own.library("own/lib/libdep.so.1", defines=["answer"], mark=3)
-    how = {"needs": ["libdep.so.1"], "calls": ["answer"]}
+    borrows = "extern int lent; int *keep = &lent;" * (kind == "underlinked" and use == "links")
+    options = {"soname": kind != "no SONAME", "source": borrows}
+    own.library("own/lib/libdep.so.1", defines=["answer"], mark=3, **options)
+    how = {"needs": ["libdep.so.1"], "calls": ["answer"], "source": "int lent;"}
     how = how if use == "links" else {"opens": [("libdep.so.1", "answer")]}
     own.extension("own.core", runpath="$ORIGIN/lib", **how)
     function = "call_answer" if use == "links" else "open_answer"
@@ -119,6 +122,7 @@ def test_offered_library_does_not_displace_a_packages_own_copy(wheels, use):
     assert (
         output(plain(wheels.roots, "-c", code)) == output(launched(wheels.roots, "-c", code)) == "3"
     )
+    assert not faults(*wheels.roots)
 
 
 @pytest.mark.parametrize("name", ["libz.so.1", "libsqlite3.so.0", "libcuda.so.1"])

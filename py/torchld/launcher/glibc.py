@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from torchld.binaries import elf
+from torchld.binaries import elf, elf_stub
 from torchld.binaries.names import is_library_name
 from torchld.launcher import children, native, restart, switches
 from torchld.loader import siblings
@@ -82,6 +82,37 @@ def _open(path: str, binding: int) -> str | None:
     if _dlopen(os.fsencode(path), binding | os.RTLD_LOCAL):
         return None
     return os.fsdecode(_dlerror() or b"unknown error")
+
+
+def pin(search: Search, root: str, links: Sequence[Link]) -> str | None:
+    """One stub needs a stub for each name, and then the root.
+
+    glibc goes breadth first, so it seeks each name by its stub's RPATH before the root asks for it.
+    """
+    with open(root, "rb") as file:
+        model = file.read(64)
+    descriptors = []
+
+    def stub(needed: list[str], rpath: list[str]) -> str:
+        descriptors.append(os.memfd_create("torchld"))
+        os.write(descriptors[-1], elf_stub.build(model, needed, rpath))
+        return f"/proc/self/fd/{descriptors[-1]}"
+
+    try:
+        stubs = []
+        for link in links:
+            steps = search.steps((path := str(link.locked_path), *link.chain), link.name)
+            inherited = (step.folder for step in steps if step.source.startswith("RPATH"))
+            stubs.append(stub([link.name], [os.path.dirname(path), *inherited]))
+        if not (handle := _dlopen(os.fsencode(stub([*stubs, root], [])), os.RTLD_NOW)):
+            return os.fsdecode(_dlerror())
+        for path in (root, *(str(link.locked_path) for link in links)):
+            _open(path, os.RTLD_NOW)  # So that they outlast the stubs.
+        _dlclose(handle)
+        return None
+    finally:
+        for descriptor in descriptors:
+            os.close(descriptor)
 
 
 def add_folders(folders: Iterable[str]) -> None:

@@ -26,6 +26,9 @@ if TYPE_CHECKING:
         def preload(self, path: str) -> str | None:
             """Open a library for good, and return the error if that fails."""
 
+        def pin(self, search: Search, root: str, links: Sequence[Link]) -> str | None:
+            """Load a file so that these needs get their locked files. Returns the error, if any."""
+
         def add_folders(self, folders: Iterable[str]) -> None: ...
 
         def serve_roots(self, search: Search) -> None:

@@ -145,17 +145,22 @@ def _serve(search: Search, path: str) -> LoadPlan:
 def _apply(search: Search, made: LoadPlan) -> None:
     linker.add_folders(made.folders)
     linked = {need.link.name for need in made.needs if not need.link.by_name}
+    pins = list(made.pins)
     for link in made.preloads:
         path, needer = link.locked_path or link.name, search.roots.relative(link.needer)
         _failures.pop(link.name, None)
         if error := linker.preload(path):
             _failures[link.name] = error
             switches.log(f"could not preload {path} for {needer}: {error}")
-            if link.name in linked:
+            if link.name in linked and link.is_hidden:
+                pins.append(link)
+            elif link.name in linked:
                 host_copies.stand_aside(search, link, f"could not be preloaded ({error})")
         else:
             instead = f"take {link.taken_path}" if link.taken_path else "miss it"
             switches.log(f"preloaded {path} for {needer}: the loader would {instead}")
+    if pins and (error := linker.pin(search, made.root, pins)):
+        switches.tell(f"{made.root} may get another wheel's {pins[0].name}: {error}")
     for link, _ in made.needs if switches.logging() else ():
         if link.needs_repair and not link.needs_preload:
             needer = search.roots.relative(link.needer)

@@ -65,6 +65,11 @@ def preload(path: str) -> str | None:
     return f"[WinError {code}] {_ctypes.FormatError(code).strip()}"
 
 
+def pin(search: Search, root: str, links: Sequence[Link]) -> str | None:
+    """Nothing is hidden here, so no plan has a pin."""
+    return None
+
+
 def add_folders(folders: Iterable[str]) -> None:
     for folder in (each for each in folders if each not in _added):
         try:

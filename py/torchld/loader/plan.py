@@ -41,6 +41,7 @@ class LoadPlan(Record):
     added: Mapping[str, str]  # The files that the load adds to the process, by each of their names.
     # The repairs. A preload with no `locked_path` is the host's, and is opened by its name.
     preloads: tuple[Link, ...] = ()
+    pins: tuple[Link, ...] = ()  # Hidden by the launcher's folders. They load with the root.
     folders: tuple[str, ...] = ()  # To add to the loader's search.
     # What is not repaired, in this load or in those that it may lead to.
     unreachable: tuple[Link, ...] = ()  # Locked, but the loader will miss it all the same.
@@ -69,6 +70,7 @@ def plan(search: Search, root: str, process: Process, strategy: Strategy) -> Loa
     outcome = _outcome(search, root, process.loaded, strategy, replay.taken)
     return outcome._replace(
         preloads=tuple(replay.kept),
+        pins=tuple(replay.pins),
         folders=folders_of(preloads.unreachable) if search.can_add_folders else (),
         unreachable=replay.unreachable({need.link.name for need in outcome.needs}),
         unlocked=tuple(preloads.unlocked),

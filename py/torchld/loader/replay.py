@@ -17,6 +17,7 @@ class Replay:
     def __init__(self, search: Search, loaded: Loaded, preloads: Preloads) -> None:
         self.taken: dict[str, str] = {}  # The file that each name ends up with.
         self.kept: list[Link] = []  # The preloads that get all their own locked libraries.
+        self.pins: list[Link] = []  # The hidden needs that those leave unmet.
         self._search, self._loaded, self._preloads = search, loaded, preloads
         self._missed: list[Link] = []  # By the load itself, or by what it opens by name.
         self._causes: list[Link] = []  # Missed by the preloads that are not kept.
@@ -32,6 +33,8 @@ class Replay:
                 self.kept.append(link)
         self._missed += (link for link in self._preloads.unreachable if link.by_name)
         self._missed += self._open(root, self.taken)
+        self.pins = [link for link in self._missed if link.is_hidden]
+        self._missed = [link for link in self._missed if not link.is_hidden]
 
     def unreachable(self, names: Container[str]) -> tuple[Link, ...]:
         """The needs, among those of these names, to blame for a locked file that is missed."""
@@ -62,5 +65,5 @@ class Replay:
 
     def _provider(self, link: Link) -> str | None:
         """The locked file, unless the loader gets to another wheel's first."""
-        other = link.taken_path if link.needs_preload else None
+        other = link.taken_path if link.needs_preload and not link.is_hidden else None
         return other if other and self._search.roots.holds(other) else link.locked_path

@@ -79,6 +79,11 @@ class Link(Record):
             return not disk.same_file(*map(os.path.dirname, (self.offered_path, self.locked_path)))
         return self.needs_repair
 
+    @property
+    def is_hidden(self) -> bool:
+        """Whether the loader would find the locked file, but for the launcher's folders."""
+        return self.needs_preload and not self.needs_repair
+
 
 class Search(ABC):
     """It remembers what it has read, so it is good for one check, or for one load."""

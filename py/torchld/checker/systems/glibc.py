@@ -105,7 +105,8 @@ class GlibcRules(ElfBinding):
                 yield fault(kind, link, soname=name or "absent")
         # An underlinked library loads together with its user, but not ahead of it.
         pending = set(scope.new)
-        for link in (each for each in scope.plan.preloads if each.locked_path in scope.members):
+        preloads = (link for link in scope.plan.preloads if not link.is_hidden)  # Or it is pinned.
+        for link in (each for each in preloads if each.locked_path in scope.members):
             linked = members(self.search, str(link.locked_path), scope.loaded.get)
             for path in filter(pending.__contains__, linked):
                 pending.remove(path)
