@@ -8,7 +8,7 @@ import sysconfig
 import pytest
 
 from harness import tools
-from harness.commands import launched, output, run, torchld
+from harness.commands import launched, output, plain, run, torchld
 from harness.small import ASK
 from harness.wheel import FOREIGN, LOCKED, compile_elf, merge
 
@@ -46,6 +46,12 @@ def test_program_and_its_native_children_see_only_the_users_library_path(roots, 
     code = f"import os; {CODE}; os.system('echo ${{LD_LIBRARY_PATH-None}}')"
     env = {"LD_LIBRARY_PATH": users} if users else {}
     assert output(launched(roots, "-uc", code, env=env)).split() == [str(LOCKED), str(users)]
+
+
+def test_children_see_only_the_variables_that_start_the_launcher(roots):
+    code = "import os; print(*os.environ)"
+    before, after = (set(output(way(roots, "-c", code)).split()) for way in (plain, launched))
+    assert after - before == {"_TORCHLD_HOOK"}
 
 
 def test_python_children(roots, wheels):

@@ -116,3 +116,9 @@ print(u.module_from_spec(u.spec_from_loader("core", Loader("core", path))).__nam
 """
     assert run(sys.executable, "-c", code).returncode
     assert output(launched(wheels.roots, "-c", code)) == "core"
+
+
+def test_find_library_is_still_the_standard_librarys_to_look_at():
+    code = "from ctypes.util import find_library as f; import inspect, pickle"
+    code += "; print(f('c'), inspect.signature(f), pickle.loads(pickle.dumps(f)) is f)"
+    assert assert_same(tools.bare_python(), "-c", code) == "libc.so.6 (name) True"

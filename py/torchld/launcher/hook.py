@@ -158,12 +158,15 @@ class _CtypesLoader(SourceFileLoader):
 def _watch_ctypes_util(module: Any = None) -> None:
     module = module or sys.modules.get("ctypes.util")
     real: Any = getattr(module, "find_library", None)
-    if real and real.__module__ == "ctypes.util":
+    if real and not hasattr(real, "__wrapped__"):
 
         def find_library(name: str) -> Any:
             return (isinstance(name, str) and call(OSError, "find_library", name)) or real(name)
 
+        for name in ("__module__", "__qualname__", "__doc__"):  # As `functools.wraps` does.
+            setattr(find_library, name, getattr(real, name, ""))
         module.find_library = find_library
+        module.find_library.__wrapped__ = real
     for folder in () if module else getattr(sys.modules.get("ctypes"), "__path__", ()):
         if os.path.isfile(os.path.join(folder, "util.py")):
             sys.path_importer_cache[folder] = FileFinder(folder, (_CtypesLoader, [".py"]))

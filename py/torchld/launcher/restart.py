@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 # The steps of a start, in order. Each knows more of the import path, and restarts at most once.
 _STEPS = ("", "run", "site", "main", "env")
 _STEP = "_TORCHLD_STEP"  # The one that has started this interpreter, and the venv that it has seen.
-_FOLDERS = "_TORCHLD_FOLDERS"  # It stays set, for children that get their import path only later.
+_FOLDERS = "_TORCHLD_FOLDERS"  # It stays set for children that get their import path only later.
 _ADOPT_PARENTS_PATH = (b"from multiprocessing.spawn ", b"from multiprocessing.forkserver ")
 
 _done, _seen_venv = "", ""
@@ -36,6 +36,8 @@ def arrive() -> None:
         _done, _seen_venv, value = step, venv, os.environ.get(_FOLDERS, "")
         if value and children.remove_from_library_path(value):
             offered_folders[:] = value.split(":")
+        if step != "main" and not _adopts_parents_path():
+            os.environ.pop(_FOLDERS, None)  # A child will find the same wheels by itself.
 
 
 def apply(step: str, strategy: str = "preload", more_roots: Sequence[str] = ()) -> None:
