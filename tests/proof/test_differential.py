@@ -16,6 +16,7 @@ from torchld.settings import Settings
 from torchld.targets import choice
 
 _BATCH = 50
+_OUTCOMES = {"errors", "loads", "untouched", "not comparable"}
 _STARTUP = tools.REPOSITORY / "py/torchld/launcher/entry/site"
 # Loads each file in turn, asks glibc which file it took for each name below, and calls into each.
 _LOAD = """
@@ -104,23 +105,39 @@ def harm(graph, before, after):
     return "untouched" if before else "not comparable"
 
 
-@pytest.mark.parametrize(
-    "first",
-    [0, *(pytest.param(n, marks=pytest.mark.exhaustive) for n in range(_BATCH, 5000, _BATCH))],
-)
-def test_graphs(first, tmp_path, monkeypatch):
-    expected, outcomes, faults = {"errors", "loads", "untouched", "not comparable"}, set(), []
-    for seed in range(first, first + _BATCH):
+def outcomes_of(seeds, tmp_path, monkeypatch):
+    outcomes, faults = set(), []
+    for seed in seeds:
         graph = graphs.build(tmp_path / "g", seed)
         monkeypatch.setenv("LD_LIBRARY_PATH", graph.library_path)
         before, after = loaded(graph, "plain"), loaded(graph, "launched")
         found = {verdict(graph, False, *before), verdict(graph, True, *after)}
         found |= {harm(graph, before[0], each[0]) for each in (after, loaded(graph, "activate"))}
         outcomes |= found
-        for outcome in found - expected:
+        for outcome in found - _OUTCOMES:
             story = "\n".join([f"seed {seed}, path {graph.library_path}", *graph.recipe, outcome])
             faults.append(story.replace(f"{tmp_path}/g/", ""))
         monkeypatch.delenv("LD_LIBRARY_PATH")
         shutil.rmtree(tmp_path / "g")
     assert not faults, "\n\n".join(faults)
-    assert outcomes == expected
+    return outcomes
+
+
+@pytest.mark.parametrize(
+    "first",
+    [0, *(pytest.param(n, marks=pytest.mark.exhaustive) for n in range(_BATCH, 5000, _BATCH))],
+)
+def test_graphs(first, tmp_path, monkeypatch):
+    assert outcomes_of(range(first, first + _BATCH), tmp_path, monkeypatch) == _OUTCOMES
+
+
+@pytest.mark.parametrize(
+    ("seed", "outcome"),
+    [
+        pytest.param(2793, "loads", id="a later offered folder follows a 32-bit namesake"),
+        pytest.param(3473, "errors", id="the host follows a 32-bit namesake"),
+        pytest.param(4181, "untouched", id="a preload would bring a namesake into a cycle"),
+    ],
+)
+def test_rare_graphs(seed, outcome, tmp_path, monkeypatch):
+    assert outcome in outcomes_of([seed], tmp_path, monkeypatch)

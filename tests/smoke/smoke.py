@@ -4,5 +4,5 @@ import os
 
 import torchld
 
-assert "startup" in os.environ["PYTHONPATH"], "the launcher did not start"
+assert "torchld" in os.environ["PYTHONPATH"], "the launcher did not start"
 assert any(library.distribution == "host" for library in torchld.loaded())

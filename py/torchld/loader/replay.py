@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from torchld import disk
 from torchld.loader.preloads import Preloads
 from torchld.loader.search import Link, Search
 from torchld.loader.walk import soname, walk
@@ -23,12 +24,13 @@ class Replay:
         self._causes: list[Link] = []  # Missed by the preloads that are not kept.
 
     def run(self, root: str) -> None:
+        unaided = self._unaided(root)
         for link in self._preloads.order:
             taken = dict(self.taken)
             if missed := self._open(link.locked_path, taken) if link.locked_path else []:
                 self._causes += missed
                 self._missed += [link] if link.by_name else []
-            else:
+            elif link.by_name or not _differ(taken, unaided):
                 self.taken = taken
                 self.kept.append(link)
         self._missed += (link for link in self._preloads.unreachable if link.by_name)
@@ -41,6 +43,11 @@ class Replay:
         missed = [link for link in self._missed if link.name in names]
         causes = [link for link in self._causes if link.name in names]
         return tuple(causes if missed and causes else missed)
+
+    def _unaided(self, root: str) -> dict[str, str]:
+        """What a load takes, if it works without the launcher. No preload may change that."""
+        taken: dict[str, str] = {}
+        return taken if all(link.is_hidden for link in self._open(root, taken)) else {}
 
     def _open(self, path: str, taken: dict[str, str]) -> list[Link]:
         """Add what a `dlopen` takes, and return the needs whose locked file it misses."""
@@ -67,3 +74,7 @@ class Replay:
         """The locked file, unless the loader gets to another wheel's first."""
         other = link.taken_path if link.needs_preload and not link.is_hidden else None
         return other if other and self._search.roots.holds(other) else link.locked_path
+
+
+def _differ(one: dict[str, str], other: dict[str, str]) -> bool:
+    return any(not disk.same_file(one[name], other[name]) for name in one.keys() & other.keys())

@@ -84,9 +84,11 @@ class GlibcSearch(Search):
         if os.path.dirname(link.loader_path or "") in rpath:
             return link
         path = self.host.offered[link.name]
-        header, needer = None if link.locked_path else self.header(path), self.header(link.needer)
-        is_skipped = header and needer and header.machine != needer.machine
-        return link if is_skipped else link._replace(offered_path=path)
+        if path == link.locked_path or not self._isfile(path):  # A link may be only on paper.
+            return link._replace(offered_path=path)
+        folders = dict.fromkeys(map(os.path.dirname, (path, *self.host.offered.values())))
+        paths = (os.path.join(folder, link.name) for folder in folders)
+        return link._replace(offered_path=next(self._loadable(paths, link.chain), None))
 
     def _hidden_by_launcher(self, path: str) -> Iterator[str]:
         header, offered = self.header(path), self.host.offered
