@@ -46,8 +46,10 @@ class Replay:
 
     def _unaided(self, root: str) -> dict[str, str]:
         """What a load takes, if it works without the launcher. No preload may change that."""
-        taken: dict[str, str] = {}
-        return taken if all(link.is_hidden for link in self._open(root, taken)) else {}
+        links = list(walk(self._search, root, self._loaded))
+        if any(link.needs_repair for link in links):
+            return {}
+        return {link.name: link.locked_path for link in links if link.locked_path}
 
     def _open(self, path: str, taken: dict[str, str]) -> list[Link]:
         """Add what a `dlopen` takes, and return the needs whose locked file it misses."""
