@@ -41,9 +41,9 @@ def root(pin, python="3.11", platform=LINUX):
     return tools.cached(f"wheels/{platform}-{python}/{pin}", build)
 
 
-def split(*requirements, python="3.11", platform=LINUX):
+def split(*requirements, python="3.11", platform=LINUX, wheels_only=False):
     """One import root for each wheel of the requirements' closure, by project name."""
-    text = _exact("\n".join(requirements))
+    text = _exact("\n".join(requirements)) + "\n--only-binary=:all:" * wheels_only
 
     def resolve(folder):
         pins = _uv("compile", python, platform, "--no-header", "--no-annotate", "-", input=text)
