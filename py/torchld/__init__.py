@@ -42,7 +42,7 @@ def check(
     *paths: str | os.PathLike[str],
     launcher: bool = True,
     live: bool = False,
-    strict: bool = False,
+    strict: bool | None = None,
     platform: str | None = None,
     settings: str | os.PathLike[str] | None = None,
 ) -> Report:
@@ -61,10 +61,11 @@ def check(
     from torchld.settings import load
 
     chosen = load(os.fspath(settings) if settings else None)
+    chosen = chosen if strict is None else chosen._replace(strict=strict)
     return checks.check(
         checks.Request(
             [os.fspath(path) for path in paths],
-            chosen.overridden(strict=strict, platform=platform),
+            chosen.overridden(platform=platform),
             launcher=launcher,
             live_seconds=checks.LIVE_SECONDS if live else None,
         )

@@ -77,7 +77,7 @@ def graph(request: Request, style: str) -> str:
 
 def _report(request: Request, tables: Tables | None = None) -> Report:
     from torchld.checker import grading, rules
-    from torchld.checker.rules import host
+    from torchld.checker.rules import host, unused_settings
     from torchld.reports import wording
 
     with _analysed(request, tables) as analysis:
@@ -86,6 +86,9 @@ def _report(request: Request, tables: Tables | None = None) -> Report:
             from torchld.checker.live import judge
 
             faults += judge.faults(analysis, settings, faults, request.live_seconds)
+        if not request.shares_settings:
+            roots = analysis.search.roots
+            faults += unused_settings.faults(settings, roots, analysis.catalog, analysis.files)
         faults = grading.graded(faults, settings, report_unused=not request.shares_settings)
         return Report(
             tuple(wording.finding(fault, request.wording) for fault in faults),

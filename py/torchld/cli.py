@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import io
 import os
 import sys
@@ -20,6 +21,9 @@ _PATH_HELP = (
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parse(sys.argv[1:] if arguments is None else list(arguments))
+    if options.action is not _run:
+        sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115
+        _exit_on_signals()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A shell needs a folder's exact bytes. A report must print in any locale.
         sys.stdout.reconfigure(
@@ -33,16 +37,29 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
         return status
     except (InputError, Inexpressible) as error:
-        print(f"torchld: {' '.join(str(error).splitlines())}", file=sys.stderr)
-        return 2
+        return _refuse(" ".join(str(error).splitlines()))
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except OSError as error:
-        print(f"torchld: {error.filename or 'cannot go on'}: {error.strerror}", file=sys.stderr)
-        return 2
+        return _refuse(f"{error.filename or 'cannot go on'}: {error.strerror}")
     except KeyboardInterrupt:
         return 130
+
+
+def _refuse(message: str) -> int:
+    if sys.stderr:  # Without it, `print` would write into the report.
+        print(f"torchld: {message}", file=sys.stderr)
+    return 2
+
+
+def _exit_on_signals() -> None:
+    """So that scratch folders are removed, and children are stopped, as they are on Ctrl-C."""
+    import signal
+
+    for number in filter(None, (signal.SIGTERM, getattr(signal, "SIGHUP", None))):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, lambda received, _: sys.exit(128 + received))
 
 
 def _run(options: argparse.Namespace, chosen: settings.Settings) -> int:
@@ -69,6 +86,7 @@ def _check(options: argparse.Namespace, chosen: settings.Settings) -> int:
 
     if options.timeout is not None and not 0 < options.timeout < 1e6:
         raise InputError(f"--timeout {options.timeout:g}: expected a number of seconds above 0")
+    gc.set_threshold(200_000)  # A check makes millions of objects, and next to no cycles.
     seconds = (options.timeout or checks.LIVE_SECONDS) if options.live else None
     request = checks.Request(options.paths, chosen, options.python, options.launcher, seconds)
     report = checks.check(request, use_cache=True)

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from torchld import disk, platforms
+from torchld import disk, finding_codes, platforms
 from torchld.errors import InputError
 from torchld.loader import policy
 from torchld.standins import Record
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 FILE_NAMES = ("torchld.toml", "pyproject.toml")
 _MAX_BYTES = 4 << 20
+# As a table's name or a key, and not, say, among a project's dependencies.
+_OUR_TABLE = r"""(?i)tool["']?\s*\.\s*["']?torchld|\btorchld["']?\s*(\.|=\s*\{)"""
 STRATEGIES = ("preload", "env")
 
 
@@ -40,6 +42,7 @@ class Settings(Record):
     optional: tuple[str, ...] = ()
     opens: Mapping[str, tuple[str, ...]] = {}
     waivers: tuple[Waiver, ...] = ()
+    severity: Mapping[str, Literal["error", "warning", "note"]] = {}
 
     def validated(self) -> Settings:
         if self.strategy not in STRATEGIES:
@@ -104,7 +107,7 @@ def _parse(file: Path, discovered: bool = False) -> Settings | None:
             raise ValueError(f"it is over {_MAX_BYTES >> 20} MiB")
         is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         text = data.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
-        if is_shared and discovered and "torchld" not in text.lower():
+        if is_shared and discovered and not re.search(_OUR_TABLE, text):
             return None  # Another tool's file: its faults are not ours to report.
         table = _folded(parse_toml(text.replace("\r\n", "\n").replace("\r", "\n")))
         if is_shared or list(table) == ["tool"]:
@@ -131,11 +134,25 @@ def _settings(table: dict[str, Any]) -> Settings:
             values[key] = {
                 k: _strings(f"opens.{k}", v) for k, v in _typed(key, value, dict).items()
             }
+        elif key == "severity":
+            values[key] = _severities(_folded(_typed(key, value, dict)))
         elif key == "waivers":
             values[key] = tuple(_waiver(entry) for entry in _typed(key, value, list))
         else:
             values[key] = _strings(_spelled(key), value)
     return Settings(**values).validated()
+
+
+def _severities(table: dict[str, Any]) -> dict[str, str]:
+    _reject_unknown(table, finding_codes.known(), "code")
+    levels = {
+        _spelled(k): _typed(f"severity.{_spelled(k)}", v, str).strip().lower()
+        for k, v in table.items()
+    }
+    for code, level in levels.items():
+        if level not in ("error", "warning", "note"):
+            raise ValueError(f'severity.{code} must be "error", "warning" or "note", not "{level}"')
+    return levels
 
 
 def _waiver(entry: Any) -> Waiver:
@@ -166,7 +183,7 @@ def _reject_unknown(table: Mapping[str, Any], names: Iterable[str], kind: str) -
             import difflib
 
             close = difflib.get_close_matches(key, known, n=1)
-            hint = f'did you mean "{close[0]}"?' if close else f"the keys are {', '.join(known)}"
+            hint = f'did you mean "{close[0]}"?' if close else f"the {kind}s are {', '.join(known)}"
             raise ValueError(f'unknown {kind} "{key}"; {hint}')
 
 

@@ -2,7 +2,16 @@
 
 import sys
 
-from harness.commands import check, faults, only_fault, output, plain, run
+from harness.commands import (
+    assert_fails_to_load,
+    check,
+    faults,
+    launched,
+    only_fault,
+    output,
+    plain,
+    run,
+)
 from harness.wheel import compile_elf
 
 
@@ -74,6 +83,11 @@ def test_library_that_its_package_opens_globally_is_assumed_by_both_checks(stack
     runtime = stack.wheel("runtime")
     runtime.library("runtime/libshared.so", defines=["get_host"])
     runtime.extension("runtime.provider", calls=["get_host"])
+    assert_fails_to_load(stack.roots, "undefined symbol: get_host", "import runtime.provider")
+    assert only_fault(*stack.roots)["symbols"] == ["get_host"]
+    opener = "import ctypes; ctypes.CDLL(__path__[0] + '/libshared.so', ctypes.RTLD_GLOBAL)"
+    runtime.text("runtime/__init__.py", f"try:\n    {opener}\nexcept OSError:\n    pass")
+    output(launched(stack.roots, "-c", "import runtime.provider"))
     assert not faults(*stack.roots, "--live")
     stack.file("libshared.so").unlink()
     assert only_fault(*stack.roots, "--live")["symbols"] == ["get_host"]

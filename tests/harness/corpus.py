@@ -94,3 +94,30 @@ def import_failure(name, roots):
         except TimeoutExpired:
             return "The import did not end."
     return (done.stderr[-2000:].strip() or f"Status {done.returncode}.") if done.returncode else ""
+
+
+# What the lock has no say in. The test host has no driver, and lacks some desktop libraries.
+_HOSTS_FAULT = re.compile(r"cannot open shared object|driver|executable stack|PortAudio", re.I)
+_NATIVE_FAULT = re.compile(r"undefined symbol|version `|_ARRAY_API|multiarray|size changed|NumPy 1")
+
+
+def outcome(case, failure, first_failure, errors, roots):
+    """How a check's errors compare with the import. `first_failure` is that as resolved."""
+    if case != AS_RESOLVED and first_failure:
+        return "not comparable"
+    if not failure:
+        # A plugin that has lost its CUDA imports, but is of no use.
+        errors = [each for each in errors if not _is_lost_cuda(each)]
+        # Another wheel of the install may be the broken one.
+        blamed = {each["distribution"] for each in errors}
+        is_false = any(name not in roots or not import_failure(name, roots) for name in blamed)
+        return "false alarm" if is_false else "imports"
+    if errors:
+        return "caught"
+    is_native = _NATIVE_FAULT.search(failure) and not _HOSTS_FAULT.search(failure)
+    return "missed" if case.startswith("without") or is_native else "fails for another cause"
+
+
+def _is_lost_cuda(error):
+    is_plugin = re.search(r"-(gpu|cuda\d*x?|cu\d+)\b", error["distribution"] or "")
+    return is_plugin and re.match(r"lib(cu|nv|nccl)", error["library"] or "")

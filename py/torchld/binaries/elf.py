@@ -12,7 +12,10 @@ DT_STRTAB, DT_STRSZ = 5, 10
 _DT_NEEDED, _DT_SONAME, _DT_RPATH, _DT_RUNPATH = 1, 14, 15, 29
 _ET_EXEC, _ET_DYN = 2, 3
 _PT_LOAD, _PT_DYNAMIC, _PT_INTERP, _PT_GNU_STACK = 1, 2, 3, 0x6474E551
+_DT_FILTER, _DT_FLAGS_1, _DF_1_NOOPEN, _DF_1_PIE = 0x7FFFFFFF, 0x6FFFFFFB, 0x40, 0x8000000
 _PF_X = 1
+_LINUX_ABIS = (0, 3)  # System V and GNU.
+_SMALLEST_PAGE = 4096
 _BLOCK = 1 << 20
 
 
@@ -30,14 +33,18 @@ def read(file: File) -> Header:
     folders = (runpath or rpath or [""])[0]
     entries = tuple(folders.split(":")) if folders else ()
     stack = image.segments.get(_PT_GNU_STACK)
+    is_executable = image.kind == _ET_EXEC or bool(image.tag(_DT_FLAGS_1) & _DF_1_PIE)
+    if image.tag(_DT_FLAGS_1) & _DF_1_NOOPEN and not is_executable:
+        raise Unloadable("it was linked with `-z nodlopen`")
     return Header(
         image.machine,
         soname=soname[0] if soname else None,
-        needed=tuple(image.strings(_DT_NEEDED)),
+        needed=(*image.strings(_DT_NEEDED), *image.strings(_DT_FILTER)),
         is_program=image.kind == _ET_EXEC or (_PT_INTERP in image.segments and not soname),
         rpath=() if runpath else entries,
         runpath=entries if runpath else (),
         executable_stack=bool(stack and stack.flags & _PF_X),
+        is_executable=is_executable,
     )
 
 
@@ -70,6 +77,8 @@ class Image:
         # glibc maps such a file without looking, and the process dies of SIGBUS.
         if any(load.size and load.offset + load.size > file.size for load in self._loads):
             raise Unloadable("it is cut short")
+        if any((load.address - load.offset) % _SMALLEST_PAGE for load in self._loads):
+            raise Unloadable("a segment's address and offset are not aligned")
         self._tags: dict[int, list[int]] = {}
         if dynamic := self.segments.get(_PT_DYNAMIC):
             entry = struct.Struct(self.machine.byte_order + ("QQ" if self.is_wide else "II"))
@@ -109,9 +118,11 @@ class Image:
 def _segments(file: File) -> tuple[Machine, int, list[_Segment]]:
     if not file.starts_with(b"\x7fELF"):
         raise Unloadable("it is not an ELF file")
-    elf_class, encoding = file.read(4, 2)
-    if elf_class not in (1, 2) or encoding not in (1, 2):
+    elf_class, encoding, version, system = file.read(4, 4)
+    if elf_class not in (1, 2) or encoding not in (1, 2) or version != 1:
         raise Unloadable("its ELF header is damaged")
+    if system not in _LINUX_ABIS:
+        raise Unloadable("it is not an ELF file for Linux")
     order, wide = "<>"[encoding - 1], elf_class == 2
     layout = struct.Struct(order + ("HH12xQ14xHH" if wide else "HH8xI10xHH"))
     kind, number, offset, entry_size, count = layout.unpack(file.read(16, layout.size))

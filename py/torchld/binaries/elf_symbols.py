@@ -67,6 +67,7 @@ class Symbols:
         self._names = self._all_names()
         binds_now = image.tag(_DT_FLAGS) & _DF_BIND_NOW or image.tag(_DT_FLAGS_1) & _DF_1_NOW
         self._bound_at_load = iter(range(count)) if binds_now else _relocated(image, _RELA, _REL)
+        self._relocations = _relocated(image, _RELA, _REL, _PLT)
 
     @cached_property
     def bound_at_load(self) -> frozenset[bytes]:
@@ -93,6 +94,19 @@ class Symbols:
             for name, version, info, section in self._rows()
             if section and info >> 4 != _STB_LOCAL and version <= _VERSION_HIDDEN | _FIRST_VERSION
         )
+
+    @cached_property
+    def interposable(self) -> list[Reference]:
+        """Its own strong definitions that it looks up, so that a global one takes their place."""
+        rows, tags = list(self._rows()), self.defined_versions
+        looked_up = (rows[i] for i in sorted(set(self._relocations)) if i < len(rows))
+        return [
+            Reference(
+                name, Version("", tag) if (tag := tags.get(version & _VERSION_INDEX)) else None
+            )
+            for name, version, info, section in looked_up
+            if section and info >> 4 == _STB_GLOBAL
+        ]
 
     def lacking(self, references: list[Reference]) -> list[Reference]:
         """Those of the references that this file does not meet."""

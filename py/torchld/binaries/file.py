@@ -45,6 +45,7 @@ class Header(Record):
     executable_stack: bool = False
     delayed: tuple[str, ...] = ()  # DLLs that are loaded at the first call into them.
     spellings: tuple[str, ...] = ()  # The names of the DLLs in the letter case that the file has.
+    is_executable: bool = False  # glibc refuses to load it as a library.
 
     def spelling(self, library: str) -> str:
         return next((each for each in self.spellings if each.lower() == library), library)

@@ -64,6 +64,7 @@ class Image:
         listed, *words = struct.unpack_from("<33I", optional, 76 + self.machine.bits // 2)
         self._directories = list(zip(words[::2], words[1::2]))[:listed]
         table = file.read(start + 24 + size, 40 * count)
+        self._names = [table[at : at + 8].rstrip(b"\0") for at in range(0, len(table), 40)]
         self._sections = list(struct.iter_unpack("<12xIII16x", table))
         if any(size and offset + size > file.size for _, size, offset in self._sections):
             raise Unloadable("it is cut short")
@@ -71,6 +72,10 @@ class Image:
     def directory(self, index: int) -> tuple[int, int]:
         """Its address and size. Both are 0 if the file has none."""
         return self._directories[index] if index < len(self._directories) else (0, 0)
+
+    def sections_named(self, name: bytes) -> list[tuple[int, int]]:
+        """The offset and size of each."""
+        return [(row[2], row[1]) for own, row in zip(self._names, self._sections) if own == name]
 
     def data(self, address: int, size: int) -> bytes:
         return self._file.read(self._offset(address), size) if size else b""

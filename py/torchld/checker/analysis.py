@@ -8,13 +8,17 @@ from dataclasses import dataclass, field
 from torchld.binaries.elf_symbols import Symbols
 from torchld.binaries.pe_symbols import DllSymbols
 from torchld.checker import scopes
+from torchld.checker.imports.packages import Packages
+from torchld.checker.native_texts import NativeTexts
 from torchld.checker.requirements import Requirements
+from torchld.checker.roles import Roles
 from torchld.checker.severities import Severity
 from torchld.checker.symbol_tables import SymbolTables
+from torchld.checker.systems import interpreter_api
 from torchld.checker.systems.glibc import GlibcRules
 from torchld.checker.systems.interface import SystemRules
 from torchld.checker.systems.windows import WindowsRules
-from torchld.inputs import native_files
+from torchld.inputs import editables, native_files
 from torchld.inputs.catalog import Catalog
 from torchld.inputs.install import Install
 from torchld.loader import windows
@@ -43,12 +47,16 @@ class Analysis:
     target: Target
     requirements: Requirements
     system: SystemRules
-    severities: Mapping[str, Severity]  # How bad it is if a file does not load.
+    severities: Mapping[str, Severity]  # By `scopes.importance`.
     scopes: Sequence[scopes.Scope]
+    packages: Packages
+    texts: NativeTexts
+    roles: Roles
 
 
 def analyse(install: Install, settings: Settings, tables: Tables, *, launcher: bool) -> Analysis:
     """Without the `launcher`, the target is this host, and its own libraries take part."""
+    install = editables.added_to(install)
     roots, policy = install.all_roots(), settings.policy()
     catalog = Catalog(roots, dict.fromkeys(install.conda_prefixes))
     paths = native_files.candidates(install, roots)
@@ -58,11 +66,20 @@ def analyse(install: Install, settings: Settings, tables: Tables, *, launcher: b
         search = search.on(search.host._replace(offered=system.offered(search)))
     files = native_files.select(paths, system, search, catalog)
     target = choice.target(system, install, settings, catalog, files, is_this_host=not launcher)
-    rules: SystemRules = GlibcRules(search, catalog, files, target, tables.elf)
+    requirements = Requirements(catalog, target.markers)
+    packages = Packages(roots, catalog, files, requirements, target)
+    texts = NativeTexts()
+    rules: SystemRules
     if system is windows.SYSTEM:
         rules = WindowsRules(search, catalog, target, tables.pe, install.unpacked)
+    else:
+        python = interpreter_api.exports(install.python, search, tables.elf)
+        rules = GlibcRules(
+            search, catalog, files, target, tables.elf, packages, texts, requirements, python
+        )
     severities = scopes.importance(search, files, rules.is_extension)
     strategy = settings.strategy if launcher else "none"
     loads = scopes.cover(search, files, target, severities, strategy)
-    requirements = Requirements(catalog, target.markers)
-    return Analysis(install, search, catalog, files, target, requirements, rules, severities, loads)
+    roles = Roles(loads, search, catalog, files, requirements, packages, rules)
+    values = (install, search, catalog, files, target, requirements, rules, severities, loads)
+    return Analysis(*values, packages, texts, roles)

@@ -6,8 +6,16 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 
 from torchld.checker.fixes import Fix
-from torchld.checker.severities import Severity
+from torchld.checker.severities import Scale, Severity
 from torchld.inputs.catalog import NamedFile
+
+
+@dataclass(frozen=True)
+class Stake:
+    """The files that a fault keeps from loading. Their role picks a severity from the scale."""
+
+    scale: Scale
+    paths: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -16,7 +24,7 @@ class Fault:
 
     # The finding's code. A `/` and a word may follow, to choose among that code's sentences.
     kind: str
-    severity: Severity
+    severity: Severity  # If there is a stake, this is only the worst that it can be.
     fixes: tuple[Fix, ...]
     file: NamedFile | None = None  # The one that the trouble is with.
     needs: str | None = None  # The library that it does not get, or "" if no library is to blame.
@@ -26,6 +34,8 @@ class Fault:
     symbols: tuple[str, ...] = ()
     searched: tuple[str, ...] = ()
     waived: str | None = None  # The waiver's reason.
+    stake: Stake | None = None
+    why_optional: str = ""  # A sentence, if that is what makes it a note.
 
     @property
     def code(self) -> str:

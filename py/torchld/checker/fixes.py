@@ -71,6 +71,12 @@ class AllowHostLibrary(Fix):
 
 
 @dataclass(frozen=True)
+class MergeWheels(Fix):
+    projects: tuple[str, ...]
+    then_add: str | None = None  # A folder, below the merged ones, for the import path.
+
+
+@dataclass(frozen=True)
 class Advice(Fix):
     """A step that is the same under every tool."""
 

@@ -1,14 +1,15 @@
-"""Applies the settings to the faults: it waives them, then groups them by their cause."""
+"""Applies the settings to the faults: it waives them, groups them by cause, and regrades them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from torchld.checker.faults import Fault
 from torchld.checker.fixes import Advice
-from torchld.checker.severities import SEVERITIES
+from torchld.checker.severities import SEVERITIES, Severity
+from torchld.loader.policy import Patterns
 from torchld.settings import Settings, Waiver
 
 
@@ -19,9 +20,19 @@ def graded(faults: Iterable[Fault], settings: Settings, *, report_unused: bool) 
     unused = [each for each in settings.waivers if not any(_matches(each, f) for f in faults)]
     faults = _merged((_waived(f, settings.waivers) for f in faults), lambda fault: fault.waived)
     faults += map(_unused, unused if report_unused else ())
+    optional = Patterns(settings.optional)
+    faults = [_regraded(fault, settings.severity, optional) for fault in faults]
     if settings.strict:
         faults = [replace(f, severity="error") if f.severity == "warning" else f for f in faults]
     return sorted(faults, key=_rank)
+
+
+def _regraded(fault: Fault, severities: Mapping[str, Severity], optional: Patterns) -> Fault:
+    """A waiver, or an optional file, is the user's word on one case. It beats that on a code."""
+    is_excused = fault.waived or (fault.file and fault.file.name in optional)
+    if fault.code not in severities or is_excused:
+        return fault
+    return replace(fault, severity=severities[fault.code])
 
 
 def _rank(fault: Fault) -> int:

@@ -10,6 +10,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
 from torchld.binaries.file import Header
 from torchld.binaries.names import is_dll_name
 from torchld.loader.policy import Patterns
@@ -20,6 +23,26 @@ from torchld.settings import parse_toml
 class Shipper(NamedTuple):
     project: str
     extra: str | None = None
+    versioned: bool = False
+    last: str | None = None  # The pin for CUDA 12 and later, if newer releases lack the library.
+
+    def comes_with(self, requirement: Requirement, cuda: int | None) -> bool:
+        name = canonicalize_name(requirement.name)
+        return self.is_named(name, cuda) or self.extra in requirement.extras
+
+    def fits(self, library: str, requirement: Requirement) -> bool:
+        """Whether the requirement allows a release that has this library."""
+        pins = (
+            each.version for each in requirement.specifier if each.operator in ("==", ">=", "~=")
+        )
+        is_newer = any(numbers(each)[:1] > (major(library),) for each in pins)
+        return not (self.versioned and major(library) and is_newer)
+
+    def pin(self, library: str, cuda: int) -> str:
+        if self.last and cuda >= 12:
+            return self.last
+        limit = f"<{major(library) + 1}" if self.versioned and major(library) else ""
+        return self.name_for(cuda) + limit
 
     def is_named(self, name: str, cuda: int | None) -> bool:
         if cuda:
@@ -36,16 +59,24 @@ def _tables() -> dict[str, Any]:
     return parse_toml(Path(__file__).with_name("knowledge.toml").read_text("utf-8"))
 
 
+@cache
 def stem(library: str) -> str:
     """`cudart` for both libcudart.so.12 and cudart64_12.dll."""
     name = os.path.basename(library).lower()
     return re.sub(r"^lib|[\d_.-]*\.(so|dll).*", "", name)
 
 
+def major(library: str) -> int:
+    """The first number in its version, or 0."""
+    match = re.search(r"\.so\.(\d{1,9})|64_(\d{1,9})[\d_]*\.dll", library)
+    return int(match[1] or match[2]) if match else 0
+
+
 def cuda_release(library: str) -> int | None:
     """The major release of CUDA that a library's name shows. Most have numbers of their own."""
     match = re.match(
-        r"lib(?:cudart|cublas).*?\.so\.(\d+)|(?:cudart|cublas|nvjpeg|npp|nvrtc)\w*64_(1\d|\d)",
+        r"lib(?:cudart|cublas(?!mp)|cupti|npp|nvrtc|nvJitLink|nvfatbin).*?\.so\.(1\d|\d)\b"
+        r"|(?:cudart|cublas|nvjpeg|npp|nvrtc)\w*64_(1\d|\d)",
         library,
     )
     return int(match[1] or match[2]) if match else None
@@ -55,6 +86,23 @@ def cuda_release_of(headers: Iterable[Header | None]) -> int | None:
     """The major release of CUDA that these files were built for."""
     names = (name for header in filter(None, headers) for name in header.needed)
     return next(filter(None, map(cuda_release, names)), None)
+
+
+def locked_cuda(libraries: Iterable[str]) -> int | None:
+    """The newest major release of CUDA among these names."""
+    return max(filter(None, map(cuda_release, libraries)), default=None)
+
+
+def toolkit_libraries(cuda: int | None) -> list[tuple[str, str]]:
+    """The folder and soname of each."""
+    rows = _tables()["toolkit"].items()
+    return [(folder, names[str(cuda)]) for folder, names in rows if str(cuda) in names]
+
+
+def is_standard_module(name: str) -> bool:
+    """A private name counts too, since each release of Python has its own."""
+    is_private = name.startswith("_") and name != "_cffi_backend"
+    return is_private or name in _tables()["python"]["modules"].split()
 
 
 def first_vc_runtime(dll: str) -> tuple[int, ...]:
@@ -76,6 +124,7 @@ def never_shipped(dll: str) -> tuple[str, str] | None:
     return next(((row["what"], row["fix"]) for row in rows), None)
 
 
+@cache
 def shipper(library: str) -> Shipper | None:
     name = f"lib{stem(library)}.so" if is_dll_name(library) else library.lower()
     rows = _tables()["ships"].items()

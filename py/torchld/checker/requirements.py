@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, cached_property
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -36,6 +36,17 @@ class Requirements:
         about = (r for r in self.of(asker) if canonicalize_name(r.name) == installed.name)
         return next((each for each in about if not installed.satisfies(each)), None)
 
+    def extra_for(self, library: str, needer: Distribution, cuda: int | None) -> str | None:
+        """As `name[extra]`, the needer's smallest extra that would bring in a CUDA library."""
+        shipper = knowledge.shipper(library)
+        found = [
+            (len(added), f"{needer.name}[{extra}]")
+            for extra in (needer.extras if shipper else ())
+            if (added := self.of_extra(needer, extra))
+            if shipper and any(shipper.comes_with(each, cuda) for each in added)
+        ]
+        return min(found)[1] if found else None
+
     def for_library(
         self, library: str, needer: Distribution | None, cuda: int | None, policy: Policy
     ) -> tuple[Requirement, Distribution] | None:
@@ -60,10 +71,34 @@ class Requirements:
         found = [(r, asker) for asker in askers if asker for r in self.of(asker) if ships(r, asker)]
         return min(found, key=lambda each: "==" not in str(each[0].specifier), default=None)
 
-    def _of(self, asker: Distribution) -> list[Requirement]:
-        found, entries = [], [(asker, "")]
+    def dependents(self, distribution: Distribution) -> list[Distribution]:
+        """Those that require it, directly or not."""
+        found = [distribution]
+        for each in found:
+            found += [other for other in self._askers.get(each.name, ()) if other not in found]
+        return found[1:]
+
+    def locked(self, asker: Distribution) -> list[Distribution]:
+        return list(
+            dict.fromkeys(filter(None, (self._catalog.named(r.name) for r in self.of(asker))))
+        )
+
+    def of_extra(self, asker: Distribution, extra: str) -> list[Requirement]:
+        """What an extra adds."""
+        return [each for each in self.of(asker, extra) if each not in self.of(asker)]
+
+    @cached_property
+    def _askers(self) -> dict[str, list[Distribution]]:
+        askers: dict[str, list[Distribution]] = {}
+        for asker in self._catalog:
+            for each in self.locked(asker):
+                askers.setdefault(each.name, []).append(asker)
+        return askers
+
+    def _of(self, asker: Distribution, own_extra: str = "") -> list[Requirement]:
+        found, entries = [], [(asker, own_extra)]
         for distribution, extra in entries:
-            for requirement in distribution.requirements:
+            for requirement in distribution.requirements(extra):
                 if _applies(requirement, {**self._markers, "extra": extra}):
                     found.append(requirement)
                     if other := self._catalog.named(requirement.name):

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 class GradedNeed(NamedTuple):
     link: Link
     provider: str | None  # The file that it ends up with. None if missing, or left to the host.
-    severity: Severity
+    severity: Severity  # By `importance`.
     is_missing: bool
 
 
@@ -38,7 +38,7 @@ class Scope:
     """One `dlopen`, or one helper program."""
 
     plan: LoadPlan
-    severity: Severity  # Of a failure to load it.
+    severity: Severity  # By `importance`.
     opened_by: Link | None
     framework: Framework | None  # The one that has been imported before.
     needs: tuple[GradedNeed, ...]  # The plan's, less those of files that an earlier scope has.
@@ -73,7 +73,7 @@ class _Before(NamedTuple):
 def importance(
     search: Search, files: NativeFiles, is_extension: Callable[[str], bool]
 ) -> dict[str, Severity]:
-    """How bad it is if each file does not load."""
+    """How much each file seems to matter, by its header alone. `roles` has the last word."""
 
     def of(path: str) -> Severity:
         name, header = search.roots.relative(path), files.headers.get(path)
@@ -81,15 +81,29 @@ def importance(
             return "note"
         if search.policy.is_required(name):
             return "error"
-        if _framework_linked(search, path):
+        if framework_linked(search, path):
             return "note" if header and header.is_program else "error"
         return "warning" if is_extension(path) else "note"
 
     return {path: of(path) for path in files.paths}
 
 
-def _framework_linked(search: Search, path: str) -> Framework | None:
+def framework_linked(search: Search, path: str) -> Framework | None:
     return next((each for each, _ in frameworks_linked(search, path, Process().loaded)), None)
+
+
+def worst_case(search: Search, link: Link) -> Severity:
+    """If a need is not met. A name that only a glob in the policy gives may well be absent."""
+    needer = search.roots.relative(link.needer)
+    if not link.by_name or link.name in map(folded, search.policy.opened_by(needer)):
+        return "error"
+    # Linkers are told to delay what a program can do without.
+    return "warning" if _is_delayed(search, link) else "note"
+
+
+def _is_delayed(search: Search, link: Link) -> bool:
+    header = search.header(link.needer)
+    return bool(header and link.name in header.delayed)
 
 
 def cover(
@@ -117,7 +131,7 @@ def cover(
     paths.sort(key=lambda p: (SEVERITIES.index(severities[p]), os.path.basename(p) in linked))
     for path in (each for each in paths if not loader.covers(each)):
         holder = search.policy.framework_holding(search.roots.relative(path))
-        first = not files.headers[path].is_program and (holder or _framework_linked(search, path))
+        first = not files.headers[path].is_program and (holder or framework_linked(search, path))
         before = imported[first.package] if first else _Before()
         scopes += loader.with_opened(*loader.load(path, severities[path], before))
     return scopes
@@ -147,7 +161,7 @@ class _Loader:
             yield scope
             for link, path, need_severity, _ in scope.needs:
                 if link.by_name and path and not self.covers(path):
-                    severity = need_severity if self._is_delayed(link) else scope.severity
+                    severity = need_severity if _is_delayed(self._search, link) else scope.severity
                     if self._search.roots.relative(path) in self._search.policy.optional_by_user:
                         severity = "note"
                     opened, state = self.load(path, severity, state, link)  # It stays loaded.
@@ -168,7 +182,7 @@ class _Loader:
             GradedNeed(
                 link,
                 provider,
-                mildest(severity, self._severity_of(link)),
+                mildest(severity, worst_case(search, link)),
                 is_missing=provider is None and not self._target.supplies(link.name),
             )
             for link, provider in made.needs
@@ -178,18 +192,6 @@ class _Loader:
         hosts = frozenset(path for path in seen if path and not self._is_locked(path))
         state = (after.loaded, linked, before.shared, new, hosts)
         return Scope(made, severity, opened_by, before.framework, needs, *state), after
-
-    def _severity_of(self, link: Link) -> Severity:
-        """At most. A name that only a glob in the policy gives may well be absent."""
-        needer = self._search.roots.relative(link.needer)
-        if not link.by_name or link.name in map(folded, self._search.policy.opened_by(needer)):
-            return "error"
-        # Linkers are told to delay what a program can do without.
-        return "warning" if self._is_delayed(link) else "note"
-
-    def _is_delayed(self, link: Link) -> bool:
-        header = self._search.header(link.needer)
-        return bool(header and link.name in header.delayed)
 
     def _is_locked(self, path: str) -> bool:
         return path in self._files.headers or self._search.roots.holds(path)

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import os
+import re
 from dataclasses import dataclass
 from functools import cached_property
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion
 
 from torchld import disk
 from torchld.binaries.names import is_library_name
 from torchld.loader import dist_info
 from torchld.platforms import Platform, parse
+
+_EXTRA = re.compile(r"""\bextra *== *["']([^"']*)""")
 
 
 @dataclass(frozen=True)
@@ -53,9 +57,29 @@ class Distribution:
         return max((each.glibc for each in self.platforms if each.glibc), default=None)
 
     @cached_property
-    def requirements(self) -> list[Requirement]:
+    def oldest_abi3(self) -> tuple[int, int] | None:
+        """The oldest Python that it is for, if it keeps to the stable ABI."""
+        tags = [
+            re.match(r"cp(3)(\d{1,3})", each[0]) if each[1] == "abi3" else None
+            for each in self.tags
+        ]
+        return min((int(m[1]), int(m[2])) for m in tags if m) if tags and all(tags) else None
+
+    @cached_property
+    def extras(self) -> list[str]:
+        return list(dict.fromkeys(extra for _, extras in self._requirements for extra in extras))
+
+    @cached_property
+    def _requirements(self) -> list[tuple[str, list[str]]]:
+        texts = dist_info.header_values(self.location, "METADATA", "Requires-Dist")
+        return [(text, list(map(canonicalize_name, _EXTRA.findall(text)))) for text in texts]
+
+    def requirements(self, extra: str) -> list[Requirement]:
+        """Those that may apply with this extra, or with "". Most belong to other extras."""
         parsed = []
-        for text in dist_info.header_values(self.location, "METADATA", "Requires-Dist"):
+        for text, extras in self._requirements:
+            if extras and canonicalize_name(extra) not in extras:
+                continue
             try:
                 parsed.append(Requirement(" ".join(text.split())))
             except (InvalidRequirement, RecursionError):
@@ -77,6 +101,28 @@ class Distribution:
             if is_library_name(os.path.basename(name))
             and not os.path.lexists(disk.noted(os.path.join(root, name)))
         ]
+
+    @cached_property
+    def pruned_paths(self) -> list[str]:
+        root = os.path.dirname(self.location)
+        return [os.path.normpath(os.path.join(root, name)) for name in self.pruned]
+
+    @cached_property
+    def recorded(self) -> frozenset[str]:
+        """The paths in its RECORD, from its import root."""
+        rows = dist_info.text_or_nothing(self.location, "RECORD").splitlines()
+        return frozenset(row.rsplit(",", 2)[0].strip('"') for row in rows)
+
+    @cached_property
+    def is_alone(self) -> bool:
+        """Whether it has its import root to itself."""
+        return len(dist_info.folders_in(os.path.dirname(self.location))) == 1
+
+    def may_own(self, path: str) -> bool:
+        if self.is_alone or not self.recorded:
+            return True
+        relative = path[len(os.path.dirname(self.location)) + 1 :]
+        return relative.replace(os.sep, "/") in self.recorded
 
     @cached_property
     def damage(self) -> tuple[str, str] | None:

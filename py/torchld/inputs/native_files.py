@@ -18,6 +18,7 @@ from torchld.loader.search import Search
 from torchld.loader.system import System
 
 _ABI_TAG = r"\.cp(?:ython-)?(\d+t?)"
+_TUNED_FOLDER = re.compile(r"/glibc-hwcaps/[^/]+(?=/[^/]+$)")
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class NativeFiles:
     by_owner: Mapping[Distribution | None, Sequence[str]]
     python_abis: Mapping[str, frozenset[str]]  # The releases that a file is for, if it is tied.
     foreign: Sequence[str]  # The files that are named like a library of another system.
+    # For a library, its copies below glibc-hwcaps, which glibc prefers on newer processors.
+    tuned_copies: Mapping[str, Sequence[str]]
 
     def of(self, distribution: Distribution | None) -> Sequence[str]:
         return self.by_owner.get(distribution, ()) if distribution else ()
@@ -62,7 +65,11 @@ def select(paths: Sequence[str], system: System, search: Search, catalog: Catalo
         for path in own
     }
     headers = {path: header for path in own if (header := search.header(path))}
-    return NativeFiles(own, headers, by_owner, abis, foreign)
+    tuned: dict[str, list[str]] = {}
+    for path in own:
+        if (plain := _TUNED_FOLDER.sub("", path)) != path:
+            tuned.setdefault(plain, []).append(path)
+    return NativeFiles(own, headers, by_owner, abis, foreign, tuned)
 
 
 def _python_abis(

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from torchld.binaries import elf
+from torchld.binaries import constants, elf
 from torchld.binaries.elf_symbols import Symbols
 from torchld.binaries.file import File, Unloadable
 from torchld.binaries.names import is_dll_name
@@ -42,6 +42,7 @@ def write(archive: Path, member: zipfile.ZipInfo, path: Path) -> int:
         with contextlib.suppress(Unloadable):  # The check will come to the same point.
             for reader in (DllSymbols,) if is_dll_name(path.name) else (elf.read, Symbols):
                 reader(file)
+            constants.read(file)
         return len(file.blocks) * _BLOCK
 
 

@@ -109,28 +109,22 @@ class Unpacker:
         paths = {
             m: _destination(origin, name, root) for name, m in members.items() if not m.is_dir()
         }
-        wanted = {member for member, path in paths.items() if self._whole or _is_read(path)}
-        above_native = {folder for member in wanted for folder in paths[member].parents}
         for member, path in paths.items():
             self._progress.advance(member.compress_size, origin.name)
-            if member in wanted:
+            if self._whole or _is_text(path) or _may_be_native(path):
                 self._write(origin, archive, member, path)
                 continue
             with archive.open(member) as source:  # To its end, where the checksum is tested.
                 while source.read(1 << 20):
                     pass
-            if path.suffix == ".py" and path.parent in above_native:
-                # Modules beside a library tell the search that it is a package's private copy.
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.touch()
         return str(root)
 
     def _write(
         self, origin: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path
     ) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
-        is_text = path.parent.suffix == ".dist-info"
-        if is_text and member.file_size > MAX_TEXT_BYTES:
+        is_text = _is_text(path) and member.file_size <= MAX_TEXT_BYTES
+        if path.parent.suffix == ".dist-info" and member.file_size > MAX_TEXT_BYTES:
             raise InputError(f"{origin}: {member.filename} is over {MAX_TEXT_BYTES >> 20} MiB")
         if self._whole or is_text or member.file_size < _WORTH_THINNING:
             with archive.open(member) as source, path.open("wb") as target:
@@ -153,7 +147,11 @@ def reject_rivals(wheels: Sequence[Path]) -> None:
             raise InputError(f"{seen[name]} and {wheel} are both {name}; name just one of them")
 
 
-def _is_read(path: Path) -> bool:
+def _is_text(path: Path) -> bool:
+    return path.suffix == ".py" or (path.parent.suffix == ".dist-info" and not path.suffix)
+
+
+def _may_be_native(path: Path) -> bool:
     return is_library_name(path.name) or "." not in path.name
 
 

@@ -34,26 +34,43 @@ MESSAGES = {
     "host-library": "{file} takes {route}, not {locked}.",
     "host-library/unlocked": "{file} takes {route}; no wheel has it.",
     "host-too-old": "{file} needs {versions}, which a {platform} host does not have.",
+    "import-order/global": "{first} is loaded with global symbols. If that happens first, {file}"
+    " takes {symbols} from it, in place of its own.",
+    "import-order/name": "{first} answers to the name {library}. If it is loaded first, {file}"
+    " needs {symbols} that it does not have.",
+    "import-order/runtime": "{first} is version {has}. If it is loaded first, it also serves"
+    " {file}, which needs {needs}.",
     "live-crash": "{subject} crashed the process as it loaded ({cause}).",
     "live-failure": "{subject} did not load on this host: {cause}",
     "live-mismatch": "The host's {path} was mapped, not {locked}.",
     "live-timeout": "{subject} did not load within {cause} seconds.",
     "missing-library": "{library} is needed by {file}, but {cause}",
     "missing-library/opened": "{library} is opened by name, at first use, by {file}, but {cause}",
-    "missing-library/pruned": "{path} is required, " + _NOT_SHIPPED,
+    "missing-library/pruned": "{path} is listed in RECORD, " + _NOT_SHIPPED,
     "missing-library/pruned-and-opened": "{path} is opened by name by {opener}, " + _NOT_SHIPPED,
     "missing-symbol": "{file} needs {symbols} that {provider} does not have.{cause}",
     "missing-symbol/anywhere": "{file} needs {symbols} that nothing in its scope defines.",
     "no-variant-loads": "{package} loads one of {count} variants, but each lacks a library."
     " {file.name} lacks {lacking}.",
+    "no-variant-loads/cuda": "{package} has builds for CUDA {releases}, and none of them fits the"
+    " locked CUDA {locked}.",
+    "numpy-abi": "{file} was built for NumPy 1, and cannot use {numpy}.",
     "overwritten-file": "{file.owner} overwrote {file.name}, which {other} also owns.",
     "path-too-long": _TOO_LONG % "here",
     "path-too-long/anywhere": _TOO_LONG % "or more",
     "python-abi": _OTHER_BUILD,
+    "python-abi/symbols": "{file} needs {symbols} that this Python does not have.",
     "repaired": "The launcher gives {locked} to {file.name}, which would not find it.",
+    "split-package": "The package {package} is spread over several wheels. Python looks only in"
+    " the folder of {first}, so it does not find {module} of {file.owner}.",
+    "split-package/pth": "{package} can be imported only through {pth} of {file.owner}. Python"
+    " does not read that file while each wheel has a folder of its own.",
     "unmet-requirement": "{file.owner} requires {unmet}.",
+    "unmet-requirement/import": "{file} imports {module}, which is not there. {file.owner.name}"
+    " requires {unmet}, which is not locked.",
     "unreadable-folder": "The folder {library} was not checked: {cause}.",
     "unreadable-folder/token": "glibc cannot open {path}: it replaces the {token} in that path.",
+    "unused-setting": 'The entry "{glob}" under `{key}` matches no native file.',
     "unused-waiver": "The waiver of {waiver} matches no finding.",
     "wrong-architecture": _OTHER_BUILD,
 }
@@ -89,6 +106,13 @@ def _allow(fix: fixes.AllowHostLibrary) -> str:
     return f"{text}, and its folder to `dll-folders`." if is_dll_name(fix.library) else f"{text}."
 
 
+def _merge(fix: fixes.MergeWheels) -> str:
+    text = f"Install {', '.join(fix.projects)} into one folder, as `pip install --target` does"
+    if fix.then_add:
+        return f"{text}, and add {fix.then_add} below it to the import path."
+    return f"{text}."
+
+
 FIXES: FixWording = {
     fixes.AddRequirements: lambda fix: (
         f"Add {quoted(fix.pins)} to your requirements and lock again."
@@ -98,6 +122,7 @@ FIXES: FixWording = {
     fixes.ChangePins: lambda fix: f"Pin {quoted(fix.pins)} and lock again.",
     fixes.MatchFramework: _match_framework,
     fixes.MeetRequirements: lambda fix: f"Lock again with {quoted(fix.pins)}.",
+    fixes.MergeWheels: _merge,
     fixes.Reinstall: lambda fix: f"Reinstall {quoted(fix.pins)}.",
     fixes.RemoveRequirement: _remove,
     fixes.Restore: lambda fix: (
@@ -114,11 +139,18 @@ def finding(fault: Fault, own_wording: FixWording) -> Finding:
     symbols = first if count == 1 else f"{count} symbols, such as {first},"
     template = _FRAMEWORK_MISMATCH if fault.kind.endswith("/framework") else MESSAGES[fault.kind]
     wording = {**FIXES, **own_wording}
+    message = template.format(
+        file=fault.file, library=fault.library, symbols=symbols, **fault.facts
+    )
+    fix = " ".join(wording[type(fix)](fix) for fix in fault.fixes)
+    if fault.why_optional:
+        message += f" The file is optional. {fault.why_optional}"
+        fix = fix and f"Nothing, unless you use it. {fix}"
     return Finding(
         fault.code,
         fault.severity,
-        template.format(file=fault.file, library=fault.library, symbols=symbols, **fault.facts),
-        " ".join(wording[type(fix)](fix) for fix in fault.fixes) or None,
+        message,
+        fix or None,
         fault.library,
         fault.needed_by,
         fault.distribution,

@@ -20,13 +20,24 @@ def _tables() -> dict[str, Any]:
     return parse_toml((_DATA / "hosts.toml").read_text("utf-8"))
 
 
-def libstdcxx_limits(glibc: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
-    """Empty for a glibc that is so new that its hosts' libstdc++ is not known."""
-    rows = _tables()["libstdcxx"]
-    if glibc > (2, 41):
-        return {}
-    row = max((key for key in rows if numbers(key) <= glibc), key=numbers, default="2.5")
-    return {family: numbers(version) for family, version in rows[row].items()}
+@cache
+def version_limits(glibc: tuple[int, ...]) -> dict[str, tuple[int, ...]]:
+    """By family. Empty for a glibc that is so new that its hosts' other libraries are not known."""
+    limits: dict[str, str] = {}
+    for key, row in _tables()["versions"].items() if glibc <= (2, 41) else ():
+        limits.update(row if numbers(key) <= glibc else {})
+    return {family: numbers(version) for family, version in limits.items()}
+
+
+@cache
+def family_and_number(version: str) -> tuple[str, tuple[int, ...]] | None:
+    """Of a symbol version such as GLIBC_2.34."""
+    match = re.fullmatch(r"([A-Z]+)_([\d.]+)", _tables()["named_versions"].get(version, version))
+    return (match[1], numbers(match[2])) if match else None
+
+
+def is_usual(library: str) -> bool:
+    return any(fnmatchcase(library, glob) for glob in _tables()["usual"]["libraries"])
 
 
 def oldest_driver(cuda: int, system: str) -> str | None:

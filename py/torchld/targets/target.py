@@ -54,7 +54,7 @@ class Target:
         return library in self.libraries or library in self.users_libraries
 
     def newest_version(self, family: str, asker: Distribution | None) -> tuple[int, ...] | None:
-        """Of the GLIBC, GLIBCXX or CXXABI symbols that a wheel may use, if there is a limit."""
+        """Of the symbols of a family, such as GLIBC, that a wheel may use, if there is a limit."""
         # This host's libraries are read symbol by symbol. And a file that was built locally never
         # promised to fit the other wheels' tags.
         is_promised = asker and asker.promised_glibc and not self.is_this_host
@@ -64,4 +64,4 @@ class Target:
             # aarch64 came with glibc 2.17, where some of its symbols already bear the next number.
             is_first_arm = self.glibc == (2, 17) and self.machine == platforms.MACHINES["aarch64"]
             return (2, 18) if is_first_arm else self.glibc
-        return known_hosts.libstdcxx_limits(self.glibc).get(family)
+        return known_hosts.version_limits(self.glibc).get(family)

@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from torchld.checker.analysis import Analysis
-from torchld.checker.faults import Fault
+from torchld.checker.faults import Fault, Stake
 from torchld.checker.fixes import Advice
 from torchld.checker.scopes import Scope
-from torchld.checker.severities import Severity, worst
+from torchld.checker.severities import DAMAGE, IN_THE_LOCK, Scale, Severity
 from torchld.checker.systems.glibc import GlibcRules
 from torchld.errors import InputError
 from torchld.inputs.catalog import Catalog, NamedFile
@@ -58,7 +58,7 @@ def faults(
         scope = scopes[result["path"]]
         found += _failure(scope, catalog, result, seconds)
         found += _mismatches(scope, search, catalog, target, result.get("mapped", ()))
-    return found
+    return list(map(analysis.roles.graded, found))
 
 
 def _load(scope: Scope, search: Search, target: Target, rules: GlibcRules) -> dict[str, Any]:
@@ -114,24 +114,23 @@ def _failure(
     subject = f"`import {module}`" if module else file
     file = NamedFile(file.name, catalog.named(module)) if module else file
 
-    def fault(code: str, severity: Severity, fix: str, cause: object) -> Fault:
-        return Fault(
-            code, severity, (Advice(fix),), file, None, {"subject": subject, "cause": cause}
-        )
+    def fault(code: str, scale: Scale | None, fix: str, cause: object) -> Fault:
+        facts, stake = {"subject": subject, "cause": cause}, scale and Stake(scale, (scope.root,))
+        severity: Severity = "error" if scale else "note"
+        return Fault(code, severity, (Advice(fix),), file, None, facts, stake=stake)
 
-    at_least_warning = worst(scope.severity, "warning")
     if result.get("signal") == signal.SIGALRM:
-        yield fault("live-timeout", at_least_warning, "Raise `--timeout`.", f"{seconds:g}")
+        yield fault("live-timeout", DAMAGE, "Raise `--timeout`.", f"{seconds:g}")
     elif "signal" in result or "status" in result:
         how = f"exit status {result['status']}" if "status" in result else None
         fix = "If this host has no NVIDIA driver, try one that has. Else report it upstream."
-        yield fault("live-crash", at_least_warning, fix, how or signal.strsignal(result["signal"]))
+        yield fault("live-crash", DAMAGE, fix, how or signal.strsignal(result["signal"]))
     elif error := result.get("error"):
         lacking = error.partition(": cannot open shared object file")[0].rpartition(" ")[2]
         if lacking.startswith(("libcuda.so", "libnvidia-")) and not module:
-            yield fault("live-failure", "note", "Install the NVIDIA driver.", error)
+            yield fault("live-failure", None, "Install the NVIDIA driver.", error)
         else:
-            yield fault("live-failure", scope.severity, "Run again with TORCHLD_LOG=1 set.", error)
+            yield fault("live-failure", IN_THE_LOCK, "Run again with TORCHLD_LOG=1 set.", error)
 
 
 def _mismatches(
@@ -147,4 +146,5 @@ def _mismatches(
         if os.path.realpath(locked) not in mapped:
             facts = {"path": path, "locked": catalog.file(locked)}
             file = NamedFile(catalog.name(locked), catalog.owner(scope.root))
-            yield Fault("live-mismatch", scope.severity, (fix,), file, None, facts, (path, locked))
+            group, stake = (path, locked), Stake(IN_THE_LOCK, (scope.root,))
+            yield Fault("live-mismatch", "error", (fix,), file, None, facts, group, stake=stake)

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from torchld import platforms
 from torchld.binaries.names import is_dll_name
-from torchld.checker.faults import Fault
-from torchld.checker.fixes import Retarget
+from torchld.checker.faults import Fault, Stake
+from torchld.checker.fixes import Advice, ChangePins, Retarget
+from torchld.checker.native_texts import NativeTexts
 from torchld.checker.requirements import Requirements
 from torchld.checker.scopes import Scope
-from torchld.checker.severities import Severity
+from torchld.checker.severities import DAMAGE, IN_THE_LOCK, Severity
+from torchld.checker.systems.interface import SystemRules
 from torchld.inputs.catalog import Catalog, NamedFile
 from torchld.inputs.install import Install
 from torchld.inputs.native_files import NativeFiles
@@ -29,7 +32,7 @@ def for_another_machine(
         is_alone = file.owner is None or file.owner not in served
         if header.machine != target.machine and (is_alone or severity == "error"):
             machine = platforms.machine_name(header.machine)
-            yield _fault("wrong-architecture", severity, file, machine, target.platform)
+            yield _fault("wrong-architecture", file, machine, target.platform, path)
 
 
 def for_another_system(
@@ -50,21 +53,54 @@ def for_another_system(
             is_stray = path in install.files and not files.paths
         if is_stray:
             names = {owner.name, *(each.name for each in requirements.of(owner))} if owner else ()
-            severity: Severity = "warning" if frameworks.isdisjoint(names) else "error"
-            yield _fault("wrong-architecture", severity, file, system, target.platform)
+            fault = _fault("wrong-architecture", file, system, target.platform, path)
+            scale = DAMAGE if frameworks.isdisjoint(names) else None
+            yield replace(fault, stake=scale and Stake(scale, (path,)))
 
 
 def for_another_python(
-    scopes: Sequence[Scope], catalog: Catalog, files: NativeFiles, target: Target
+    scopes: Sequence[Scope],
+    catalog: Catalog,
+    files: NativeFiles,
+    target: Target,
+    system: SystemRules,
 ) -> Iterator[Fault]:
-    for scope in scopes:
-        for path in scope.new:
-            abis, wanted = files.python_abis.get(path), target.python_abi
-            if wanted and abis and wanted not in abis:
-                releases = (f"Python {abi[0]}.{abi[1:]}" for abi in (min(abis), wanted))
-                yield _fault("python-abi", scope.severity, catalog.file(path), *releases)
+    if not (wanted := target.python_abi):
+        return
+    for path in (path for scope in scopes for path in scope.new):
+        abis, file = files.python_abis.get(path), catalog.file(path)
+        oldest, built_for = file.owner and file.owner.oldest_abi3, None
+        if abis and wanted not in abis:
+            built_for = _python(min(abis))
+        elif oldest and oldest[1] > platforms.numbers(wanted[1:])[0] and system.is_extension(path):
+            built_for = "Python {}.{} or later".format(*oldest)
+        if built_for:
+            yield _fault("python-abi", file, built_for, _python(wanted), path)
 
 
-def _fault(code: str, severity: Severity, file: NamedFile, built_for: str, wanted: str) -> Fault:
+def for_another_numpy(
+    scopes: Sequence[Scope], catalog: Catalog, system: SystemRules, texts: NativeTexts
+) -> Iterator[Fault]:
+    """What is built for NumPy 2 runs with NumPy 1 too, but not the other way round."""
+    numpy = catalog.named("numpy")
+    if numpy is None or platforms.numbers(numpy.version) < (2,):
+        return
+    for path in (path for scope in scopes for path in scope.new_locked):
+        if system.imports_modules(path) and texts.of(path).numpy == 1:
+            file = catalog.file(path)
+            upgrade = f"Or upgrade {file.owner.name}." if file.owner else "Or rebuild it."
+            # Only a module's import ends there. A library that asks for NumPy can go on without.
+            severity: Severity = "error" if system.is_extension(path) else "warning"
+            fixes, facts = (ChangePins(("numpy<2",)), Advice(upgrade)), {"numpy": numpy}
+            stake, group = Stake(IN_THE_LOCK, (path,)), file.owner or path
+            yield Fault("numpy-abi", severity, fixes, file, "", facts, group, stake=stake)
+
+
+def _python(abi: str) -> str:
+    return f"Python {abi[0]}.{abi[1:]}"
+
+
+def _fault(code: str, file: NamedFile, built_for: str, wanted: str, path: str) -> Fault:
     facts = {"built_for": built_for, "wanted": wanted.removeprefix("Python ")}
-    return Fault(code, severity, (Retarget(wanted),), file, None, facts, file.owner or file.name)
+    group, stake = file.owner or file.name, Stake(IN_THE_LOCK, (path,))
+    return Fault(code, "error", (Retarget(wanted),), file, None, facts, group, stake=stake)

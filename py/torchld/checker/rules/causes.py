@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+
+from packaging.requirements import Requirement
 
 from torchld import platforms
 from torchld.binaries.names import folded
-from torchld.checker import knowledge
+from torchld.checker import cuda_plugins, knowledge
 from torchld.checker.fixes import (
     AddRequirements,
     Advice,
@@ -21,15 +25,19 @@ from torchld.checker.fixes import (
 )
 from torchld.checker.framework_builds import FrameworkBuilds
 from torchld.checker.requirements import Requirements, pin_of
+from torchld.checker.severities import IN_THE_LOCK, ON_SOME_HOSTS, Scale
 from torchld.checker.systems.interface import SystemRules
 from torchld.inputs.catalog import Catalog
+from torchld.inputs.distributions import Distribution
 from torchld.inputs.native_files import NativeFiles
 from torchld.loader.policy import Framework
 from torchld.loader.search import Link, Search
+from torchld.targets import known_hosts
 from torchld.targets.target import Target
 
 _VENDOR_HASH = re.compile(r"[-.][0-9a-f]{8}([0-9a-f]{24})?(?=[-.])")
 _FIRST_CUDA_IN_WHEELS = 11
+_USUAL_CUDA = 12  # For a fix, if neither the file nor the lock shows a release.
 _NOT_LOCKED = "nothing that is locked has it."
 
 Cause = tuple[str, tuple[Fix, ...]]  # The evidence, as the end of a sentence, and the fixes.
@@ -64,7 +72,17 @@ class Causes:
                 return _NOT_LOCKED + other_build, (self.frameworks.fix(framework, owner),)
         hint = self.system.advice_on_host_copy(link)
         more, fixes = self._from_conda(link, is_dll=bool(hint)) or self._from_metadata(link)
-        return _NOT_LOCKED + self._lookalike(name) + more + hint, fixes
+        return _NOT_LOCKED + self._near_miss(name) + more + hint, fixes
+
+    def scale(self, link: Link, fixes: Sequence[Fix]) -> Scale:
+        """Whether the lock is to blame, or a host may well have the library."""
+        if self.target.is_this_host or not isinstance(fixes[0], AllowHostLibrary):
+            return IN_THE_LOCK
+        owner = self.catalog.owner(link.needer)
+        required = self.requirements.locked(owner) if owner else []
+        near = (p for name in self.lookalikes(link.name) for p in self.search.offers.copies(name))
+        is_of_another_release = any(self.catalog.owner(path) in required for path in near)
+        return IN_THE_LOCK if is_of_another_release else ON_SOME_HOSTS
 
     def _out_of_reach(self, link: Link) -> Cause | None:
         """A file of that name is locked, but will not be used."""
@@ -95,12 +113,18 @@ class Causes:
         name, owner, policy = link.name, self.catalog.owner(link.needer), self.search.policy
         shipper, framework = knowledge.shipper(name), policy.framework_offering(name)
         headers = map(self.search.header, (link.needer, *self.files.of(owner)))
-        cuda = knowledge.cuda_release_of(headers)
-        project = framework.package if framework else shipper and shipper.name_for(cuda)
+        cuda = knowledge.cuda_release(name) or knowledge.cuda_release_of(headers)
+        cuda = cuda or (cuda_plugins.release(owner) if owner else None)
+        project = framework.package if framework else None
+        if shipper:
+            release = cuda or knowledge.locked_cuda(self.search.roots.bare_libraries)
+            project = shipper.pin(name, release or _USUAL_CUDA)
         if wanted := self.requirements.for_library(name, owner, cuda, policy):
             requirement, asker = wanted
-            project, pin = requirement.name, pin_of(requirement)
-            if (installed := self.catalog.named(project)) is None:
+            pin = pin_of(requirement)
+            if shipper and not shipper.fits(name, requirement):
+                return self._from_project(link, str(project), asker)
+            if (installed := self.catalog.named(project := requirement.name)) is None:
                 return f" {asker} requires {pin}, which is not locked.", (AddRequirements((pin,)),)
             if not installed.satisfies(requirement):
                 text = f" {asker} requires {pin}, but you have {installed.version}."
@@ -110,30 +134,55 @@ class Causes:
             text = f" It comes with the CUDA {cuda} toolkit, older than {shipper.project} wheels."
             fix = Advice(f"Take a release of {owner.name if owner else 'it'} that ships it.")
             return text, (fix, allow)
+        if owner and (extra := self.requirements.extra_for(name, owner, cuda)):
+            text, fixes = self._from_project(link, str(project))
+            is_absent = isinstance(fixes[0], AddRequirements)
+            return text, (AddRequirements((extra,)),) if is_absent else fixes
         if project:
             return self._from_project(link, project)
         if owner is None:
             return "", (Advice("Add what ships it to the program's dependencies."), allow)
-        if absent := tuple(dict.fromkeys(map(pin_of, self.requirements.absent(owner)))):
-            return f" {owner} has requirements that are not locked.", (AddRequirements(absent),)
-        return f" {owner} should have shipped it, or required a wheel that does.", (allow,)
+        absent = tuple(dict.fromkeys(map(pin_of, self.requirements.absent(owner))))
+        if absent and not known_hosts.is_usual(name):
+            fixes = (AddRequirements(absent), allow)
+            return f" {owner} has requirements that are not locked.", fixes
+        return f" {owner} leaves it to the host.", (allow,)
 
-    def _from_project(self, link: Link, project: str) -> Cause:
-        installed, needer = self.catalog.named(project), self.catalog.file(link.needer)
+    def _from_project(self, link: Link, pin: str, rival: Distribution | None = None) -> Cause:
+        """`rival` requires a release that does not have the library."""
+        project, needer = pin.partition("<")[0], self.catalog.file(link.needer)
+        installed, name = (
+            self.catalog.named(project),
+            needer.owner.name if needer.owner else needer.name,
+        )
+        if rival:
+            fix = f"Take a newer {name}, or a release of {rival.name} that accepts `{pin}`."
+            return f" It comes with {pin}, which {rival} rules out.", (Advice(fix),)
         if installed is None:
-            return f" It comes with {project}.", (AddRequirements((project,)),)
+            return f" It comes with {pin}.", (AddRequirements((pin,)),)
+        if not installed.satisfies(Requirement(pin)):
+            return f" It comes with {pin}.", (ChangePins((pin,)),)
         if knowledge.stem(link.name) in map(knowledge.stem, self.files.of(installed)):
-            both = f"{needer.owner.name if needer.owner else needer.name} and {project}"
-            return "", (Advice(f"Take releases of {both} that were built for each other."),)
+            fix = f"Take releases of {name} and {project} that were built for each other."
+            return "", (Advice(fix),)
         return f" {installed} should have shipped it.", (Restore((installed.pin,)),)
 
-    def _lookalike(self, name: str) -> str:
-        libraries, stem = self.search.roots.libraries, knowledge.stem(name)
+    def lookalikes(self, name: str) -> list[str]:
+        """The names of locked libraries that differ from this one only in their version."""
+        return [each for each in self._by_stem.get(knowledge.stem(name), ()) if each != name]
+
+    @cached_property
+    def _by_stem(self) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = {}
+        for name in filter(self.target.system.is_library_name, self.search.roots.libraries):
+            names.setdefault(knowledge.stem(name), []).append(name)
+        return names
+
+    def _near_miss(self, name: str) -> str:
+        libraries = self.search.roots.libraries
         if private := libraries.get(name):
             return f" {self.catalog.file(private[0])} is that package's private copy."
-        similar = (other for other in libraries if stem in other.lower())
-        near = [other for other in similar if knowledge.stem(other) == stem]
-        if not (near := list(filter(self.target.system.is_library_name, near))):
+        if not (near := self.lookalikes(name)):
             return ""
         # The one that is a soname, not the development link or the fully versioned file.
         best = min(near, key=lambda other: (other.endswith(".so"), len(other)))

@@ -8,10 +8,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from torchld import disk
 from torchld.binaries.file import Unloadable
-from torchld.checker.faults import Fault
+from torchld.binaries.names import is_extension_name
+from torchld.checker.faults import Fault, Stake
 from torchld.checker.fixes import Advice, Fix, Reinstall
 from torchld.checker.scopes import Scope
-from torchld.checker.severities import Severity, worst
+from torchld.checker.severities import DAMAGE, Severity
 from torchld.checker.systems.interface import SystemRules
 from torchld.inputs.catalog import Catalog, NamedFile
 from torchld.inputs.install import Install
@@ -30,11 +31,14 @@ def libraries(
     system: SystemRules,
 ) -> Iterator[Fault]:
     used = {path: scope.severity for scope in scopes for path in scope.new}
+    linked = {need.provider for scope in scopes for need in scope.needs}
     for path, severity in {**severities, **used}.items():
-        if isinstance(error := search.header_or_error(path), Unloadable):
-            cause = _look_closer(path, str(error), is_used=path in used)
+        if isinstance(header := search.header_or_error(path), Unloadable):
+            cause = _look_closer(path, str(header), is_used=path in used or severity != "note")
         else:
             cause = system.damage(path) if path in used else None
+            if header.is_executable and (path in linked or is_extension_name(path)):
+                cause = "it is a program, not a library"
         if cause:
             file = catalog.file(path)
             fix: Fix = (
@@ -42,9 +46,8 @@ def libraries(
             )
             if cause == _LFS_POINTER:
                 fix = Advice("Run `git lfs pull`.")
-            yield Fault(
-                "damaged-library", worst("warning", severity), (fix,), file, None, {"cause": cause}
-            )
+            facts, stake = {"cause": cause}, Stake(DAMAGE, (path,))
+            yield Fault("damaged-library", "error", (fix,), file, None, facts, stake=stake)
 
 
 def metadata(catalog: Catalog) -> Iterator[Fault]:

@@ -8,18 +8,15 @@ from fnmatch import fnmatchcase
 
 from torchld.binaries.names import folded
 from torchld.checker import knowledge
-from torchld.checker.faults import Fault
-from torchld.checker.fixes import Advice, Restore
+from torchld.checker.faults import Fault, Stake
+from torchld.checker.fixes import Restore
 from torchld.checker.rules.causes import Causes
-from torchld.checker.scopes import Scope
+from torchld.checker.scopes import Scope, worst_case
+from torchld.checker.severities import IN_THE_LOCK
 from torchld.checker.systems.interface import SystemRules
 from torchld.inputs.catalog import Catalog, NamedFile
 from torchld.loader.search import Link, Search
 from torchld.targets.target import Target
-
-_INSTALL_ON_HOST = Advice(
-    "Install those on the host and list them under `host-libraries` in the settings."
-)
 
 
 def missing(
@@ -27,7 +24,7 @@ def missing(
 ) -> Iterator[Fault]:
     """One fault for each file that lacks a library, though the loader stops at the first."""
     for scope in scopes:
-        for first, _, severity, _ in (need for need in scope.needs if need.is_missing):
+        for first in (need.link for need in scope.needs if need.is_missing):
             name = first.name
             others = [p for p in scope.new if p != first.needer and name in search.needed(p)]
             for link in (first, *(first._replace(chain=(p,), by_name=False) for p in others)):
@@ -35,13 +32,14 @@ def missing(
                 header = search.header(link.needer)
                 yield Fault(
                     "missing-library/opened" if link.by_name else "missing-library",
-                    severity,
+                    worst_case(search, link),
                     fixes,
                     catalog.file(link.needer),
                     header.spelling(name) if header else name,
                     {"cause": cause},
                     group=name,
                     searched=_searched(search, target, link),
+                    stake=Stake(causes.scale(link, fixes), (link.needer,)),
                 )
 
 
@@ -70,32 +68,19 @@ def pruned(
         for glob in source(catalog.name(path))
     }
     for owner in catalog:
-        for path in owner.pruned if owner.installer != "conda" else ():
+        for path, whole in zip(owner.pruned, owner.pruned_paths):
             name = folded(os.path.basename(path))
-            opener = next((file for glob, file in openers.items() if fnmatchcase(name, glob)), None)
-            if name in done or policy.is_optional(path) or not (opener or policy.is_required(path)):
+            if name in done or owner.installer == "conda":
                 continue
+            opener = next((file for glob, file in openers.items() if fnmatchcase(name, glob)), None)
+            opener = None if policy.is_optional(path) else opener
             kind = "missing-library/pruned-and-opened" if opener else "missing-library/pruned"
             facts = {"path": path, "opener": opener and catalog.file(opener)}
             file = NamedFile(catalog.name(opener) if opener else "", owner)
-            found.append(Fault(kind, "error", (Restore((owner.pin,)),), file, name, facts))
+            stake = None if opener else Stake(IN_THE_LOCK, (whole,))
+            fixes = (Restore((owner.pin,)),)
+            found.append(Fault(kind, "error", fixes, file, name, facts, stake=stake))
     return found
-
-
-def no_variant_loads(scopes: Sequence[Scope], search: Search, catalog: Catalog) -> Iterator[Fault]:
-    for group in search.policy.variants:
-        variants = [scope for scope in scopes if catalog.name(scope.root) in group]
-        lacking = [
-            [need.link.name for need in scope.needs if need.is_missing] for scope in variants
-        ]
-        if variants and all(lacking):
-            file, names = catalog.file(variants[-1].root), lacking[-1]
-            package = file.owner or os.path.dirname(file.name)
-            facts = {"package": package, "count": len(variants), "lacking": ", ".join(names)}
-            if file.name not in search.policy.optional_by_user:
-                yield Fault(
-                    "no-variant-loads", "warning", (_INSTALL_ON_HOST,), file, names[0], facts
-                )
 
 
 def repaired(scopes: Sequence[Scope], catalog: Catalog, system: SystemRules) -> Iterator[Fault]:

@@ -8,11 +8,10 @@ from collections.abc import Sequence
 from torchld import disk
 from torchld.binaries.names import folded, is_dll_name
 from torchld.checker.faults import Fault
-from torchld.checker.fixes import Advice, LockChange, MatchFramework, MeetRequirements
-from torchld.checker.requirements import Requirements, pin_of
+from torchld.checker.fixes import Advice
 from torchld.checker.scopes import Scope
 from torchld.checker.systems.interface import SystemRules
-from torchld.inputs.catalog import Catalog, NamedFile
+from torchld.inputs.catalog import Catalog
 from torchld.inputs.distributions import Distribution
 from torchld.inputs.native_files import NativeFiles
 from torchld.loader.search import Search
@@ -58,26 +57,3 @@ def rivals(
         fault = Fault(kind, "warning", (Advice(fix),), catalog.file(path), None, {"other": loser})
         found.setdefault(frozenset((claimants[0], loser)), None if name in done else fault)
     return list(filter(None, found.values()))
-
-
-def unmet_requirements(
-    catalog: Catalog, files: NativeFiles, requirements: Requirements, known: Sequence[Fault]
-) -> list[Fault]:
-    """Those of wheels with native files, less those that another fault's fix already names."""
-    fixes = [fix for fault in known if fault.severity != "note" for fix in fault.fixes]
-    named: set[str | None] = {p for fix in fixes if isinstance(fix, LockChange) for p in fix.pins}
-    for fix in fixes:
-        named.update((fix.pin, fix.framework_pin) if isinstance(fix, MatchFramework) else ())
-    found = []
-    # Conda solves by its own metadata, which may differ from what the wheel asked for.
-    for owner in (each for each in catalog if files.of(each) and each.installer != "conda"):
-        unmet = {}
-        for requirement in requirements.of(owner):
-            other, pin = catalog.named(requirement.name), pin_of(requirement)
-            if pin not in named and not (other and other.satisfies(requirement)):
-                unmet[pin] = f"{pin} ({f'you have {other.version}' if other else 'absent'})"
-        if unmet:
-            fix, facts = MeetRequirements(tuple(unmet)), {"unmet": ", ".join(unmet.values())}
-            file = NamedFile("", owner)
-            found.append(Fault("unmet-requirement", "warning", (fix,), file, None, facts))
-    return found

@@ -7,14 +7,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from torchld.binaries.names import folded
-from torchld.checker.faults import Fault
+from torchld.checker.faults import Fault, Stake
 from torchld.checker.fixes import Advice, ChangePins, Fix, RemoveRequirement, UseLauncher
 from torchld.checker.framework_builds import FrameworkBuilds
 from torchld.checker.requirements import Requirements, pin_of
 from torchld.checker.rules import host, locks
 from torchld.checker.scopes import Scope
-from torchld.checker.severities import Severity, worst
-from torchld.checker.systems.interface import SystemRules
+from torchld.checker.severities import IN_THE_LOCK, Severity, worst
+from torchld.checker.systems.interface import INTERPRETER, SystemRules
 from torchld.inputs.catalog import Catalog
 from torchld.loader.policy import Framework
 from torchld.loader.search import Search
@@ -22,13 +22,13 @@ from torchld.loader.search import Search
 
 @dataclass
 class _Gap:
-    """What the files of one distribution fail to get from one library, or from a framework."""
+    """What one file fails to get from one library, or from a framework."""
 
     scope: Scope
+    needer: str
     framework: Framework | None
     library: str | None
     severity: Severity = "note"
-    needers: list[str] = field(default_factory=list)
     names: list[bytes] = field(default_factory=list)
 
 
@@ -41,32 +41,39 @@ class Gaps:
     system: SystemRules
 
     def faults(self, scopes: Sequence[Scope]) -> Iterator[Fault]:
-        gaps: dict[tuple[object, bool, str | None], _Gap] = {}
+        gaps: dict[tuple[str, bool, str | None], _Gap] = {}
         for scope in scopes:
             for path in scope.new:
                 if path in scope.host_files and path in self.search.policy.host:
                     continue
-                for name, severity, library, is_frameworks in self.system.unresolved(scope, path):
+                for name, library, is_frameworks, severity in self.system.unresolved(scope, path):
                     framework = scope.framework if is_frameworks else self._blamed(path, library)
                     library = None if framework else library
-                    key = (self.catalog.owner(path) or path, bool(framework), library)
-                    gap = gaps.setdefault(key, _Gap(scope, framework, library))
+                    key = (path, bool(framework), library)
+                    gap = gaps.setdefault(key, _Gap(scope, path, framework, library))
                     gap.severity = worst(gap.severity, severity)
-                    gap.needers.append(path)
                     gap.names.append(name)
-        for (package, _, _), gap in gaps.items():
+        misfits = {self._package(gap) for gap in gaps.values() if gap.framework}
+        for gap in gaps.values():
             if gap.framework:
                 yield from self._mismatch(gap, gap.framework)
+            elif gap.library == INTERPRETER:
+                owner = self.catalog.owner(gap.needer)
+                fix = f"Take a build of {owner.name if owner else 'it'} for this Python."
+                yield self._fault(gap, "python-abi/symbols", Advice(fix))
             elif gap.library:
                 yield self._lacking(gap, gap.library)
-            elif (package, True, None) not in gaps:  # Else they go with the framework's.
-                owner = self.catalog.owner(gap.needers[0])
+            elif self._package(gap) not in misfits:  # Else they go with the framework's.
+                owner = self.catalog.owner(gap.needer)
                 fix = (
                     f"Take another release of {owner.name}."
                     if owner
                     else "Link it with their library."
                 )
                 yield self._fault(gap, "missing-symbol/anywhere", Advice(fix))
+
+    def _package(self, gap: _Gap) -> object:
+        return self.catalog.owner(gap.needer) or gap.needer
 
     def _blamed(self, path: str, library: str | None) -> Framework | None:
         """All of a framework's libraries count as one, except among themselves."""
@@ -75,21 +82,22 @@ class Gaps:
         return None if is_own else framework
 
     def _fault(self, gap: _Gap, kind: str, fix: Fix, library: str = "", **facts: object) -> Fault:
-        needer, *others = dict.fromkeys(gap.needers)
+        # A library that is too old is one cause, however many packages it fails.
+        group = gap.library if library else self._package(gap)
         return Fault(
             kind,
             gap.severity,
             (fix,),
-            self.catalog.file(needer),
+            self.catalog.file(gap.needer),
             library,
             facts,
-            group=gap.library,  # One that is too old is one cause, however many packages it fails.
-            also_needed_by=tuple(map(self.catalog.name, others)),
+            group=group,
             symbols=tuple(dict.fromkeys(name.decode(errors="replace") for name in gap.names)),
+            stake=Stake(IN_THE_LOCK, (gap.needer,)),
         )
 
     def _mismatch(self, gap: _Gap, framework: Framework) -> Iterator[Fault]:
-        needer, name = gap.needers[0], framework.package
+        needer, name = gap.needer, framework.package
         unmet = (need.link.name for need in gap.scope.needs if not need.provider)
         lacks_cuda = any(library in self.search.policy.cuda for library in unmet)
         if lacks_cuda and self.frameworks.cuda_mismatch(framework, needer):

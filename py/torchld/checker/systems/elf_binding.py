@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from torchld.binaries import elf
 from torchld.binaries.elf_symbols import Reference, Symbols
 from torchld.checker import framework_builds
+from torchld.checker.imports.packages import Packages
+from torchld.checker.native_texts import NativeTexts
+from torchld.checker.requirements import Requirements
 from torchld.checker.scopes import Scope
 from torchld.checker.symbol_tables import SymbolTables
-from torchld.checker.systems.interface import Unresolved
+from torchld.checker.systems.interface import INTERPRETER, Unresolved
 from torchld.inputs.catalog import Catalog
+from torchld.inputs.distributions import Distribution
 from torchld.inputs.native_files import NativeFiles
 from torchld.loader.search import Search
 from torchld.targets import known_hosts
@@ -27,9 +33,13 @@ class ElfBinding:
     files: NativeFiles
     target: Target
     tables: SymbolTables[Symbols]
+    packages: Packages
+    texts: NativeTexts
+    requirements: Requirements
+    interpreter: Symbols | None
 
     def unresolved(self, scope: Scope, path: str) -> Iterator[Unresolved]:
-        symbols, severity, framework = self.tables.of(path), scope.severity, scope.framework
+        symbols, framework = self.tables.of(path), scope.framework
         if symbols is None:
             return
         unread = self._unread_libraries(scope)
@@ -40,21 +50,42 @@ class ElfBinding:
             theirs = self.tables.of(provider) if provider else None
             offered = theirs.defined_versions.values() if theirs else ()
             if offered and version.name not in offered and version not in named:
-                yield Unresolved(os.fsencode(f"version {version.name}"), severity, provider)
+                yield Unresolved(os.fsencode(f"version {version.name}"), provider)
         unknown = [name for name in unread if not known_hosts.exports_are_known(name)]
         for reference in references:
             name = reference.name
             if reference.version:
-                yield Unresolved(name, severity, scope.loaded.get(reference.version.library))
+                yield Unresolved(name, scope.loaded.get(reference.version.library))
+            elif name.startswith((b"Py", b"_Py")) and self._is_beyond_the_api(scope, path, name):
+                yield Unresolved(name, INTERPRETER)
             elif framework and framework_builds.exports(framework, name):
                 if not any(library in framework.libraries for library in unknown):
-                    yield Unresolved(name, severity, None, is_frameworks=True)
+                    yield Unresolved(name, None, is_frameworks=True)
             elif not (
                 unknown
                 or known_hosts.supplies_symbol(name, unread)
                 or self._own_supplier(scope, path, reference)
             ):
-                yield Unresolved(name, severity, self._likeliest_source(scope, path, name))
+                yield Unresolved(name, self._likeliest_source(scope, path, name))
+        yield from self._lost_to_tuned_copies(scope, path, symbols)
+
+    def _is_beyond_the_api(self, scope: Scope, path: str, name: bytes) -> bool:
+        """A build for another release of Python has a fault of its own, or is never loaded."""
+        if self.interpreter is None or name in self.interpreter.definitions:
+            return False
+        tag = re.search(r"\.cpython-(\d+t?)", os.path.basename(scope.root))
+        is_for_another = tag and tag[1] != self.target.python_abi
+        return not (is_for_another or self._own_supplier(scope, path, Reference(name, None)))
+
+    def _lost_to_tuned_copies(
+        self, scope: Scope, path: str, symbols: Symbols
+    ) -> Iterator[Unresolved]:
+        for plain in filter(None, map(scope.loaded.get, self.search.needed(path))):
+            for copy in self.files.tuned_copies.get(plain, ()):
+                others = [each for each in (*scope.members, *scope.shared) if each != plain]
+                lost = set(self._lacking(symbols, (*others, copy), set()))
+                lost -= set(self._lacking(symbols, (*others, plain), set()))
+                yield from (Unresolved(name, copy) for name in sorted(each.name for each in lost))
 
     def borrowed_at_load(self, scope: Scope, linked: Sequence[str], path: str) -> list[str]:
         """What a file cannot load without, and gets from the scope but not from the `linked`."""
@@ -94,10 +125,37 @@ class ElfBinding:
         return references
 
     def _own_supplier(self, scope: Scope, path: str, wanted: Reference) -> str | None:
-        """Packages often open a library of their own RTLD_GLOBAL first, which no header shows."""
-        siblings = self.files.of(self.catalog.owner(path)) if scope.severity != "error" else ()
-        tables = ((each, self.tables.of(each)) for each in siblings)
-        return next((each for each, table in tables if table and not table.lacking([wanted])), None)
+        """Packages often open a library RTLD_GLOBAL first, which no header shows."""
+        owner = self.catalog.owner(path)
+        if owner is None or self.search.policy.framework_holding(self.catalog.name(path)):
+            return None  # The policy says what a framework makes global.
+        frameworks = self.search.policy.frameworks
+        names = (each.package for each in frameworks if framework_builds.exports(each, wanted.name))
+        others = (*self.requirements.locked(owner), *filter(None, map(self.catalog.named, names)))
+        for holder in (owner, *others):
+            for file in self.files.of(holder):
+                if os.path.basename(file) in scope.loaded:
+                    continue  # Its name is taken.
+                table = self.tables.of(file)
+                if table and wanted.name in table.definitions and not table.lacking([wanted]):
+                    # A plugin gets the symbols of whatever opens it.
+                    if holder == owner and scope.severity == "note":
+                        return file
+                    if self._may_be_global(file, owner, holder):
+                        return file
+        return None
+
+    def _may_be_global(self, file: str, asker: Distribution, holder: Distribution) -> bool:
+        is_framework = self.search.policy.framework_holding(self.catalog.name(file))
+        packages = [asker] if is_framework else [asker, holder]
+        if any(self.texts.of(each).asks_for_global for each in self.files.of(asker)):
+            return True
+        if any(self.packages.mentions(each, "RTLD_GLOBAL") for each in packages):
+            return True
+        openers = filter(
+            self.search.may_open_siblings, self.files.of(asker) if asker == holder else ()
+        )
+        return any(each != file and elf.mentions(each, os.path.basename(file)) for each in openers)
 
     def _likeliest_source(self, scope: Scope, path: str, name: bytes) -> str | None:
         """The linked library with the most names of this one's family, as `nccl` is."""

@@ -9,16 +9,19 @@ from typing import NamedTuple
 
 from torchld.binaries.names import is_extension_name
 from torchld.checker import framework_builds
-from torchld.checker.faults import Fault
+from torchld.checker.faults import Fault, Stake
 from torchld.checker.fixes import Advice, UseEnvStrategy
 from torchld.checker.scopes import Scope
-from torchld.checker.severities import Severity
+from torchld.checker.severities import IN_THE_LOCK, ON_SOME_HOSTS, ON_THE_TARGET, Scale
 from torchld.checker.systems.elf_binding import ElfBinding
+from torchld.checker.systems.elf_order import ElfOrder
+from torchld.checker.systems.interface import Clash
 from torchld.loader.search import Link
 from torchld.loader.walk import members, soname
-from torchld.platforms import numbers
+from torchld.targets import known_hosts
 
-_FAMILY = re.compile(r"(GLIBC|GLIBCXX|CXXABI)_([\d.]+)")
+_STACK_ON_NEW_HOSTS = Scale("error", "error", "warning", "warning", "note")
+_STACK_ON_ANY_HOST = Scale("warning", "warning", "warning", "warning", "note")
 _PATH_TOKEN = re.compile(r"\$(\{(ORIGIN|LIB|PLATFORM)\}|(ORIGIN|LIB|PLATFORM)\b)")
 
 
@@ -29,10 +32,7 @@ class _Demand(NamedTuple):
     version: tuple[int, ...]
     library: str
     path: str
-    severity: Severity
-
-    def __str__(self) -> str:
-        return f"{self.family}_{'.'.join(map(str, self.version))}"
+    name: str
 
 
 class GlibcRules(ElfBinding):
@@ -42,6 +42,16 @@ class GlibcRules(ElfBinding):
             return True
         symbols = self.tables.of(path) if name.endswith(".so") else None
         return bool(symbols and symbols.mentions(f"PyInit_{name.partition('.')[0]}"))
+
+    def opens_libraries(self, path: str) -> bool:
+        return bool((symbols := self.tables.of(path)) and symbols.mentions("dlopen"))
+
+    def imports_modules(self, path: str) -> bool:
+        return bool((symbols := self.tables.of(path)) and symbols.mentions("PyImport_ImportModule"))
+
+    def order_clashes(self, scopes: Sequence[Scope]) -> Iterator[Clash]:
+        order = ElfOrder(self.search, self.catalog, self.files, self.tables, self.packages)
+        return order.clashes(scopes)
 
     def damage(self, path: str) -> str | None:
         return self.tables.damage(path)
@@ -77,10 +87,10 @@ class GlibcRules(ElfBinding):
             yield from self._executable_stacks(scope)
 
     def minimum_host(self, scopes: Sequence[Scope]) -> dict[str, str]:
-        newest = {each.family: str(each) for each in sorted(self._demands(scopes))}
+        newest = {each.family: each for each in sorted(self._demands(scopes))}
         host = {
-            "glibc": newest.get("GLIBC", "")[len("GLIBC_") :],
-            "libstdc++": newest.get("GLIBCXX"),
+            "glibc": ".".join(map(str, newest["GLIBC"].version)) if "GLIBC" in newest else None,
+            "libstdc++": newest["GLIBCXX"].name if "GLIBCXX" in newest else None,
         }
         return {part: version for part, version in host.items() if version}
 
@@ -90,13 +100,15 @@ class GlibcRules(ElfBinding):
             if token := _PATH_TOKEN.search(path):
                 fixes, facts = (Advice("Rename the folder."),), {"path": path, "token": token[0]}
                 file = self.catalog.file(path)
-                yield Fault("unreadable-folder/token", scope.severity, fixes, file, None, facts, "")
+                kind, stake = "unreadable-folder/token", Stake(IN_THE_LOCK, (path,))
+                yield Fault(kind, "error", fixes, file, None, facts, "", stake=stake)
 
     def _beyond_preloading(self, scope: Scope) -> Iterator[Fault]:
         def fault(kind: str, link: Link, **facts: object) -> Fault:
             facts["locked"] = self.catalog.file(str(link.locked_path))
             needer, fixes = self.catalog.file(link.needer), (UseEnvStrategy(),)
-            return Fault(kind, scope.severity, fixes, needer, link.name, facts, link.name)
+            stake = Stake(IN_THE_LOCK, (link.needer, scope.root))
+            return Fault(kind, "error", fixes, needer, link.name, facts, link.name, stake=stake)
 
         for link in scope.plan.unreachable:
             if self.search.header(str(link.locked_path)):
@@ -119,41 +131,45 @@ class GlibcRules(ElfBinding):
             for path in scope.new_locked:
                 symbols = self.tables.of(path)
                 for library, name in symbols.needed_versions.values() if symbols else ():
-                    provider, match = scope.loaded.get(library), _FAMILY.fullmatch(name)
+                    provider, match = scope.loaded.get(library), known_hosts.family_and_number(name)
                     if match and (provider is None or provider in scope.host_files):
-                        yield _Demand(match[1], numbers(match[2]), library, path, scope.severity)
+                        yield _Demand(*match, library, path, name)
 
     def _too_old(self, scopes: Sequence[Scope]) -> Iterator[Fault]:
-        excess: dict[object, list[_Demand]] = {}
-        for demand in self._demands(scopes):
-            owner = self.catalog.owner(demand.path)
-            if demand.version > (
-                self.target.newest_version(demand.family, owner) or demand.version
-            ):
-                excess.setdefault(owner or demand.path, []).append(demand)
-        for first, *rest in excess.values():
-            alike = sorted(each for each in (first, *rest) if each.severity == first.severity)
-            newest = list({each.family: each for each in alike}.values())
-            file = self.catalog.file(newest[0].path)
+        excess: dict[str, dict[str, _Demand]] = {}
+        for demand in sorted(self._demands(scopes)):
+            limit = self.target.newest_version(demand.family, self.catalog.owner(demand.path))
+            if limit and demand.version > limit:
+                excess.setdefault(demand.path, {})[demand.family] = demand
+        scale = ON_THE_TARGET if self.target.is_declared else ON_SOME_HOSTS
+        # The file that needs the most speaks for its wheel.
+        for path in sorted(
+            excess, key=lambda each: min(excess[each].values()).version, reverse=True
+        ):
+            file, newest = self.catalog.file(path), list(excess[path].values())
             fix = Advice(
                 "If your hosts are newer, say so with `platform` in the settings. If not, take a"
                 f" build of {file.owner.name if file.owner else 'it'} for an older host."
             )
-            facts = {"versions": ", ".join(map(str, newest)), "platform": self.target.platform}
-            yield Fault("host-too-old", first.severity, (fix,), file, newest[0].library, facts)
+            facts = {
+                "versions": ", ".join(d.name for d in newest),
+                "platform": self.target.platform,
+            }
+            library, group, stake = newest[0].library, file.owner or path, Stake(scale, (path,))
+            yield Fault("host-too-old", "error", (fix,), file, library, facts, group, stake=stake)
 
     def _executable_stacks(self, scope: Scope) -> Iterator[Fault]:
         for path in scope.new_locked:
             header = self.search.header(path)
             if header and header.executable_stack and not header.is_program:
                 file = self.catalog.file(path)
-                is_fatal = self.target.refuses_executable_stacks and scope.severity == "error"
-                severity: Severity = "error" if is_fatal else "warning"
-                if self.search.policy.is_optional(self.catalog.name(scope.root)):
-                    severity = "note"
+                is_refused = self.target.refuses_executable_stacks
+                stake = Stake(_STACK_ON_NEW_HOSTS if is_refused else _STACK_ON_ANY_HOST, (path,))
                 fix = "Link it with `-z noexecstack`."
                 if file.owner:
                     fix = f"Take a newer {file.owner.name}, or run `patchelf --clear-execstack`"
                     fix += " on the file."
                 group = file.owner or path
-                yield Fault("executable-stack", severity, (Advice(fix),), file, group=group)
+                yield Fault(
+                    "executable-stack", "error", (Advice(fix),), file, group=group, stake=stake
+                )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from torchld.checker.faults import Fault
@@ -10,16 +10,37 @@ from torchld.checker.scopes import Scope
 from torchld.checker.severities import Severity
 from torchld.loader.search import Link
 
+INTERPRETER = "Python"  # Stands for the library of a symbol of the C API.
+
 
 class Unresolved(NamedTuple):
     name: bytes
-    severity: Severity
     library: str | None  # The file that should have had it, if one can be named.
     is_frameworks: bool = False  # Its name shows that the scope's framework should have had it.
+    worst_case: Severity = "error"
+
+
+class Clash(NamedTuple):
+    """One file harms another, if it is loaded first."""
+
+    kind: str  # Of the fault.
+    first: str
+    second: str
+    library: str  # The name that both use, if that is the trouble.
+    symbols: tuple[str, ...] = ()
+    facts: Mapping[str, object] = {}
 
 
 class SystemRules(Protocol):
     def is_extension(self, path: str) -> bool: ...
+
+    def opens_libraries(self, path: str) -> bool:
+        """Whether a file calls a function that loads a library by its name."""
+
+    def imports_modules(self, path: str) -> bool:
+        """Whether a file calls the function with which NumPy's headers import it."""
+
+    def order_clashes(self, scopes: Sequence[Scope]) -> Iterator[Clash]: ...
 
     def damage(self, path: str) -> str | None:
         """Why a file's symbol tables cannot be read, if they cannot."""

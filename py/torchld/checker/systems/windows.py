@@ -13,12 +13,12 @@ from torchld import disk
 from torchld.binaries.names import is_extension_name
 from torchld.binaries.pe_symbols import DllSymbols, Symbol, shown
 from torchld.checker import knowledge
-from torchld.checker.faults import Fault
+from torchld.checker.faults import Fault, Stake
 from torchld.checker.fixes import Advice
 from torchld.checker.scopes import Scope
-from torchld.checker.severities import mildest
+from torchld.checker.severities import IN_THE_LOCK, Severity
 from torchld.checker.symbol_tables import SymbolTables
-from torchld.checker.systems.interface import Unresolved
+from torchld.checker.systems.interface import Clash, Unresolved
 from torchld.inputs.catalog import Catalog
 from torchld.loader.search import Link, Search
 from torchld.targets.target import Target
@@ -41,6 +41,32 @@ class WindowsRules:
     def is_extension(self, path: str) -> bool:
         return is_extension_name(path)
 
+    def opens_libraries(self, path: str) -> bool:
+        return self._imports(path, b"LoadLibrary")
+
+    def imports_modules(self, path: str) -> bool:
+        return self._imports(path, b"PyImport_ImportModule")
+
+    def _imports(self, path: str, start: bytes) -> bool:
+        symbols = self.tables.of(path)
+        names = (name for _, names in (symbols.imports if symbols else ()) for name in names)
+        return any(shown(name).startswith(start) for name in names)
+
+    def order_clashes(self, scopes: Sequence[Scope]) -> Iterator[Clash]:
+        """A wheel's copy of the C++ runtime must be as new as the tools that built its users."""
+        tables = {p: s for scope in scopes for p in scope.new_locked if (s := self.tables.of(p))}
+        for first, runtime in tables.items():
+            name = os.path.basename(first).lower()
+            if not (name.startswith("msvcp") and _VC_RUNTIME.fullmatch(name)):
+                continue
+            users = sorted(tables, key=lambda each: tables[each].linker_version, reverse=True)
+            for path in (each for each in users if name in self.search.needed(each)):
+                has, needs = runtime.linker_version, tables[path].linker_version
+                is_apart = self.catalog.owner(path) != self.catalog.owner(first)
+                if is_apart and has[0] == needs[0] and has < needs:
+                    facts = {"has": "{}.{}".format(*has), "needs": "{}.{}".format(*needs)}
+                    yield Clash("import-order/runtime", first, path, name, (), facts)
+
     def damage(self, path: str) -> str | None:
         return self.tables.damage(path)
 
@@ -48,10 +74,10 @@ class WindowsRules:
         symbols = self.tables.of(path)
         providers = {need.link.name: need.provider for need in scope.needs} | dict(scope.loaded)
         for entry, names in symbols.imports if symbols else ():
-            severity = mildest(scope.severity, "warning") if entry.is_delayed else scope.severity
+            severity: Severity = "warning" if entry.is_delayed else "error"
             if provider := providers.get(entry.library):
                 for dll, name in filter(None, (self._follow(scope, provider, n) for n in names)):
-                    yield Unresolved(name, severity, dll)
+                    yield Unresolved(name, dll, worst_case=severity)
 
     def _follow(self, scope: Scope, dll: str, name: Symbol) -> tuple[str, bytes] | None:
         """The DLL at which an import's forwarders end without the symbol, and what it lacks."""
@@ -106,11 +132,12 @@ class WindowsRules:
                     is_certain = sys.platform == "win32" or least > _LONGEST_PATH
                     yield Fault(
                         "path-too-long" if is_placed else "path-too-long/anywhere",
-                        scope.severity if is_certain else mildest(scope.severity, "warning"),
+                        "error" if is_certain else "warning",
                         (_SHORTEN,),
                         file,
                         facts={"length": length, "limit": _LONGEST_PATH},
                         group=file.owner or path,
+                        stake=Stake(IN_THE_LOCK, (path,)),
                     )
 
     def minimum_host(self, scopes: Sequence[Scope]) -> dict[str, str]:

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping, Sequence
     from typing import Any
 
+_OPTIONAL = ("optional", "variants")
+
 
 def is_pattern(text: str) -> bool:
     return "*" in text or "?" in text or "[" in text
@@ -111,13 +113,25 @@ class Policy(Record):
         )
 
 
+def why_optional(path: str) -> str:
+    """The reason for which the default policy lets a file fail."""
+    entries = (each for file in _files() for key in _OPTIONAL for each in file.get(key, ()))
+    return next((str(each["why"]) for each in entries if path in Patterns(each["match"])), "")
+
+
 @cache
-def default() -> Policy:
+def _files() -> list[Any]:
     folder, files = os.path.dirname(__file__), []
     for name in sorted(os.listdir(folder)):
         if name.endswith(".json"):
             with open(os.path.join(folder, name), "rb") as file:
                 files.append(parse_json(file.read().decode()))
+    return files
+
+
+@cache
+def default() -> Policy:
+    files = _files()
 
     def entries(*sections: str) -> list[Any]:
         return [entry for file in files for each in sections for entry in file.get(each, ())]

@@ -1,0 +1,44 @@
+"""Reads a file's read-only data, which holds the texts that its code uses."""
+
+from __future__ import annotations
+
+import re
+import struct
+from collections.abc import Iterator
+
+from torchld.binaries import elf, pe
+from torchld.binaries.file import MAX_SECTIONS, File
+
+_MAX_BYTES = 32 << 20  # A larger section holds GPU code or tables, and would slow down each check.
+_LONGEST_NAME = 80
+_SONAME = re.compile(rb"[\0/](lib[\w+-]+\.so(?:\.\d+)+)\0$")
+_DLL = re.compile(rb"\0([\w+-]+\.dll)\0$")
+
+
+def read(file: File) -> bytes:
+    """Empty if the file does not say where it is. Raises `Unloadable`."""
+    places = pe.Image(file).sections_named(b".rdata") if file.starts_with(b"MZ") else _rodata(file)
+    offset, size = next(iter(places), (0, 0))
+    return file.read(offset, size) if size <= _MAX_BYTES else b""
+
+
+def library_names(data: bytes) -> Iterator[str]:
+    """The texts that are a DLL's name, or a soname with a version."""
+    for suffix, name in ((rb"\.so\.[\d.]{1,16}\0", _SONAME), (rb"\.dll\0", _DLL)):
+        for end in re.finditer(suffix, data):
+            before = b"\0" + data[max(end.start() - _LONGEST_NAME, 0) : end.end()]
+            if match := name.search(before):
+                yield match[1].decode()
+
+
+def _rodata(file: File) -> list[tuple[int, int]]:
+    image = elf.Image(file)
+    order = image.machine.byte_order
+    header = struct.Struct(order + ("40xQ10xHHH" if image.is_wide else "32xI10xHHH"))
+    row = struct.Struct(order + ("I20xQQ24x" if image.is_wide else "I12xII16x"))
+    start, size, count, names_at = header.unpack(file.read(0, header.size))
+    if size != row.size or not names_at < count <= MAX_SECTIONS:
+        return []
+    rows = list(row.iter_unpack(file.read(start, count * size)))
+    names = file.read(*rows[names_at][1:])
+    return [(offset, size) for at, offset, size in rows if names.startswith(b".rodata\0", at)]

@@ -1,0 +1,156 @@
+"""Finds and reads the Python modules of an install, as the import system would."""
+
+from __future__ import annotations
+
+import ast
+import os
+import warnings
+from collections.abc import Iterator
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+from torchld import disk
+from torchld.binaries.names import is_extension_name
+from torchld.inputs.catalog import Catalog
+from torchld.inputs.distributions import Distribution
+from torchld.loader import dist_info
+from torchld.loader.roots import Roots
+
+# Some wheels install these by mistake, and nobody imports them.
+STRAY_NAMES = frozenset(
+    [
+        "benchmarks",
+        "bin",
+        "conftest",
+        "doc",
+        "docs",
+        "example",
+        "examples",
+        "setup",
+        "test",
+        "tests",
+    ]
+)
+
+
+class Module(NamedTuple):
+    name: str
+    file: str | None  # None for a namespace package.
+    folders: tuple[str, ...]  # Where its submodules are.
+
+    @property
+    def package(self) -> str:
+        return self.name if self.folders else self.name.rpartition(".")[0]
+
+
+class Syntax(NamedTuple):
+    body: list[ast.stmt]
+    functions: dict[str, ast.FunctionDef]  # With methods. A class stands for its `__init__`.
+
+
+def name_of(relative: str) -> str:
+    """The name under which a file is imported, from its path below the import root."""
+    *folders, file = relative.split("/")
+    return ".".join([*folders, file.partition(".")[0]]).removesuffix(".__init__")
+
+
+def source(path: str) -> str:
+    return dist_info.text_or_nothing(*os.path.split(path))
+
+
+class Modules:
+    def __init__(self, roots: Roots, catalog: Catalog) -> None:
+        self._roots, self._catalog = roots, catalog
+        self.find = cache(self._find)
+        self.syntax = lru_cache(48)(_syntax)  # A tree takes fifty times the room of its text.
+        self.top_names = cache(self._top_names)
+        self._files_in = cache(self._module_files)
+
+    @staticmethod
+    def size(path: str) -> int:
+        return os.path.getsize(path) if path.endswith(".py") and disk.isfile(path) else 0
+
+    def top_level(self, distribution: Distribution) -> list[str]:
+        """What `import` of a distribution means: its outermost modules, the public ones if any."""
+        found = []
+        for name, path in self.sources(distribution, outermost=True):
+            if "." not in name or os.path.basename(path).startswith("__init__."):
+                found += [name] if STRAY_NAMES.isdisjoint(name.split(".")) else []
+        return [name for name in found if "._" not in f".{name}"] or found
+
+    def sources(
+        self, distribution: Distribution, *, depth: int = 99, outermost: bool = False
+    ) -> Iterator[tuple[str, str]]:
+        """The name and file of each module of a distribution, down to `depth` folders."""
+        root, tops = os.path.dirname(distribution.location), self.top_names(distribution)
+        pending = [(root, "")]
+        for folder, prefix in pending:
+            files = self._files_in(folder)
+            if outermost and prefix and "__init__" in files:
+                files, subfolders = {"__init__": files["__init__"]}, []
+            else:
+                subfolders = self._roots.names_in(folder) if prefix.count(".") < depth else []
+            for name, path in files.items():
+                if (prefix or name in tops) and distribution.may_own(path):
+                    yield f"{prefix}{name}".removesuffix(".__init__"), path
+            pending += (
+                (os.path.join(folder, name), f"{prefix}{name}.")
+                for name in subfolders
+                if name.isidentifier() and name not in ("__pycache__", "include")
+                if prefix or name in tops
+            )
+
+    def _top_names(self, distribution: Distribution) -> frozenset[str]:
+        root = os.path.dirname(distribution.location)
+        if distribution.is_alone:
+            paths = self._roots.names_in(root)
+        else:  # Without a RECORD, only its name tells which packages are its own.
+            paths = list(distribution.recorded) or [distribution.name.replace("-", "_")]
+        names = {path.partition("/")[0].partition(".")[0] for path in paths}
+        return frozenset(filter(str.isidentifier, names))
+
+    def _find(self, name: str) -> Module | None:
+        parent, _, last = name.rpartition(".")
+        above = self.find(parent) if parent else None
+        portions = []
+        for folder in (above.folders if above else ()) if parent else self._roots.folders:
+            path = os.path.join(folder, last)
+            is_folder = last in self._roots.names_in(folder) and disk.isdir(path)
+            if is_folder and (file := self._files_in(path).get("__init__")):
+                # If a split layout hides its other parts, that is a finding of its own.
+                others = self._roots.merged(name.replace(".", "/"))
+                return Module(name, file, tuple(dict.fromkeys([path, *others])))
+            if file := self._files_in(folder).get(last):
+                return Module(name, file, ())
+            portions += [path] if is_folder else []
+        return Module(name, None, tuple(portions)) if portions else None
+
+    def _module_files(self, folder: str) -> dict[str, str]:
+        files: dict[str, str] = {}
+        for file in self._roots.names_in(folder):
+            name, _, suffix = file.partition(".")
+            if is_extension_name(file) or (suffix == "so" and not name.startswith("lib")):
+                files[name] = os.path.join(folder, file)  # It beats a source file.
+            elif suffix in ("py", "pyc"):
+                files.setdefault(name, os.path.join(folder, file))
+        return {name: path for name, path in files.items() if name.isidentifier()}
+
+
+def _syntax(path: str) -> Syntax:
+    """A module that this Python cannot parse tells nothing."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            body = ast.parse(source(path)).body if path.endswith(".py") else []
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        body = []
+    functions: dict[str, ast.FunctionDef] = {}
+    pending: list[tuple[ast.AST, str]] = [(node, "") for node in body]
+    for node, owner in pending:
+        if isinstance(node, ast.FunctionDef):
+            name = owner if node.name == "__init__" else node.name
+            functions.setdefault(name if name == owner or not owner else f"{owner}.{name}", node)
+        elif isinstance(node, (ast.stmt, ast.excepthandler)):
+            owner = node.name if isinstance(node, ast.ClassDef) else owner
+            pending += ((child, owner) for child in ast.iter_child_nodes(node))
+    return Syntax(body, functions)

@@ -1,0 +1,136 @@
+"""The questions that the rules ask of a distribution's Python."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+from torchld.checker.imports import conditions, names
+from torchld.checker.imports.guards import Reach
+from torchld.checker.imports.modules import Module, Modules, name_of, source
+from torchld.checker.imports.trace import Load, Trace
+from torchld.checker.requirements import Requirements
+from torchld.inputs.catalog import Catalog
+from torchld.inputs.distributions import Distribution
+from torchld.inputs.native_files import NativeFiles
+from torchld.loader.roots import Roots
+from torchld.targets.target import Target
+
+_GLOBAL_DEPTH = 2  # How many folders down a package may ask for global symbols.
+# How many bytes of source to read for one import. Native files and other wheels tend to come early.
+_THOROUGH, _BRIEF = 3 << 20, 200 << 10
+_MOST_MENTIONS = 30
+
+
+class Absent(NamedTuple):
+    name: str
+    asker: Module
+
+
+class Packages:
+    def __init__(
+        self,
+        roots: Roots,
+        catalog: Catalog,
+        files: NativeFiles,
+        requirements: Requirements,
+        target: Target,
+    ) -> None:
+        self.modules = Modules(roots, catalog)
+        self._roots, self._files, self._requirements = roots, files, requirements
+        self._known = conditions.on_target(target.markers)
+        self._own, self._of_dependents = cache(self._own_trace), cache(self._dependents_trace)
+        self._mentioning, self._texts = cache(self._modules_mentioning), cache(self._texts_of)
+
+    def load_of(self, path: str, owner: Distribution) -> Load | None:
+        """How the distribution's import gets to a native file. None if its Python does not say."""
+        module = name_of(self._roots.relative(path))
+        if module in self.modules.top_level(owner):
+            return Load(Reach.CERTAIN)
+        folder = os.path.dirname(path)
+        neighbours = (each for each in self._natives(owner) if os.path.dirname(each) == folder)
+        is_package = os.path.basename(path).startswith("__init__.")
+        clue = names.stem(module) if is_package else names.clue(path, neighbours)
+        mentioning = self._mentioning(owner, clue)
+        if not mentioning:
+            return None
+        trace = self._own(owner)
+        if (load := _load_in(trace, path, module, owner)) and load.reach == Reach.CERTAIN:
+            return load
+        mentioning = sorted(mentioning, key=len)[:_MOST_MENTIONS]
+        for name in mentioning:
+            trace.run_functions(name)
+        # A module that the package itself never imports is there for its users to import.
+        for name in [each for each in mentioning if not trace.has_run(each)]:
+            trace.run(name, _BRIEF, Reach.LAZY if name in trace.imports else Reach.MAYBE)
+            trace.run_functions(name)
+        return _load_in(trace, path, module, owner)
+
+    def is_imported_by_dependents(self, path: str, owner: Distribution) -> bool:
+        if not self._requirements.dependents(owner):
+            return False
+        module = name_of(self._roots.relative(path))
+        load = _load_in(self._of_dependents(owner), path, module, owner)
+        return load == Load(Reach.CERTAIN)
+
+    def absent_modules(self, distribution: Distribution) -> list[Absent]:
+        """Those that it cannot do without, when it or one of its dependents is imported."""
+        own = self.modules.top_names(distribution)
+        return [
+            Absent(name, asker)
+            for name, (reach, asker) in self._of_dependents(distribution).absent.items()
+            if reach == Reach.CERTAIN and asker.name.partition(".")[0] in own
+        ]
+
+    def mentions(self, distribution: Distribution, text: str) -> bool:
+        return bool(self._mentioning(distribution, text.lower()))
+
+    def may_make_global(self, distribution: Distribution) -> bool:
+        sources = self.modules.sources(distribution, depth=_GLOBAL_DEPTH)
+        return any("RTLD_GLOBAL" in source(path) for _, path in sources if path.endswith(".py"))
+
+    def made_global(self, distribution: Distribution) -> list[str]:
+        """The files that its import loads with RTLD_GLOBAL."""
+        trace = self._trace([distribution], _BRIEF)
+        return [
+            path
+            for path in self._files.of(distribution)
+            if not trace.made_global.isdisjoint([path, name_of(self._roots.relative(path))])
+        ]
+
+    def _natives(self, distribution: Distribution) -> list[str]:
+        return [*self._files.of(distribution), *distribution.pruned_paths]
+
+    def _own_trace(self, distribution: Distribution) -> Trace:
+        return self._trace([distribution], _THOROUGH)
+
+    def _dependents_trace(self, distribution: Distribution) -> Trace:
+        return self._trace([distribution, *self._requirements.dependents(distribution)], _THOROUGH)
+
+    def _trace(self, distributions: Sequence[Distribution], budget: int) -> Trace:
+        """Of importing them all, for the files of the first."""
+        tops = {name for each in distributions for name in self.modules.top_names(each)}
+        files = self._natives(distributions[0])
+        trace = Trace(self.modules, self._known, files, lambda n: n.partition(".")[0] in tops)
+        for each in distributions:
+            share = budget if each is distributions[0] else budget // len(distributions)
+            for name in self.modules.top_level(each):
+                trace.run(name, share)
+        return trace
+
+    def _modules_mentioning(self, distribution: Distribution, clue: str) -> list[str]:
+        return [name for name, text in self._texts(distribution).items() if clue in text]
+
+    def _texts_of(self, distribution: Distribution) -> dict[str, str]:
+        sources = self.modules.sources(distribution)
+        wanted = ((name, path) for name, path in sources if ".tests." not in name)
+        return {name: source(path).lower() for name, path in wanted if path.endswith(".py")}
+
+
+def _load_in(trace: Trace, path: str, module: str, owner: Distribution) -> Load | None:
+    loads = [trace.loads.get(path)]
+    if context := trace.imports.get(module):
+        loads.append(Load(context.absent if path in owner.pruned_paths else context.module))
+    return min(filter(None, loads), key=lambda each: (bool(each.builds), each.reach), default=None)

@@ -1,0 +1,17 @@
+"""The codes that a finding can have. `docs/findings.md` explains each."""
+
+from __future__ import annotations
+
+from torchld.loader import policy
+
+_CODES = """
+    cannot-preload damaged-library damaged-metadata duplicate-library executable-stack host-library
+    host-too-old import-order live-crash live-failure live-mismatch live-timeout missing-library
+    missing-symbol no-variant-loads numpy-abi overwritten-file path-too-long python-abi repaired
+    split-package unmet-requirement unreadable-folder unused-setting unused-waiver
+    wrong-architecture
+"""
+
+
+def known() -> list[str]:
+    return _CODES.split() + [f"{each.package}-mismatch" for each in policy.default().frameworks]
