@@ -101,3 +101,8 @@ def torch_2_5():
 
 def newest():
     return split("torch==2.16.0", "torchvision==0.29.2")
+
+
+def vllm():
+    """About 200 wheels and 9 GB. Two of them need glibc 2.34."""
+    return split("vllm==0.35.0", platform="x86_64-manylinux_2_34")

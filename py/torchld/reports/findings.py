@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 from torchld.checker.severities import Severity
 
+OPTIONAL = " The file is optional. "  # In a message, the reason follows this.
+
 
 @dataclass(frozen=True)
 class Finding:

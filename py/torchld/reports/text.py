@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import TextIO
 
 from torchld.checker.severities import SEVERITIES
-from torchld.reports.findings import Finding, Result
+from torchld.reports.findings import OPTIONAL, Finding, Result
 
 _WIDTH = 100
 _STYLES = {"error": "1;31", "warning": "1;33", "note": "36", "fix": "1;32", "ok": "1;32"}
@@ -34,13 +34,10 @@ def render(report: Result, *, colour: bool = False, verbose: bool = False) -> st
     def paint(style: str, text: str) -> str:
         return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if colour else text
 
-    # Findings with one fix have one cause, as the libraries of a dropped wheel do.
     causes: dict[object, list[Finding]] = {}
     for number, finding in enumerate(report.findings):
         if verbose or finding.severity != "note":
-            is_mergeable = finding.code == "missing-library" and not verbose
-            key = (finding.severity, finding.fix) if is_mergeable else number
-            causes.setdefault(key, []).append(finding)
+            causes.setdefault(_cause(finding, verbose=verbose) or number, []).append(finding)
     lines = []
     for first, *rest in causes.values():
         head = f"{first.severity}[{first.code}]"
@@ -59,10 +56,25 @@ def render(report: Result, *, colour: bool = False, verbose: bool = False) -> st
     return "\n".join([*lines, *_summary(report)]) + "\n"
 
 
+def _cause(finding: Finding, *, verbose: bool) -> object:
+    """What the findings that share one entry have in common. None gives it its own entry."""
+    if finding.code == "repaired":
+        return finding.code, finding.severity, finding.waived
+    if finding.severity == "note":
+        reason = finding.message.partition(OPTIONAL)[2]
+        return finding.code, finding.distribution, finding.waived, reason or finding.fix
+    # Findings with one fix have one cause, as the libraries of a dropped wheel do.
+    is_mergeable = finding.code == "missing-library" and not verbose
+    return (finding.severity, finding.fix) if is_mergeable else None
+
+
 def _details(first: Finding, rest: Sequence[Finding]) -> Iterator[str]:
     if first.waived:
         yield f"waived: {first.waived}"
-    if rest:
+    if rest and (first.severity == "note" or first.code == "repaired"):
+        names = (each.library or each.needed_by or each.message for each in rest)
+        yield f"the same goes for: {', '.join(names)}"
+    elif rest:
         yield f"also missing: {', '.join(f'{each.library} for {each.needed_by}' for each in rest)}"
     if others := first.also_needed_by:
         more = f" and {len(others) - 3} more" if len(others) > 3 else ""

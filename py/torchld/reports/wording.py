@@ -8,7 +8,7 @@ from typing import Any
 from torchld.binaries.names import is_dll_name
 from torchld.checker import fixes
 from torchld.checker.faults import Fault
-from torchld.reports.findings import Finding
+from torchld.reports.findings import OPTIONAL, Finding
 
 FixWording = Mapping[type[fixes.Fix], Callable[[Any], str]]
 
@@ -144,7 +144,7 @@ def finding(fault: Fault, own_wording: FixWording) -> Finding:
     )
     fix = " ".join(wording[type(fix)](fix) for fix in fault.fixes)
     if fault.why_optional:
-        message += f" The file is optional. {fault.why_optional}"
+        message += OPTIONAL + fault.why_optional
         fix = fix and f"Nothing, unless you use it. {fix}"
     return Finding(
         fault.code,

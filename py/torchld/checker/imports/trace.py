@@ -128,9 +128,7 @@ class Trace:
             test = conditions.truth(node.test, frame.known)
             if test is not None:
                 return self._block(node.body if test else node.orelse, frame, context)
-            unsure = context.then(Reach.MAYBE)
-            outcomes = {self._block(each, frame, unsure) for each in (node.body, node.orelse)}
-            return outcomes.pop() if len(outcomes) == 1 else None
+            return self._either_branch(node, frame, context.then(Reach.MAYBE))
         elif isinstance(node, (ast.For, ast.While)):
             if isinstance(node, ast.For):
                 self._assign(node.target, self._texts(node.iter, frame, context), UNKNOWN, frame)
@@ -157,6 +155,15 @@ class Trace:
         elif isinstance(node, ast.Return):
             frame.result |= self._texts(node.value, frame, context) if node.value else _NOTHING
         return isinstance(node, (ast.Return, ast.Continue, ast.Break))
+
+    def _either_branch(self, node: ast.If, frame: _Frame, context: Context) -> bool | None:
+        before, outcomes, are_global = self._imports_are_global, set(), False
+        for branch in (node.body, node.orelse):
+            self._imports_are_global = before
+            outcomes.add(self._block(branch, frame, context))
+            are_global |= self._imports_are_global
+        self._imports_are_global = are_global
+        return outcomes.pop() if len(outcomes) == 1 else None
 
     def _try(
         self, node: ast.Try, frame: _Frame, context: Context, *, may_give_up: bool

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -16,7 +17,8 @@ from torchld.loader.search import Search
 from torchld.loader.walk import members, soname
 from torchld.targets import known_hosts
 
-_FROM_THE_LINKER = {b"_init", b"_fini", b"_edata", b"_end", b"__bss_start"}
+# Any copy of these is as good as another: the linker's marks, C++ type information, and `std`.
+_SAME_EVERYWHERE = re.compile(rb"(_init|_fini|_edata|_end|__bss_start)$|_ZT[IS]|_Z[ZN]*K?St")
 
 
 @dataclass(frozen=True)
@@ -87,15 +89,16 @@ class ElfOrder:
                 continue  # Only one of the two is ever loaded.
             symbols = self.tables.of(path)
             if theirs and symbols and (both := theirs.definitions & symbols.definitions):
-                own = {name for name in both - _FROM_THE_LINKER if not _is_runtimes(name)}
+                own = {name for name in both if not _is_harmless(name)}
                 wanted = [each for each in symbols.interposable if each.name in own] if own else []
-                if taken := sorted(set(wanted) - set(theirs.lacking(wanted)), key=lambda r: r.name):
+                if taken := list(set(wanted) - set(theirs.lacking(wanted))):
+                    taken.sort(key=lambda each: (len(each.name), each.name))  # The first is shown.
                     yield Clash("import-order/global", first, path, "", _names(taken))
 
 
-def _is_runtimes(name: bytes) -> bool:
+def _is_harmless(name: bytes) -> bool:
     """Copies of the C and C++ runtimes are made to stand in for each other."""
-    return known_hosts.supplies_symbol(name, ())
+    return bool(_SAME_EVERYWHERE.match(name)) or known_hosts.supplies_symbol(name, ())
 
 
 def _names(references: Sequence[Reference]) -> tuple[str, ...]:
