@@ -4,7 +4,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness.commands")
 
-from harness import mini  # noqa: E402
+from harness import mini, small  # noqa: E402
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -34,6 +34,11 @@ def pristine_stack(tmp_path_factory):
 def stack(pristine_stack, tmp_path):
     """This test's own copy of the miniature torch stack."""
     return mini.Stack(shutil.copytree(pristine_stack.folder, tmp_path / "stack"))
+
+
+@pytest.fixture
+def wheels(tmp_path):
+    return small.Wheels(tmp_path)
 
 
 @pytest.fixture(params=["preload", "env"])

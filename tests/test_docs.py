@@ -6,7 +6,7 @@ import pytest
 
 from harness.commands import output, torchld
 from harness.tools import REPOSITORY
-from torchld import settings
+from torchld import finding_codes, settings
 from torchld.loader import policy
 from torchld.reports import wording
 
@@ -18,6 +18,7 @@ def text(*globs):
 def test_each_finding_code_has_a_row():
     emitted = {kind.partition("/")[0] for kind in wording.MESSAGES}
     emitted |= {f"{framework.package}-mismatch" for framework in policy.default().frameworks}
+    assert emitted == set(finding_codes.known())
     assert emitted == set(re.findall(r"(?m)^\| `([a-z-]+)` \|", text("docs/findings.md")))
 
 

@@ -1,8 +1,10 @@
 """Findings about a file itself: damaged, or built for another host, machine or Python."""
 
+import struct
+
 import pytest
 
-from harness.commands import assert_fails_to_load, check, faults, only_fault
+from harness.commands import assert_fails_to_load, check, faults, imports, only_fault
 from harness.wheel import compile_elf
 
 
@@ -40,6 +42,77 @@ def test_default_baseline_is_the_highest_tag_and_binds_only_wheels_with_one(stac
     assert fault["distribution"] == "ops" and "GLIBCXX_3.4.30" in fault["message"]
     stack.wheel("modern", tag="py3-none-manylinux_2_35_x86_64")
     assert not faults(*stack.roots)
+
+
+@pytest.mark.parametrize(
+    ("library", "version"),
+    [
+        ("libgcc_s.so.1", "GCC_12.0.0"),
+        ("libz.so.1", "ZLIB_1.2.12"),
+        ("libc.so.6", "GLIBC_ABI_DT_RELR"),
+        ("libstdc++.so.6", "CXXABI_1.3.13"),
+    ],
+)
+def test_platform_bounds_the_versions_of_every_host_library(wheels, tmp_path, library, version):
+    bare = ("-shared", "-nostdlib")
+    stub = compile_elf(tmp_path / library, defines=["new"], version=version, flags=bare)
+    (app := wheels.add("app")).extension("app.core", needs=[stub], calls=["new"], flags=bare)
+    fault = only_fault(app.root, "--platform=manylinux_2_17_x86_64")
+    assert (fault["code"], fault["severity"]) == ("host-too-old", "error")
+    assert version in fault["message"]
+    assert not faults(app.root, "--platform=manylinux_2_39_x86_64")
+
+
+def misaligned(path):
+    data = bytearray(compile_elf(path, defines=["answer"]).read_bytes())
+    (table,), (size, count) = struct.unpack_from("Q", data, 32), struct.unpack_from("HH", data, 54)
+    rows = range(table, table + size * count, size)
+    code = next(at for at in rows if struct.unpack_from("II", data, at) == (1, 5))  # LOAD, R+X
+    struct.pack_into("Q", data, code + 8, struct.unpack_from("Q", data, code + 8)[0] + 8)
+    path.write_bytes(data)
+
+
+def for_freebsd(path):
+    data = bytearray(compile_elf(path, defines=["answer"]).read_bytes())
+    data[7] = 9
+    path.write_bytes(data)
+
+
+def program(path):
+    compile_elf(path, defines=["answer", "main"], flags=("-pie", "-rdynamic"))
+
+
+def not_for_dlopen(path):
+    compile_elf(path, defines=["answer"], flags=("-shared", "-Wl,-z,nodlopen"))
+
+
+def filter_of_an_absent_library(path):
+    compile_elf(path, defines=["answer"], flags=("-shared", "-Wl,--filter=libgone.so.1"))
+
+
+def with_a_broken_copy_for_newer_processors(path):
+    compile_elf(path, defines=["answer"])
+    compile_elf(path.parent / "glibc-hwcaps/x86-64-v2" / path.name)
+
+
+@pytest.mark.parametrize(
+    ("build", "cause"),
+    [
+        (misaligned, "aligned"),
+        (for_freebsd, "for Linux"),
+        (program, "a program"),
+        (not_for_dlopen, "dlopen"),
+        (filter_of_an_absent_library, "libgone.so.1"),
+        (with_a_broken_copy_for_newer_processors, "glibc-hwcaps"),
+    ],
+)
+def test_file_that_glibc_refuses(wheels, build, cause):
+    app = wheels.add("app")
+    app.text("app/__init__.py", "from . import core")
+    app.extension("app.core", needs=["libown.so.1"], calls=["answer"], runpath="$ORIGIN/lib")
+    build(app.root / "app/lib/libown.so.1")
+    assert not imports(wheels.roots)
+    assert cause in only_fault(app.root)["message"]
 
 
 def test_wrong_architecture(stack):

@@ -6,7 +6,7 @@ import pytest
 
 import torchld as api
 from harness import mini, tools
-from harness.commands import check, faults, only_fault, refusal, torchld
+from harness.commands import check, faults, only_fault, refusal, run, torchld
 from harness.wheel import compile_elf, merge, pack
 
 
@@ -55,6 +55,20 @@ def test_large_library_in_a_wheel_keeps_its_symbols(stack, tmp_path):
     packed = pack(big.root, tmp_path)
     stack.drop("big")
     assert only_fault(*stack.roots, packed)["symbols"] == ["_ZN2at4goneEv"]
+
+
+def test_project_that_setuptools_installed_as_editable(wheels, tmp_path):
+    (app := wheels.add("app")).extension("app.core", needs=["libgone.so.1"])
+    app.text("pyproject.toml", '[project]\nname = "app"\nversion = "1"')
+    app.text("setup.cfg", "[options]\npackages = app")
+    tools.remove(app.info)
+    tools.run(tools.python(), "-m", "venv", tmp_path / "venv")
+    python = tmp_path / "venv/bin/python"
+    tools.run(python, "-m", "pip", "install", "--editable", app.root)
+    assert list(tmp_path.glob("venv/lib/*/site-packages/__editable__*finder.py"))
+    assert "libgone.so.1" in run(python, "-c", "import app.core").stderr
+    for given in ([tmp_path / "venv"], ["--python", python]):
+        assert only_fault(*given)["library"] == "libgone.so.1"
 
 
 def test_first_party_library(stack, tmp_path):

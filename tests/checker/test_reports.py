@@ -52,6 +52,15 @@ def test_libraries_of_one_wheel_share_an_entry(stack):
     assert text.count("fix:") == 1 and "libcublas.so.12" in text and "libcublasLt.so.12" in text
 
 
+def test_notes_with_one_reason_share_an_entry(stack):
+    ops = stack.wheel("ops")
+    ops.text("ops/__init__.py", "try:\n    from . import fast\nexcept ImportError:\n    pass")
+    ops.extension("ops.fast", needs=["libone.so.1", "libtwo.so.1"])
+    text = output(torchld("check", "--verbose", *stack.roots))
+    assert text.count("note[missing-library]") == text.count("note[repaired]") == 1
+    assert all(name in text for name in ("libone.so.1", "libtwo.so.1", "libnccl.so.2"))
+
+
 def test_colour_and_progress_on_a_terminal_only(stack, tmp_path):
     wheels = tmp_path / "wheels"
     for root in stack.roots:

@@ -1,6 +1,7 @@
 import pytest
 
-from harness.commands import check, faults, only_fault, refusal, torchld
+import torchld as api
+from harness.commands import check, faults, only_fault, output, refusal, torchld
 from harness.wheel import EXTENSION
 
 WAIVER = """
@@ -46,6 +47,44 @@ def test_extra_required_file(stack, tmp_path):
     assert only_fault(*stack.roots, cwd=tmp_path)["severity"] == "error"
 
 
+@pytest.mark.parametrize(
+    "text", ['required = ["apps/*"]', 'optional = ["apps/*"]', 'opens = {"apps/*" = ["liba.so"]}']
+)
+def test_entry_that_matches_no_file(wheels, tmp_path, text):
+    wheels.add("app").extension("app.core")
+    (tmp_path / "torchld.toml").write_text(text)
+    fault = only_fault(*wheels.roots, cwd=tmp_path)
+    assert fault["code"] == "unused-setting" and "apps/*" in fault["message"]
+
+
+@pytest.mark.parametrize("severity", ["error", "warning", "note"])
+def test_severity_of_one_code(wheels, tmp_path, severity):
+    app = wheels.add("app", "absent")
+    app.extension("app.core", flags=("-shared", "-Wl,-z,execstack"))
+    (tmp_path / "torchld.toml").write_text(f'[severity]\nexecutable-stack = "{severity}"')
+    found = {f["code"]: f["severity"] for f in check(app.root, cwd=tmp_path)["findings"]}
+    assert found == {"executable-stack": severity, "unmet-requirement": "warning"}
+
+
+@pytest.mark.parametrize("text", ['optional = ["ops/*"]', WAIVER])
+def test_word_on_one_case_beats_the_severity_of_its_code(broken, tmp_path, text):
+    (tmp_path / "torchld.toml").write_text(f'severity = {{missing-library = "error"}}\n{text}')
+    assert not faults(*broken, cwd=tmp_path)
+
+
+def test_strict_keyword_overrides_the_file(wheels, tmp_path):
+    wheels.add("app").extension("app.core", needs=["libsite.so.1"])
+    (file := tmp_path / "torchld.toml").write_text("strict = true")
+    assert not api.check(*wheels.roots, settings=file)
+    assert api.check(*wheels.roots, settings=file, strict=False)
+
+
+def test_pyproject_that_only_names_us_is_not_parsed(wheels, tmp_path):
+    text = '[project]\ndependencies = ["torchld"]\ntable = {\n  in = "TOML 1.1",\n}'
+    (tmp_path / "pyproject.toml").write_text(text)
+    assert output(torchld("check", wheels.add("app").root, cwd=tmp_path)).startswith("OK")
+
+
 def test_flags_override_the_file(stack, tmp_path):
     (tmp_path / "torchld.toml").write_text('platform = "manylinux_2_17_x86_64"')
     assert faults(*stack.roots, cwd=tmp_path)
@@ -75,6 +114,8 @@ def test_file_as_windows_saves_it(broken, tmp_path, encoding):
         ('platform = "solaris"', "expected a tag"),
         ('[[waivers]]\ncode = "missing-library"', "a waiver needs a reason"),
         (WAIVER + "wheel = 'x'", 'unknown waiver key "wheel"'),
+        ('severity = {missing-librarys = "note"}', 'did you mean "missing-library"?'),
+        ('severity = {missing-library = "fatal"}', '"error", "warning" or "note"'),
         ("strict = yes", "line 1"),
         ("strict = true\n[tool.other]", 'unknown key "tool"'),
     ],

@@ -66,6 +66,10 @@ def only_fault(*arguments, **options):
     return found[0]
 
 
+def imports(roots, modules="app"):
+    return launched(roots, "-c", f"import {modules}").returncode == 0
+
+
 def refusal(done):
     """The one line of a command that could not do its work."""
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1), done.stderr

@@ -1,0 +1,97 @@
+"""A lock that has lost a wheel, or has another release of it, in packages other than torch."""
+
+import pytest
+
+from harness.commands import check, faults, imports, only_fault
+
+CUDA_EXTRA = 'nvidia-cuda-runtime-cu12; extra == "with-cuda"'
+
+
+def opening(wheel, *libraries, **options):
+    opens = [(name, f"f{number}") for number, name in enumerate(libraries)]
+    wheel.extension(f"{wheel.root.name.replace('-', '_')}.core", opens=opens, **options)
+    return wheel
+
+
+def test_wheel_with_a_library_that_is_linked(wheels):
+    app, _ = wheels.split()
+    app.text("app/__init__.py", "from . import core")
+    assert imports(wheels.roots) and not imports([app.root])
+    fault = only_fault(app.root)
+    assert fault["severity"] == "error" and fault["fix"].startswith("Add `dep`")
+
+
+def test_wheel_with_another_release_of_that_library(wheels):
+    app, dep = wheels.add("app", "dep>=2"), wheels.add("dep", code=False)
+    app.text("app/__init__.py", "from . import core")
+    app.extension("app.core", needs=["libdep.so.2"])
+    dep.library("dep/lib/libdep.so.1")
+    assert not imports(wheels.roots)
+    fault = only_fault(*wheels.roots)
+    assert fault["severity"] == "error" and fault["fix"].startswith("Pin `dep>=2`")
+
+
+@pytest.mark.parametrize(
+    ("code", "severity"),
+    [
+        ("import helper", "error"),
+        ("try:\n    import helper\nexcept ImportError:\n    pass", "warning"),
+        ("def later():\n    import helper", "warning"),
+    ],
+)
+def test_wheel_with_a_module_that_is_imported(wheels, code, severity):
+    app = wheels.add("app", "the-helper>=1")
+    app.text("app/__init__.py", code)
+    app.extension("app.core")
+    assert imports(wheels.roots) == (severity == "warning")
+    fault = only_fault(app.root)
+    assert (fault["code"], fault["severity"]) == ("unmet-requirement", severity)
+    assert "`the-helper>=1`" in fault["fix"]
+
+
+def test_choice_of_wheels_is_not_taken_for_a_broken_lock(wheels):
+    app = wheels.add("app", "one", "two", "three")
+    app.text("app/__init__.py", "import one, two, three")
+    app.extension("app.core")
+    assert only_fault(app.root)["severity"] == "warning"
+
+
+def test_library_that_is_opened_by_name(wheels):
+    app = opening(wheels.add("app"), "libcublas.so.12")
+    assert [each["severity"] for each in check(app.root)["findings"]] == ["note"]
+    wheels.add("nvidia-cublas", code=False).library("nvidia/cu13/lib/libcublas.so.13")
+    fault = only_fault(*wheels.roots)
+    assert fault["severity"] == "warning" and "libcublas.so.13" in fault["message"]
+    assert "nvidia-cublas-cu12" in fault["fix"]
+    opening(app, "libcublas.so.12", "libcublas.so.13")
+    assert not faults(*wheels.roots)
+
+
+@pytest.mark.parametrize("way", ["links", "opens"])
+def test_plugin_that_lost_its_cuda(wheels, way):
+    plugin = wheels.add("speed-cuda12", CUDA_EXTRA, code=False)
+    guarded = "try:\n    from . import core\nexcept ImportError:\n    pass"
+    plugin.text("speed_cuda12/__init__.py", guarded)
+    if way == "links":
+        opening(plugin, needs=["libcudart.so.12"])
+    else:
+        opening(plugin, "libcudart.so.12")
+    assert imports(wheels.roots, "speed_cuda12")
+    fault = only_fault(*wheels.roots)
+    assert fault["severity"] == "error" and "`speed-cuda12[with-cuda]`" in fault["fix"]
+    wheels.add("nvidia-cuda-runtime-cu12", code=False).library("nvidia/rt/lib/libcudart.so.12")
+    assert not faults(*wheels.roots)
+
+
+@pytest.mark.parametrize(
+    ("library", "pin"),
+    [
+        ("libcudnn.so.8", "nvidia-cudnn-cu12<9"),
+        ("libnppicc.so.12", "nvidia-npp-cu12"),
+        ("libcublasmp.so.0", "nvidia-cublasmp-cu12"),
+        ("libnvToolsExt.so.1", "nvidia-nvtx-cu12<12.9"),
+    ],
+)
+def test_pin_that_has_the_library(wheels, library, pin):
+    wheels.add("app").extension("app.core", needs=[library])
+    assert f"`{pin}`" in only_fault(*wheels.roots)["fix"]
