@@ -110,12 +110,17 @@ def outcome(case, failure, first_failure, errors, roots):
         errors = [each for each in errors if not _is_lost_cuda(each)]
         # Another wheel of the install may be the broken one.
         blamed = {each["distribution"] for each in errors}
-        is_false = any(name not in roots or not import_failure(name, roots) for name in blamed)
-        return "false alarm" if is_false else "imports"
+        return "imports" if all(_breaks_an_import(x, roots) for x in blamed) else "false alarm"
     if errors:
         return "caught"
     is_native = _NATIVE_FAULT.search(failure) and not _HOSTS_FAULT.search(failure)
     return "missed" if case.startswith("without") or is_native else "fails for another cause"
+
+
+def _breaks_an_import(name, roots):
+    """Its own, or that of a wheel that requires it."""
+    users = [each for each, root in roots.items() if each == name or name in _required(root)]
+    return any(import_failure(each, roots) for each in users)
 
 
 def _is_lost_cuda(error):

@@ -148,7 +148,8 @@ def reject_rivals(wheels: Sequence[Path]) -> None:
 
 
 def _is_text(path: Path) -> bool:
-    return path.suffix == ".py" or (path.parent.suffix == ".dist-info" and not path.suffix)
+    is_metadata = path.parent.suffix == ".dist-info" and not path.suffix
+    return is_metadata or path.suffix in (".py", ".pyx")
 
 
 def _may_be_native(path: Path) -> bool:

@@ -54,7 +54,7 @@ MESSAGES = {
     " {file.name} lacks {lacking}.",
     "no-variant-loads/cuda": "{package} has builds for CUDA {releases}, and none of them fits the"
     " locked CUDA {locked}.",
-    "numpy-abi": "{file} was built for NumPy 1, and cannot use {numpy}.",
+    "numpy-abi": "{file} was built for NumPy {built_for}, and cannot use {numpy}.",
     "overwritten-file": "{file.owner} overwrote {file.name}, which {other} also owns.",
     "path-too-long": _TOO_LONG % "here",
     "path-too-long/anywhere": _TOO_LONG % "or more",
@@ -68,6 +68,8 @@ MESSAGES = {
     "unmet-requirement": "{file.owner} requires {unmet}.",
     "unmet-requirement/import": "{file} imports {module}, which is not there. {file.owner.name}"
     " requires {unmet}, which is not locked.",
+    "unmet-requirement/load": "{file.owner} opens {library} as it is imported. It requires {unmet},"
+    " which is not locked.",
     "unreadable-folder": "The folder {library} was not checked: {cause}.",
     "unreadable-folder/token": "glibc cannot open {path}: it replaces the {token} in that path.",
     "unused-setting": 'The entry "{glob}" under `{key}` matches no native file.',

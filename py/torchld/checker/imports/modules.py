@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import os
+import re
 import warnings
 from collections.abc import Iterator
 from functools import cache, lru_cache
@@ -31,6 +32,9 @@ STRAY_NAMES = frozenset(
         "tests",
     ]
 )
+
+_PLAIN_IMPORT = re.compile(r"(?m)^(?!\w+ cython\b)(?:from [\w.]+ )?import [\w.]+")
+_LONG_STRING = re.compile(r"(?s)\"\"\".*?\"\"\"|'''.*?'''")
 
 
 class Module(NamedTuple):
@@ -136,12 +140,21 @@ class Modules:
         return {name: path for name, path in files.items() if name.isidentifier()}
 
 
+def _python_of(path: str) -> str:
+    """For an extension module, the plain imports of its Cython source, if the wheel has that."""
+    if path.endswith(".py"):
+        return source(path)
+    folder, name = os.path.split(path)
+    text = dist_info.text_or_nothing(folder, f"{name.partition('.')[0]}.pyx")
+    return "\n".join(_PLAIN_IMPORT.findall(_LONG_STRING.sub("", text)))
+
+
 def _syntax(path: str) -> Syntax:
     """A module that this Python cannot parse tells nothing."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            body = ast.parse(source(path)).body if path.endswith(".py") else []
+            body = ast.parse(_python_of(path)).body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         body = []
     functions: dict[str, ast.FunctionDef] = {}

@@ -22,6 +22,7 @@ _GLOBAL_DEPTH = 2  # How many folders down a package may ask for global symbols.
 # How many bytes of source to read for one import. Native files and other wheels tend to come early.
 _THOROUGH, _BRIEF = 3 << 20, 200 << 10
 _MOST_MENTIONS = 30
+_LOADERS = ("ctypes", "dlopen", "dynamic_lib")
 
 
 class Absent(NamedTuple):
@@ -84,6 +85,15 @@ class Packages:
             if reach == Reach.CERTAIN and asker.name.partition(".")[0] in own
         ]
 
+    def certain_loads(self, distribution: Distribution, libraries: Sequence[str]) -> list[str]:
+        """Those of these libraries, none of them locked, that it opens by name with no guard."""
+        wanted = [each for each in libraries if self.mentions(distribution, names.stem(each))]
+        if not (wanted and any(self.mentions(distribution, each) for each in _LOADERS)):
+            return []
+        users = [distribution, *self._requirements.dependents(distribution)]
+        loads = self._trace(users, _BRIEF, wanted).loads
+        return [each for each in wanted if loads.get(each) == Load(Reach.CERTAIN)]
+
     def mentions(self, distribution: Distribution, text: str) -> bool:
         return bool(self._mentioning(distribution, text.lower()))
 
@@ -109,10 +119,12 @@ class Packages:
     def _dependents_trace(self, distribution: Distribution) -> Trace:
         return self._trace([distribution, *self._requirements.dependents(distribution)], _THOROUGH)
 
-    def _trace(self, distributions: Sequence[Distribution], budget: int) -> Trace:
-        """Of importing them all, for the files of the first."""
+    def _trace(
+        self, distributions: Sequence[Distribution], budget: int, files: Sequence[str] = ()
+    ) -> Trace:
+        """Of importing them all, for these files or else those of the first."""
         tops = {name for each in distributions for name in self.modules.top_names(each)}
-        files = self._natives(distributions[0])
+        files = files or self._natives(distributions[0])
         trace = Trace(self.modules, self._known, files, lambda n: n.partition(".")[0] in tops)
         for each in distributions:
             share = budget if each is distributions[0] else budget // len(distributions)

@@ -61,7 +61,7 @@ class Trace:
         self._frames: dict[str, _Frame] = {}
         self._calls: dict[object, Texts] = {}
         self._imports_are_global = False
-        self._budget = 0
+        self._budget = self._absences = 0
 
     def run(self, name: str, budget: int, reach: Reach = Reach.CERTAIN) -> None:
         """It enters no further module once it has read `budget` bytes of source."""
@@ -84,6 +84,7 @@ class Trace:
         above = self._modules.find(parent) if parent else None
         # A package can make up submodules as it runs, but a namespace cannot.
         is_absent = not (module or (parent and (above is None or above.file)))
+        self._absences += is_absent
         if (
             asker
             and is_absent
@@ -169,11 +170,12 @@ class Trace:
         self, node: ast.Try, frame: _Frame, context: Context, *, may_give_up: bool
     ) -> bool | None:
         inner = guards.inside(context, node.handlers, frame.known, may_give_up=may_give_up)
-        outcomes = {self._block(node.body, frame, inner)}
+        absences, outcomes = self._absences, {self._block(node.body, frame, inner)}
+        # If it guards only against modules that are all there, its `else` is sure to be run.
+        is_sure = inner == context or (inner[1:] == context[1:] and absences == self._absences)
         for handler in node.handlers:
             outcomes.add(self._block(handler.body, frame, context.then(Reach.GUARDED)))
-        is_unguarded = inner == context
-        after = context if is_unguarded else context.then(Reach.MAYBE)
+        after = context if is_sure else context.then(Reach.MAYBE)
         outcomes.add(self._block(node.orelse, frame, after))
         self._block(node.finalbody, frame, context)
         return False if outcomes == {False} else None

@@ -45,7 +45,8 @@ def faults(analysis: Analysis) -> list[Fault]:
     found += map(roles.graded, later)
     found += locks.rivals(scopes, search, catalog, files, system, found)
     found += host.shadowing(scopes, search, catalog, target, found)
-    found += LostWheels(catalog, files, requirements, packages, texts, roles).faults(found)
+    lost = LostWheels(catalog, files, requirements, packages, texts, roles, causes, system)
+    found += lost.faults(found)
     return [
         *found,
         *map(roles.graded, import_order.faults(scopes, catalog, packages, roles, system)),

@@ -81,19 +81,34 @@ def for_another_python(
 def for_another_numpy(
     scopes: Sequence[Scope], catalog: Catalog, system: SystemRules, texts: NativeTexts
 ) -> Iterator[Fault]:
-    """What is built for NumPy 2 runs with NumPy 1 too, but not the other way round."""
+    """What is built with NumPy 2 may run with NumPy 1 too, but not the other way round."""
     numpy = catalog.named("numpy")
-    if numpy is None or platforms.numbers(numpy.version) < (2,):
+    if numpy is None:
         return
+    locked = platforms.numbers(numpy.version)
     for path in (path for scope in scopes for path in scope.new_locked):
-        if system.imports_modules(path) and texts.of(path).numpy == 1:
-            file = catalog.file(path)
-            upgrade = f"Or upgrade {file.owner.name}." if file.owner else "Or rebuild it."
-            # Only a module's import ends there. A library that asks for NumPy can go on without.
-            severity: Severity = "error" if system.is_extension(path) else "warning"
-            fixes, facts = (ChangePins(("numpy<2",)), Advice(upgrade)), {"numpy": numpy}
-            stake, group = Stake(IN_THE_LOCK, (path,)), file.owner or path
-            yield Fault("numpy-abi", severity, fixes, file, "", facts, group, stake=stake)
+        if not (use := texts.of(path).numpy if system.imports_modules(path) else None):
+            continue
+        file = catalog.file(path)
+        if use.built_with == 1 and locked >= (2,):
+            built_for, pin, other = "1", "numpy<2", "upgrade"
+        elif use.oldest and locked < platforms.numbers(use.oldest):
+            built_for, pin, other = f"{use.oldest} or later", f"numpy>={use.oldest}", "downgrade"
+        else:
+            continue
+        advice = Advice(f"Or {other} {file.owner.name}." if file.owner else "Or rebuild it.")
+        # A vendored library is linked by modules that never call it.
+        is_fatal = system.is_extension(path) or (use.is_fatal and ".libs/" not in file.name)
+        yield Fault(
+            "numpy-abi",
+            "error" if is_fatal else "warning",
+            (ChangePins((pin,)), advice),
+            file,
+            "",
+            {"numpy": numpy, "built_for": built_for},
+            group=file.owner or path,
+            stake=Stake(IN_THE_LOCK, (path,)),
+        )
 
 
 def _python(abi: str) -> str:

@@ -16,7 +16,9 @@ from torchld.checker.imports.packages import Packages
 from torchld.checker.native_texts import NativeTexts
 from torchld.checker.requirements import Requirements, pin_of
 from torchld.checker.roles import Roles
+from torchld.checker.rules.causes import Causes
 from torchld.checker.severities import IN_THE_LOCK, SEVERITIES, Severity
+from torchld.checker.systems.interface import SystemRules
 from torchld.inputs.catalog import Catalog, NamedFile
 from torchld.inputs.distributions import Distribution
 from torchld.inputs.native_files import NativeFiles
@@ -33,6 +35,8 @@ class LostWheels:
     packages: Packages
     texts: NativeTexts
     roles: Roles
+    causes: Causes
+    system: SystemRules
 
     def faults(self, known: Sequence[Fault]) -> list[Fault]:
         """Less those whose projects another fault's fix already names."""
@@ -44,7 +48,9 @@ class LostWheels:
         for owner in owners if len(projects) <= _MOST_LOST else ():
             named = _named([*known, *found], "error")
             lost = [each for each in absent[owner] if canonicalize_name(each.name) not in named]
-            found += self._failed_imports(owner, lost, absent[owner]) if lost else ()
+            if lost:
+                failures = list(self._failed_imports(owner, lost, absent[owner]))
+                found += failures or self._failed_loads(owner, lost)
         named = _named([*known, *found], "warning")
         unmet = (self._unmet(owner, named) for owner in owners if self.files.of(owner))
         return [*found, *filter(None, unmet)]
@@ -81,15 +87,18 @@ class LostWheels:
                 yield name, str(asker.file)
         for name in (each.name.lower().replace("-", "_") for each in lost):
             for path in self.files.of(owner) if not self.packages.modules.find(name) else ():
-                if self._native_imports(path, name) and self._fails_import(path):
+                is_asker = self.system.is_extension(path) and self.texts.imports(path, name)
+                if is_asker and self._fails_import(path):
                     yield name, path
                     break
 
-    def _native_imports(self, path: str, package: str) -> bool:
-        """By NumPy's or cffi's C interface, or by a Cython module's `cimport`."""
-        if package == "numpy":
-            return bool(self.texts.of(path).numpy)
-        return self.texts.names_module(path, "_cffi_backend" if package == "cffi" else package)
+    def _failed_loads(self, owner: Distribution, lost: list[Requirement]) -> Iterator[Fault]:
+        """Its Python opens, by name, a library that is called like an absent project."""
+        pins = {_library_of(each.name): pin_of(each) for each in lost}
+        absent = [name for name in pins if not self.causes.lookalikes(name)]
+        for name in self.packages.certain_loads(owner, absent):
+            fixes, facts = (AddRequirements((pins[name],)),), {"unmet": pins[name]}
+            yield Fault("unmet-requirement/load", "error", fixes, NamedFile("", owner), name, facts)
 
     def _fails_import(self, path: str) -> bool:
         stake = Stake(IN_THE_LOCK, (path,))
@@ -104,6 +113,12 @@ def _named(faults: Sequence[Fault], least: Severity) -> set[str]:
         pins += fix.pins if isinstance(fix, LockChange) else ()
         pins += (fix.pin, fix.framework_pin) if isinstance(fix, MatchFramework) else ()
     return {canonicalize_name(re.split(r"[^\w.-]", pin)[0]) for pin in pins if pin}
+
+
+def _library_of(project: str) -> str:
+    """`libcufile.so` for nvidia-cufile-cu12."""
+    name = re.sub(r"^(nvidia-)?(cuda-)?(lib)?|-cu\d+$", "", canonicalize_name(project))
+    return f"lib{name.replace('-', '_')}.so"
 
 
 def _is_alike(project: str, module: str) -> bool:

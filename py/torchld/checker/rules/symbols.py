@@ -8,7 +8,14 @@ from dataclasses import dataclass, field
 
 from torchld.binaries.names import folded
 from torchld.checker.faults import Fault, Stake
-from torchld.checker.fixes import Advice, ChangePins, Fix, RemoveRequirement, UseLauncher
+from torchld.checker.fixes import (
+    AddRequirements,
+    Advice,
+    ChangePins,
+    Fix,
+    RemoveRequirement,
+    UseLauncher,
+)
 from torchld.checker.framework_builds import FrameworkBuilds
 from torchld.checker.requirements import Requirements, pin_of
 from torchld.checker.rules import host, locks
@@ -64,13 +71,15 @@ class Gaps:
             elif gap.library:
                 yield self._lacking(gap, gap.library)
             elif self._package(gap) not in misfits:  # Else they go with the framework's.
-                owner = self.catalog.owner(gap.needer)
-                fix = (
-                    f"Take another release of {owner.name}."
-                    if owner
-                    else "Link it with their library."
-                )
-                yield self._fault(gap, "missing-symbol/anywhere", Advice(fix))
+                yield self._fault(gap, "missing-symbol/anywhere", self._any_source(gap.needer))
+
+    def _any_source(self, needer: str) -> Fix:
+        if (owner := self.catalog.owner(needer)) is None:
+            return Advice("Link it with their library.")
+        absent = tuple(dict.fromkeys(map(pin_of, self.requirements.absent(owner))))
+        return (
+            AddRequirements(absent) if absent else Advice(f"Take another release of {owner.name}.")
+        )
 
     def _package(self, gap: _Gap) -> object:
         return self.catalog.owner(gap.needer) or gap.needer
