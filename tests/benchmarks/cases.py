@@ -18,7 +18,12 @@ def _torchld(scratch):
 
 
 def check(scratch):
-    roots, torchld = list(stacks.newest().values()), _torchld(scratch)
+    torchld = _torchld(scratch)
+    for name, stack in (("torch", stacks.newest), ("vLLM", stacks.vllm)):
+        yield from _check(f"check of {name}", torchld, list(stack().values()), scratch)
+
+
+def _check(what, torchld, roots, scratch):
     libraries = [path for root in roots for glob in ("*.so", "*.so.*") for path in root.rglob(glob)]
     ldd = process("ldd", "-r", *libraries, may_fail=True)
     again = process(torchld, "check", *roots, env={"XDG_CACHE_HOME": scratch / "cache"})
@@ -27,8 +32,8 @@ def check(scratch):
         tools.remove(scratch / "cache")
         return again()
 
-    yield compare("check, empty cache", first, f"`ldd -r`, {len(libraries)} files", ldd, pairs=11)
-    yield compare("check, nothing changed", again, "the same", ldd, pairs=11)
+    yield compare(f"{what}, empty cache", first, f"`ldd -r`, {len(libraries)} files", ldd, pairs=11)
+    yield compare(f"{what}, nothing changed", again, "the same", ldd, pairs=11)
 
 
 def wheels(scratch):
