@@ -22,13 +22,13 @@ def read(file: File) -> bytes:
     return file.read(offset, size) if size <= _MAX_BYTES else b""
 
 
-def library_names(data: bytes) -> Iterator[str]:
-    """The texts that are a DLL's name, or a soname with a version."""
-    for suffix, name in ((rb"\.so\.[\d.]{1,16}\0", _SONAME), (rb"\.dll\0", _DLL)):
-        for end in re.finditer(suffix, data):
-            before = b"\0" + data[max(end.start() - _LONGEST_NAME, 0) : end.end()]
-            if match := name.search(before):
-                yield match[1].decode()
+def library_names(data: bytes, *, of_dlls: bool) -> Iterator[str]:
+    """The texts that are a DLL's name, or else a soname with a version."""
+    suffix, name = (rb"\.dll\0", _DLL) if of_dlls else (rb"\.so\.[\d.]{1,16}\0", _SONAME)
+    for end in re.finditer(suffix, data):
+        before = b"\0" + data[max(end.start() - _LONGEST_NAME, 0) : end.end()]
+        if match := name.search(before):
+            yield match[1].decode()
 
 
 def _rodata(file: File) -> list[tuple[int, int]]:

@@ -65,6 +65,8 @@ class Symbols:
         self.needed_versions = dict(self._needed_versions(image))
         self.defined_versions = dict(self._defined_versions(image))
         self._names = self._all_names()
+        del self._strings, self._offsets
+        self._counts: dict[bytes, int] = {}
         binds_now = image.tag(_DT_FLAGS) & _DF_BIND_NOW or image.tag(_DT_FLAGS_1) & _DF_1_NOW
         self._bound_at_load = iter(range(count)) if binds_now else _relocated(image, _RELA, _REL)
         self._relocations = _relocated(image, _RELA, _REL, _PLT)
@@ -124,9 +126,15 @@ class Symbols:
             )
         ]
 
+    def count_starting(self, start: bytes) -> int:
+        """How many of its definitions start like that."""
+        if start not in self._counts:
+            self._counts[start] = sum(name.startswith(start) for name in self.definitions)
+        return self._counts[start]
+
     def mentions(self, name: str) -> bool:
-        """Whether the name is among the strings, which is quicker to tell than `lacking`."""
-        return os.fsencode(name) + b"\0" in self._strings
+        """Whether it defines or needs a symbol of this name."""
+        return os.fsencode(name) in self._names
 
     @cached_property
     def _tagged_definitions(self) -> frozenset[tuple[bytes, str | None]]:
@@ -140,10 +148,10 @@ class Symbols:
         return zip(self._names, self._versions, self._infos, self._sections)
 
     def _all_names(self) -> list[bytes]:
-        names: list[bytes] = []
         strings, find = self._strings, self._strings.find
         if any(find(0, at, at + _STRIDE) < 0 for at in range(0, len(strings), _STRIDE)):
             raise Unloadable("its names are damaged")
+        names: list[bytes] = []
         # In batches, because names may overlap and so take far more room than the file does.
         for start in range(0, len(self._offsets), _BATCH):
             batch = [strings[at : find(0, at)] for at in self._offsets[start : start + _BATCH]]

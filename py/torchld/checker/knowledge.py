@@ -72,6 +72,7 @@ def major(library: str) -> int:
     return int(match[1] or match[2]) if match else 0
 
 
+@cache
 def cuda_release(library: str) -> int | None:
     """The major release of CUDA that a library's name shows. Most have numbers of their own."""
     match = re.match(

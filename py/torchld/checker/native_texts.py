@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from torchld.binaries import constants
 from torchld.binaries.file import Unloadable, parse
+from torchld.binaries.names import is_dll_name
 
 _OLDEST_NUMPY = re.compile(rb"C-API version 0x%x \(NumPy (\d\.\d+)\)")
 
@@ -33,7 +34,7 @@ def _read(path: str) -> bytes:
 
 def _summary(path: str) -> Summary:
     data = _read(path)
-    libraries = tuple(dict.fromkeys(constants.library_names(data)))
+    libraries = tuple(dict.fromkeys(constants.library_names(data, of_dlls=is_dll_name(path))))
     return Summary(libraries, _numpy_use(data), b"RTLD_GLOBAL" in data)
 
 

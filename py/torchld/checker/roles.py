@@ -114,12 +114,19 @@ class Roles:
             return Standing(Role.UNKNOWN)
         # A framework's extensions tend to fail late, with an error that names something else.
         framework = framework_linked(self._search, path)
-        load = self._packages.load_of(path, owner) if owner else None
+        # The policy says what a framework loads, and its Python is vast.
+        is_read = not rules.framework_holding(name)
+        load = self._packages.load_of(path, owner) if owner and is_read else None
         if owner is None or load is None:
             is_module = self._system.is_extension(path)
             if framework and (is_module or path not in self._users):
                 return Standing(Role.REQUIRED)
-            if owner and is_module and self._packages.is_imported_by_dependents(path, owner):
+            if (
+                owner
+                and is_read
+                and is_module
+                and self._packages.is_imported_by_dependents(path, owner)
+            ):
                 return Standing(Role.IMPORTED)
             return Standing(Role.USED if is_module or self._is_delayed(path) else Role.UNKNOWN)
         if load.builds:

@@ -10,6 +10,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from torchld import disk
@@ -150,9 +151,10 @@ class _Loader:
         self._search, self._files, self._target = search, files, target
         self._strategy: Strategy = strategy
         self._covered: set[str] = set()
+        self._realpath = cache(disk.realpath)
 
     def covers(self, path: str) -> bool:
-        return disk.realpath(path) in self._covered
+        return self._realpath(path) in self._covered
 
     def with_opened(self, first: Scope, after: _Before) -> Iterator[Scope]:
         """A scope, and one for each library that its files open by name."""
@@ -177,7 +179,7 @@ class _Loader:
         after = before.after(made)
         linked = members(search, root, after.loaded.get)
         new = tuple(path for path in linked if not self.covers(path))
-        self._covered.update(map(disk.realpath, new))
+        self._covered.update(map(self._realpath, new))
         needs = tuple(
             GradedNeed(
                 link,

@@ -55,11 +55,18 @@ def exports_are_known(library: str) -> bool:
 def supplies_symbol(symbol: bytes, libraries: Iterable[str]) -> bool:
     """Whether the interpreter or one of these host libraries has a symbol with no version tag."""
     name = symbol.decode(errors="replace")
-    return name in _symbols() or any(
-        re.match(pattern, name)
-        for glob, patterns in _tables()["host_symbols"]["patterns"].items()
-        if glob == "*" or any(fnmatchcase(library, glob) for library in libraries)
-        for pattern in patterns
+    return name in _symbols() or bool(_symbol_pattern(frozenset(libraries)).match(name))
+
+
+@cache
+def _symbol_pattern(libraries: frozenset[str]) -> re.Pattern[str]:
+    return re.compile(
+        "|".join(
+            pattern
+            for glob, patterns in _tables()["host_symbols"]["patterns"].items()
+            if glob == "*" or any(fnmatchcase(library, glob) for library in libraries)
+            for pattern in patterns
+        )
     )
 
 

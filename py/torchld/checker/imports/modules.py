@@ -163,7 +163,8 @@ def _syntax(path: str) -> Syntax:
         if isinstance(node, ast.FunctionDef):
             name = owner if node.name == "__init__" else node.name
             functions.setdefault(name if name == owner or not owner else f"{owner}.{name}", node)
-        elif isinstance(node, (ast.stmt, ast.excepthandler)):
+        elif hasattr(node, "body"):
             owner = node.name if isinstance(node, ast.ClassDef) else owner
-            pending += ((child, owner) for child in ast.iter_child_nodes(node))
+            blocks = (getattr(node, each, ()) for each in ("body", "handlers", "orelse"))
+            pending += ((child, owner) for block in blocks for child in block)
     return Syntax(body, functions)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from torchld.checker.imports import conditions, names
@@ -43,7 +43,8 @@ class Packages:
         self._roots, self._files, self._requirements = roots, files, requirements
         self._known = conditions.on_target(target.markers)
         self._own, self._of_dependents = cache(self._own_trace), cache(self._dependents_trace)
-        self._mentioning, self._texts = cache(self._modules_mentioning), cache(self._texts_of)
+        self._mentioning = cache(self._modules_mentioning)
+        self._texts = lru_cache(1)(self._texts_of)
 
     def load_of(self, path: str, owner: Distribution) -> Load | None:
         """How the distribution's import gets to a native file. None if its Python does not say."""
@@ -133,12 +134,15 @@ class Packages:
         return trace
 
     def _modules_mentioning(self, distribution: Distribution, clue: str) -> list[str]:
-        return [name for name, text in self._texts(distribution).items() if clue in text]
+        wanted = os.fsencode(clue)
+        return [name for name, text in self._texts(distribution).items() if wanted in text]
 
-    def _texts_of(self, distribution: Distribution) -> dict[str, str]:
+    def _texts_of(self, distribution: Distribution) -> dict[str, bytes]:
         sources = self.modules.sources(distribution)
         wanted = ((name, path) for name, path in sources if ".tests." not in name)
-        return {name: source(path).lower() for name, path in wanted if path.endswith(".py")}
+        return {
+            name: source(path).encode().lower() for name, path in wanted if path.endswith(".py")
+        }
 
 
 def _load_in(trace: Trace, path: str, module: str, owner: Distribution) -> Load | None:

@@ -25,8 +25,9 @@ def faults(
         return package if package in names or not names else names[0]
 
     for kind, first, second, library, symbols, facts in system.order_clashes(scopes):
-        if kind == "import-order/name" and roles.of([first]).role > Role.USED:
-            continue  # No import is seen to load that copy.
+        both = (roles.of([path]).role for path in (second, first))
+        if kind == "import-order/name" and any(role > Role.USED for role in both):
+            continue  # No import is seen to load one of the two.
         before, after = catalog.file(first), catalog.file(second)
         yield Fault(
             kind,

@@ -49,7 +49,8 @@ class Opened:
         policy, name = self.search.policy, self.catalog.name(path)
         if name in policy.cuda or policy.framework_holding(name) or policy.is_optional(name):
             return False
-        return self.system.opens_libraries(path)
+        header = self.search.header(path)
+        return bool(header and not header.is_program and self.system.opens_libraries(path))
 
     def _lacking(
         self, scope: Scope, path: str, owner: Distribution | None

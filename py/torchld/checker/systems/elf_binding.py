@@ -163,7 +163,7 @@ class ElfBinding:
         # A mangled name's family is its namespace, after a prefix that all such names share.
         family = name[: _SHORTEST_FAMILY_PREFIX * (2 if name.startswith(b"_Z") else 1)]
         counts = {
-            each: sum(defined.startswith(family) for defined in table.definitions)
+            each: table.count_starting(family)
             + os.fsencode(os.path.basename(each)).removeprefix(b"lib").startswith(family)
             for each in linked
             if not self.target.supplies(os.path.basename(each)) and (table := self.tables.of(each))

@@ -36,7 +36,7 @@ class GlibcSearch(Search):
         super().__init__(roots, policy, host)
         self._by_entries: dict[object, _Folders] = {}
         self._folders, self._isdir = cache(self._folders_of), cache(disk.isdir)
-        self._can_open = cache(_can_open)
+        self._can_open, self._hidden_in = cache(_can_open), cache(self._names_hidden_in)
 
     def steps(self, chain: Chain, name: str) -> Iterator[Step]:
         source, loaders = self._inherited(chain)
@@ -93,10 +93,14 @@ class GlibcSearch(Search):
     def _hidden_by_launcher(self, path: str) -> Iterator[str]:
         header, offered = self.header(path), self.host.offered
         for folder in self._folders(path).locked if offered and header and header.runpath else ():
-            for name in filter(offered.__contains__, self._listdir(folder)):
-                is_hidden = not disk.same_file(os.path.dirname(offered[name]), folder)
-                if is_hidden and name not in self.needed(path) and self._can_open(path):
+            for name in self._hidden_in(folder):
+                if name not in self.needed(path) and self._can_open(path):
                     yield from [name] if elf.mentions(path, name) else ()
+
+    def _names_hidden_in(self, folder: str) -> list[str]:
+        offered = self.host.offered
+        names = filter(offered.__contains__, self._listdir(folder))
+        return [x for x in names if not disk.same_file(os.path.dirname(offered[x]), folder)]
 
     def _inherited(self, chain: Chain) -> tuple[str, list[str]]:
         """Which kind of entry applies to a need of the chain's first file, and of which files."""
