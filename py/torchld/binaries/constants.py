@@ -10,16 +10,18 @@ from torchld.binaries import elf, pe
 from torchld.binaries.file import MAX_SECTIONS, File
 
 _MAX_BYTES = 32 << 20  # A larger section holds GPU code or tables, and would slow down each check.
+_PIECE, _OVERLAP = 1 << 18, 256
 _LONGEST_NAME = 80
 _SONAME = re.compile(rb"[\0/](lib[\w+-]+\.so(?:\.\d+)+)\0$")
 _DLL = re.compile(rb"\0([\w+-]+\.dll)\0$")
 
 
-def read(file: File) -> bytes:
-    """Empty if the file does not say where it is. Raises `Unloadable`."""
+def pieces(file: File) -> Iterator[bytes]:
+    """They overlap, so each short text is whole in one. Raises `Unloadable`."""
     places = pe.Image(file).sections_named(b".rdata") if file.starts_with(b"MZ") else _rodata(file)
     offset, size = next(iter(places), (0, 0))
-    return file.read(offset, size) if size <= _MAX_BYTES else b""
+    for start in range(0, size if size <= _MAX_BYTES else 0, _PIECE):
+        yield file.read(offset + start, min(_PIECE + _OVERLAP, size - start))
 
 
 def library_names(data: bytes, *, of_dlls: bool) -> Iterator[str]:

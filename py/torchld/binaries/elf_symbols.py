@@ -7,15 +7,15 @@ the tables of a torch stack than `ldd -r` takes to link it.
 from __future__ import annotations
 
 import os
-import sys
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import compress
 from operator import not_
 from typing import NamedTuple
 
 from torchld.binaries import elf
+from torchld.binaries.elf_hash import HashTable, integers
 from torchld.binaries.file import MAX_SYMBOLS, File, Unloadable
 
 _DT_HASH, _DT_SYMTAB, _DT_PLTREL, _DT_GNU_HASH = 4, 6, 20, 0x6FFFFEF5
@@ -48,126 +48,130 @@ class Symbols:
     def __init__(self, file: File) -> None:
         """Raises `Unloadable` if the tables are damaged."""
         image = elf.Image(file)
-        count = _count(image) if image.tag(_DT_SYMTAB) else 0
+        address = image.tag(_DT_SYMTAB) and image.tag(_DT_GNU_HASH)
+        self._hashes = HashTable(image, address) if address else None
+        count = _count(image, self._hashes) if image.tag(_DT_SYMTAB) else 0
         if count > MAX_SYMBOLS:
             raise Unloadable(f"it has more than {MAX_SYMBOLS} symbols")
         size, info_at, section_at = (24, 4, 6) if image.is_wide else (16, 12, 14)
         table = image.data(image.tag(_DT_SYMTAB), count * size)
         self._strings = image.data(image.tag(elf.DT_STRTAB), image.tag(elf.DT_STRSZ)) + b"\0"
-        self._offsets = _integers(image, "I", table)[:: size // 4]
-        self._sections = _integers(image, "H", table)[section_at // 2 :: size // 2]
+        self._offsets = integers(image, "I", table)[:: size // 4]
+        self._sections = integers(image, "H", table)[section_at // 2 :: size // 2]
         self._infos = table[info_at::size]
         versions = image.data(image.tag(_DT_VERSYM), 2 * count) if image.tag(_DT_VERSYM) else None
-        self._versions = _integers(image, "H", versions or bytes(2 * count))
+        self._versions = integers(image, "H", versions or bytes(2 * count))
         if count and max(self._offsets) >= len(self._strings):
             raise Unloadable("its symbol table is damaged")
         self._text_left = file.text_left
         self.needed_versions = dict(self._needed_versions(image))
         self.defined_versions = dict(self._defined_versions(image))
-        self._names = self._all_names()
-        del self._strings, self._offsets
+        find = self._strings.find
+        if any(find(0, at, at + _STRIDE) < 0 for at in range(0, len(self._strings), _STRIDE)):
+            raise Unloadable("its names are damaged")
+        self.references = self._references()  # The undefined symbols that are not weak.
         self._counts: dict[bytes, int] = {}
         binds_now = image.tag(_DT_FLAGS) & _DF_BIND_NOW or image.tag(_DT_FLAGS_1) & _DF_1_NOW
-        self._bound_at_load = iter(range(count)) if binds_now else _relocated(image, _RELA, _REL)
-        self._relocations = _relocated(image, _RELA, _REL, _PLT)
+        self._binds_now, self._shift = binds_now, _shift(image)
+        self._relocations, self._calls = _relocations(image, _RELA, _REL), _relocations(image, _PLT)
 
     @cached_property
     def bound_at_load(self) -> frozenset[bytes]:
         """The names that even lazy binding cannot put off until a call."""
-        return frozenset(self._names[i] for i in self._bound_at_load if i < len(self._names))
-
-    @cached_property
-    def references(self) -> list[Reference]:
-        """The undefined symbols that are not weak."""
-        needed = self.needed_versions
-        return [
-            Reference(name, needed.get(version & _VERSION_INDEX))
-            for name, version, info, _ in compress(self._rows(), map(not_, self._sections))
-            if info >> 4 == _STB_GLOBAL
-        ]
+        indices = range(len(self._infos)) if self._binds_now else self._indices(self._relocations)
+        return frozenset(self._names(indices))
 
     @cached_property
     def definitions(self) -> frozenset[bytes]:
-        """The names that a reference with no version can get."""
-        if not self.defined_versions and min(compress(self._infos, self._sections), default=0) >> 4:
-            return frozenset(compress(self._names, self._sections))  # The usual case, in bulk.
-        return frozenset(
-            name
-            for name, version, info, section in self._rows()
-            if section and info >> 4 != _STB_LOCAL and version <= _VERSION_HIDDEN | _FIRST_VERSION
-        )
+        """All names that a reference with no version can get. `lacking` is quicker for a few."""
+        return frozenset(self._names([i for i in range(len(self._infos)) if self._meets(i, None)]))
 
     @cached_property
     def interposable(self) -> list[Reference]:
         """Its own strong definitions that it looks up, so that a global one takes their place."""
-        rows, tags = list(self._rows()), self.defined_versions
-        looked_up = (rows[i] for i in sorted(set(self._relocations)) if i < len(rows))
-        return [
-            Reference(
-                name, Version("", tag) if (tag := tags.get(version & _VERSION_INDEX)) else None
-            )
-            for name, version, info, section in looked_up
-            if section and info >> 4 == _STB_GLOBAL
-        ]
+        indices = self._indices(self._relocations + self._calls)
+        own = [i for i in indices if self._sections[i] and self._infos[i] >> 4 == _STB_GLOBAL]
+        tags = (self.defined_versions.get(self._versions[i] & _VERSION_INDEX) for i in own)
+        versions = (Version("", tag) if tag else None for tag in tags)
+        return list(map(Reference, self._names(own), versions))
 
     def lacking(self, references: list[Reference]) -> list[Reference]:
         """Those of the references that this file does not meet."""
-        names = self.definitions
-        if not self.defined_versions:
-            return [each for each in references if each.name not in names]
-        tagged = self._tagged_definitions
+        candidates = self._hashes.candidates if self._hashes else self._by_name.get
         return [
             each
             for each in references
-            if not (
-                (each.name, each.version.name) in tagged or (each.name, None) in tagged
-                if each.version
-                else each.name in names
-            )
+            if not ((indices := candidates(each.name)) and self._one_meets(indices, each))
         ]
 
+    def defines(self, name: bytes) -> bool:
+        return not self.lacking([Reference(name, None)])
+
     def count_starting(self, start: bytes) -> int:
-        """How many of its definitions start like that."""
+        """About how many of its definitions start like that."""
         if start not in self._counts:
-            self._counts[start] = sum(name.startswith(start) for name in self.definitions)
+            needed = sum(each.name.startswith(start) for each in self.references)
+            self._counts[start] = max(self._strings.count(b"\0" + start) - needed, 0)
         return self._counts[start]
 
     def mentions(self, name: str) -> bool:
-        """Whether it defines or needs a symbol of this name."""
-        return os.fsencode(name) in self._names
+        """Whether the name is among the strings, as that of a symbol that it needs is."""
+        return os.fsencode(name) + b"\0" in self._strings
 
-    @cached_property
-    def _tagged_definitions(self) -> frozenset[tuple[bytes, str | None]]:
-        return frozenset(
-            (name, self.defined_versions.get(version & _VERSION_INDEX))
-            for name, version, info, section in self._rows()
-            if section and info >> 4 != _STB_LOCAL
+    def _one_meets(self, indices: list[int], wanted: Reference) -> bool:
+        text = wanted.name + b"\0"
+        return any(
+            self._strings.startswith(text, self._offsets[i]) and self._meets(i, wanted.version)
+            for i in indices
         )
 
-    def _rows(self) -> Iterator[tuple[bytes, int, int, int]]:
-        return zip(self._names, self._versions, self._infos, self._sections)
+    def _meets(self, index: int, wanted: Version | None) -> bool:
+        if not self._sections[index] or self._infos[index] >> 4 == _STB_LOCAL:
+            return False
+        if wanted is None:
+            return self._versions[index] <= _VERSION_HIDDEN | _FIRST_VERSION
+        tag = self.defined_versions.get(self._versions[index] & _VERSION_INDEX)
+        return tag in (None, wanted.name)
 
-    def _all_names(self) -> list[bytes]:
-        strings, find = self._strings, self._strings.find
-        if any(find(0, at, at + _STRIDE) < 0 for at in range(0, len(strings), _STRIDE)):
+    @cached_property
+    def _by_name(self) -> dict[bytes, list[int]]:
+        """In place of GNU's hash table, which old linkers do not make."""
+        defined = list(compress(range(len(self._infos)), self._sections))
+        found: dict[bytes, list[int]] = {}
+        for index, name in zip(defined, self._names(defined)):
+            found.setdefault(name, []).append(index)
+        return found
+
+    def _references(self) -> list[Reference]:
+        undefined = compress(range(len(self._infos)), map(not_, self._sections))
+        strong = [i for i in undefined if self._infos[i] >> 4 == _STB_GLOBAL]
+        if len(names := self._names(strong)) < len(strong):
             raise Unloadable("its names are damaged")
+        versions = (self.needed_versions.get(self._versions[i] & _VERSION_INDEX) for i in strong)
+        return list(map(Reference, names, versions))
+
+    def _indices(self, relocations: array[int]) -> list[int]:
+        indices = {info >> self._shift for info in relocations}
+        return sorted(index for index in indices if index < len(self._infos))
+
+    def _names(self, indices: Sequence[int]) -> list[bytes]:
+        """Fewer, if they overlap so much that they would take far more room than the file does."""
         names: list[bytes] = []
-        # In batches, because names may overlap and so take far more room than the file does.
-        for start in range(0, len(self._offsets), _BATCH):
-            batch = [strings[at : find(0, at)] for at in self._offsets[start : start + _BATCH]]
-            self._spend(sum(map(len, batch)))
+        strings, find, room = self._strings, self._strings.find, self._text_left
+        for start in range(0, len(indices), _BATCH):
+            offsets = map(self._offsets.__getitem__, indices[start : start + _BATCH])
+            batch = [strings[at : find(0, at)] for at in offsets]
+            if (room := room - sum(map(len, batch))) < 0:
+                break
             names += batch
         return names
 
     def _text(self, offset: int) -> str:
         text = self._strings[offset : self._strings.find(0, offset)]
-        self._spend(len(text))
-        return os.fsdecode(text)
-
-    def _spend(self, size: int) -> None:
-        self._text_left -= size
+        self._text_left -= len(text)
         if self._text_left < 0:
             raise Unloadable("its names are damaged")
+        return os.fsdecode(text)
 
     def _needed_versions(self, image: elf.Image) -> Iterator[tuple[int, Version]]:
         room = iter(range(_VERSION_INDEX))
@@ -194,38 +198,30 @@ def _chain(
         address = record[-1] and address + record[-1]
 
 
-def _count(image: elf.Image) -> int:
+def _count(image: elf.Image, hashes: HashTable | None) -> int:
     """No tag gives the number of symbols, but the hash table ends where they do."""
-    address = image.tag(_DT_GNU_HASH)
-    if not address:
+    if hashes is None:
         layout = "8xQ" if image.is_wide and image.machine.number == _EM_S390 else "4xI"
         return image.unpack(layout, image.tag(_DT_HASH))[0] if image.tag(_DT_HASH) else 0
-    buckets, first, words = image.unpack("III", address)
-    address += 16 + words * image.machine.bits // 8
-    last = max(_integers(image, "I", image.data(address, 4 * buckets)), default=0)
-    if last < first or not last:  # It defines nothing, so only the relocations tell.
-        return max(_relocated(image, _RELA, _REL, _PLT), default=0) + 1
-    chains = address + 4 * (buckets - first)
-    while last <= MAX_SYMBOLS and not image.unpack("I", chains + 4 * last)[0] & 1:
-        last += 1
-    return last + 1
+    # If it defines nothing, only the relocations tell.
+    return (
+        hashes.end or (max(_relocations(image, _RELA, _REL, _PLT), default=0) >> _shift(image)) + 1
+    )
 
 
-def _relocated(image: elf.Image, *tables: tuple[int, int, int]) -> Iterator[int]:
-    """The symbol of each relocation. The tables are read at once, the result only if it is used."""
-    code, width, shift = ("Q", 8, 32) if image.is_wide else ("I", 4, 8)
+def _shift(image: elf.Image) -> int:
+    """The bit at which a relocation's `r_info` has the index of its symbol."""
+    return 32 if image.is_wide else 8
+
+
+def _relocations(image: elf.Image, *tables: tuple[int, int, int]) -> array[int]:
+    """The `r_info` of each."""
+    code, width = ("Q", 8) if image.is_wide else ("I", 4)
     infos = array(code)
     for address, size, relative in tables:
         has_addend = _RELA[0] == (image.tag(_DT_PLTREL) if address == _PLT[0] else address)
         step = (2 + has_addend) * width
         skipped = min(image.tag(relative), image.tag(size) // step) * step
         data = image.data(image.tag(address) + skipped, image.tag(size) // step * step - skipped)
-        infos += _integers(image, code, data)[1 :: 2 + has_addend]
-    return (info >> shift for info in infos)
-
-
-def _integers(image: elf.Image, code: str, data: bytes) -> array[int]:
-    values = array(code, data)
-    if (image.machine.byte_order == "<") != (sys.byteorder == "little"):
-        values.byteswap()
-    return values
+        infos += integers(image, code, data)[1 :: 2 + has_addend]
+    return infos

@@ -7,9 +7,13 @@ from functools import cache
 from typing import NamedTuple
 
 from torchld.binaries import constants
-from torchld.binaries.file import Unloadable, parse
+from torchld.binaries.file import File, Unloadable, parse
 from torchld.binaries.names import is_dll_name
 
+# NumPy's headers put these texts into every file that calls `import_array`.
+_CHECKS_NUMPY = "%x but this version of numpy is"
+_OF_NUMPY_2 = "numpy._core._multiarray_umath"
+_GIVES_UP = "multiarray failed to import"
 _OLDEST_NUMPY = re.compile(rb"C-API version 0x%x \(NumPy (\d\.\d+)\)")
 
 
@@ -19,42 +23,45 @@ class NumPyUse(NamedTuple):
     is_fatal: bool  # It raises an ImportError if it cannot use NumPy.
 
 
-class Summary(NamedTuple):
-    libraries: tuple[str, ...]
-    numpy: NumPyUse | None
-    asks_for_global: bool  # It is compiled from Python that names RTLD_GLOBAL.
-
-
-def _read(path: str) -> bytes:
-    try:
-        return parse(path, constants.read)
-    except Unloadable:
-        return b""  # The loader does not need the table of sections.
-
-
-def _summary(path: str) -> Summary:
-    data = _read(path)
-    libraries = tuple(dict.fromkeys(constants.library_names(data, of_dlls=is_dll_name(path))))
-    return Summary(libraries, _numpy_use(data), b"RTLD_GLOBAL" in data)
-
-
-def _numpy_use(data: bytes) -> NumPyUse | None:
-    """NumPy's headers put these texts into every file that calls `import_array`."""
-    if b"%x but this version of numpy is" not in data:
-        return None
-    major, oldest = 2 if b"numpy._core._multiarray_umath" in data else 1, _OLDEST_NUMPY.search(data)
-    return NumPyUse(major, oldest[1].decode() if oldest else None, b"array failed to imp" in data)
-
-
 class NativeTexts:
     def __init__(self) -> None:
-        self.of = cache(_summary)
+        self.has, self.libraries, self.numpy = cache(_has), cache(_libraries), cache(_numpy_use)
 
     def imports(self, path: str, package: str) -> bool:
         """Whether a module imports a package as it starts: by its C interface, or by Cython."""
-        if package == "numpy" and self.of(path).numpy:
+        if package == "numpy" and self.numpy(path):
             return True
-        data = _read(path)
         if package == "cffi":
-            return b"_cffi_backend\0" in data
-        return b"_cython_" in data and any(f"\0{package}{end}".encode() in data for end in ".\0")
+            return self.has(path, "_cffi_backend\0")
+        names = (f"\0{package}.", f"\0{package}\0")
+        return self.has(path, "_cython_") and any(self.has(path, each) for each in names)
+
+
+def _pieces_with(path: str, text: str) -> list[bytes]:
+    def read(file: File) -> list[bytes]:
+        return [piece for piece in constants.pieces(file) if wanted in piece]
+
+    wanted = text.encode()
+    try:
+        return parse(path, read)
+    except Unloadable:
+        return []  # The loader does not need the table of sections.
+
+
+def _has(path: str, text: str) -> bool:
+    return bool(_pieces_with(path, text))
+
+
+def _libraries(path: str) -> list[str]:
+    is_dll = is_dll_name(path)
+    pieces = _pieces_with(path, ".dll" if is_dll else ".so.")
+    names = (name for each in pieces for name in constants.library_names(each, of_dlls=is_dll))
+    return list(dict.fromkeys(names))
+
+
+def _numpy_use(path: str) -> NumPyUse | None:
+    if not _has(path, _CHECKS_NUMPY):
+        return None
+    oldest = _OLDEST_NUMPY.search(b"".join(_pieces_with(path, "C-API version")))
+    major = 2 if _has(path, _OF_NUMPY_2) else 1
+    return NumPyUse(major, oldest[1].decode() if oldest else None, _has(path, _GIVES_UP))

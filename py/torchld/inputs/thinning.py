@@ -42,7 +42,8 @@ def write(archive: Path, member: zipfile.ZipInfo, path: Path) -> int:
         with contextlib.suppress(Unloadable):  # The check will come to the same point.
             for reader in (DllSymbols,) if is_dll_name(path.name) else (elf.read, Symbols):
                 reader(file)
-            constants.read(file)
+            for _ in constants.pieces(file):
+                pass
         return len(file.blocks) * _BLOCK
 
 

@@ -87,7 +87,7 @@ def for_another_numpy(
         return
     locked = platforms.numbers(numpy.version)
     for path in (path for scope in scopes for path in scope.new_locked):
-        if not (use := texts.of(path).numpy if system.imports_modules(path) else None):
+        if not (use := texts.numpy(path) if system.imports_modules(path) else None):
             continue
         file = catalog.file(path)
         if use.built_with == 1 and locked >= (2,):

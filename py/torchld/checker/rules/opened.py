@@ -55,7 +55,7 @@ class Opened:
     def _lacking(
         self, scope: Scope, path: str, owner: Distribution | None
     ) -> Iterator[tuple[str, Severity, Stake | None]]:
-        names = list(filter(self.target.system.is_library_name, self.texts.of(path).libraries))
+        names = list(filter(self.target.system.is_library_name, self.texts.libraries(path)))
         names = list(map(folded, names))
         essential = self._essential(path, owner, names) if owner else []
         yield from ((name, "error", None) for name in essential if self._is_absent(scope, name))

@@ -71,8 +71,6 @@ class ElfBinding:
 
     def _is_beyond_the_api(self, scope: Scope, path: str, name: bytes) -> bool:
         """A build for another release of Python has a fault of its own, or is never loaded."""
-        if self.interpreter is None or name in self.interpreter.definitions:
-            return False
         tag = re.search(r"\.cpython-(\d+t?)", os.path.basename(scope.root))
         is_for_another = tag and tag[1] != self.target.python_abi
         return not (is_for_another or self._own_supplier(scope, path, Reference(name, None)))
@@ -117,12 +115,18 @@ class ElfBinding:
 
     def _lacking(self, symbols: Symbols, files: Sequence[str], unread: set[str]) -> list[Reference]:
         references = [
-            r for r in symbols.references if not r.version or r.version.library not in unread
+            r
+            for r in symbols.references
+            if (r.version.library not in unread if r.version else not self._is_pythons(r.name))
         ]
         for table in filter(None, map(self.tables.of, files)):
             if references and table is not symbols:
                 references = table.lacking(references)
         return references
+
+    def _is_pythons(self, name: bytes) -> bool:
+        is_api = name.startswith((b"Py", b"_Py"))
+        return is_api and (self.interpreter is None or self.interpreter.defines(name))
 
     def _own_supplier(self, scope: Scope, path: str, wanted: Reference) -> str | None:
         """Packages often open a library RTLD_GLOBAL first, which no header shows."""
@@ -137,7 +141,7 @@ class ElfBinding:
                 if os.path.basename(file) in scope.loaded:
                     continue  # Its name is taken.
                 table = self.tables.of(file)
-                if table and wanted.name in table.definitions and not table.lacking([wanted]):
+                if table and not table.lacking([wanted]):
                     # A plugin gets the symbols of whatever opens it.
                     if holder == owner and scope.severity == "note":
                         return file
@@ -148,7 +152,7 @@ class ElfBinding:
     def _may_be_global(self, file: str, asker: Distribution, holder: Distribution) -> bool:
         is_framework = self.search.policy.framework_holding(self.catalog.name(file))
         packages = [asker] if is_framework else [asker, holder]
-        if any(self.texts.of(each).asks_for_global for each in self.files.of(asker)):
+        if any(self.texts.has(each, "RTLD_GLOBAL") for each in self.files.of(asker)):
             return True
         if any(self.packages.mentions(each, "RTLD_GLOBAL") for each in packages):
             return True

@@ -87,11 +87,9 @@ class ElfOrder:
                 continue
             if soname(self.search, path) == (soname(self.search, first) or first):
                 continue  # Only one of the two is ever loaded.
-            symbols = self.tables.of(path)
-            if theirs and symbols and (both := theirs.definitions & symbols.definitions):
-                own = {name for name in both if not _is_harmless(name)}
-                wanted = [each for each in symbols.interposable if each.name in own] if own else []
-                if taken := list(set(wanted) - set(theirs.lacking(wanted))):
+            if theirs and (symbols := self.tables.of(path)):
+                both = set(symbols.interposable) - set(theirs.lacking(symbols.interposable))
+                if taken := [each for each in both if not _is_harmless(each.name)]:
                     taken.sort(key=lambda each: (len(each.name), each.name))  # The first is shown.
                     yield Clash("import-order/global", first, path, "", _names(taken))
 

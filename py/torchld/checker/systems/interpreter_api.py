@@ -18,4 +18,4 @@ def exports(python: str | None, search: Search, tables: SymbolTables[Symbols]) -
     on_host = search.on(host.this_machine("", program))
     libraries = (on_host.link((program,), name, thorough=False).loader_path for name in names)
     candidates = filter(None, map(tables.of, filter(None, (program, *libraries))))
-    return next((each for each in candidates if b"Py_Initialize" in each.definitions), None)
+    return next((each for each in candidates if each.defines(b"Py_Initialize")), None)
