@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import atexit
 import gc
 import io
 import os
@@ -86,7 +87,9 @@ def _check(options: argparse.Namespace, chosen: settings.Settings) -> int:
 
     if options.timeout is not None and not 0 < options.timeout < 1e6:
         raise InputError(f"--timeout {options.timeout:g}: expected a number of seconds above 0")
-    gc.set_threshold(200_000)  # A check makes millions of objects, and next to no cycles.
+    # A check makes millions of objects, and those in cycles live until the process ends.
+    gc.disable()
+    atexit.register(gc.freeze)
     seconds = (options.timeout or checks.LIVE_SECONDS) if options.live else None
     request = checks.Request(options.paths, chosen, options.python, options.launcher, seconds)
     report = checks.check(request, use_cache=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from stat import S_ISLNK
 
 # While a check is being recorded: each path that was looked at, and its `signature` just before.
 record: dict[str, list[int]] | None = None
@@ -11,7 +12,8 @@ record: dict[str, list[int]] | None = None
 def signature(path: str) -> list[int]:
     """It starts with the time of the last change, which no program can set back."""
     try:
-        link, target = os.lstat(path), os.stat(path)
+        link = os.lstat(path)
+        target = os.stat(path) if S_ISLNK(link.st_mode) else link
     except OSError as error:
         return [0, error.errno or 0, os.path.lexists(path)]
     changed = max(link.st_ctime_ns, target.st_ctime_ns)

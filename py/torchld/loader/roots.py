@@ -38,13 +38,21 @@ class Roots:
     def __init__(self, paths: Iterable[str]) -> None:
         self.folders = tuple(dict.fromkeys(map(disk.absolute, paths)))
         self._is_root = frozenset(self.folders)
-        # The native files below a folder.
-        self.listing = cache(lambda folder: folders.walk(folder, self._is_root))
+        self._listings: dict[str, folders.Listing] = {}
         # Those below a root that are not in a package with code.
         self.bare_listing = cache(lambda root: folders.walk(root, self._is_root, skip_code=True))
         self.names_in = cache(disk.listdir)
         # Where a file is in the roots, even if it is named by the target of their symlink.
         self.locate = cache(lambda path: self.enclosing(path) or self._behind_symlink(path))
+
+    def listing(self, folder: str) -> folders.Listing:
+        """The native files below a folder. If its parent has been walked, that serves."""
+        if folder not in self._listings:
+            above, start = self._listings.get(os.path.dirname(folder)), os.path.join(folder, "")
+            files = [path for path in above.files if path.startswith(start)] if above else []
+            known = folders.Listing(files, {}) if files else None
+            self._listings[folder] = known or folders.walk(folder, self._is_root)
+        return self._listings[folder]
 
     def relative(self, path: str) -> str:
         place = self.locate(path)

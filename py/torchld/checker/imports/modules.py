@@ -6,7 +6,7 @@ import ast
 import os
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 from typing import NamedTuple
 
@@ -83,9 +83,13 @@ class Modules:
         return [name for name in found if "._" not in f".{name}"] or found
 
     def sources(
-        self, distribution: Distribution, *, depth: int = 99, outermost: bool = False
+        self,
+        distribution: Distribution,
+        enters: Callable[[str], bool] = bool,
+        *,
+        outermost: bool = False,
     ) -> Iterator[tuple[str, str]]:
-        """The name and file of each module of a distribution, down to `depth` folders."""
+        """The name and file of each of its modules, in the packages whose names it `enters`."""
         root, tops = os.path.dirname(distribution.location), self.top_names(distribution)
         pending = [(root, "")]
         for folder, prefix in pending:
@@ -93,15 +97,15 @@ class Modules:
             if outermost and prefix and "__init__" in files:
                 files, subfolders = {"__init__": files["__init__"]}, []
             else:
-                subfolders = self._roots.names_in(folder) if prefix.count(".") < depth else []
+                subfolders = self._roots.names_in(folder)
             for name, path in files.items():
                 if (prefix or name in tops) and distribution.may_own(path):
                     yield f"{prefix}{name}".removesuffix(".__init__"), path
             pending += (
                 (os.path.join(folder, name), f"{prefix}{name}.")
                 for name in subfolders
-                if name.isidentifier() and name not in ("__pycache__", "include")
-                if prefix or name in tops
+                if name.isidentifier() and name not in ("__pycache__", "include", "tests")
+                if (prefix or name in tops) and enters(prefix + name)
             )
 
     def _top_names(self, distribution: Distribution) -> frozenset[str]:

@@ -18,7 +18,6 @@ from torchld.inputs.native_files import NativeFiles
 from torchld.loader.roots import Roots
 from torchld.targets.target import Target
 
-_GLOBAL_DEPTH = 2  # How many folders down a package may ask for global symbols.
 # How many bytes of source to read for one import. Native files and other wheels tend to come early.
 _THOROUGH, _BRIEF = 3 << 20, 200 << 10
 _MOST_MENTIONS = 30
@@ -99,7 +98,14 @@ class Packages:
         return bool(self._mentioning(distribution, text.lower()))
 
     def may_make_global(self, distribution: Distribution) -> bool:
-        sources = self.modules.sources(distribution, depth=_GLOBAL_DEPTH)
+        """Code that loads a file is at the top of its package, near the file, or private."""
+        natives = [name_of(self._roots.relative(path)) for path in self._files.of(distribution)]
+
+        def is_near(package: str) -> bool:
+            is_above = any(name.startswith(f"{package}.") for name in natives)
+            return "." not in package or (package.count(".") == 1 and (is_above or "._" in package))
+
+        sources = self.modules.sources(distribution, is_near)
         return any("RTLD_GLOBAL" in source(path) for _, path in sources if path.endswith(".py"))
 
     def made_global(self, distribution: Distribution) -> list[str]:
@@ -139,9 +145,8 @@ class Packages:
 
     def _texts_of(self, distribution: Distribution) -> dict[str, bytes]:
         sources = self.modules.sources(distribution)
-        wanted = ((name, path) for name, path in sources if ".tests." not in name)
         return {
-            name: source(path).encode().lower() for name, path in wanted if path.endswith(".py")
+            name: source(path).encode().lower() for name, path in sources if path.endswith(".py")
         }
 
 
