@@ -1,4 +1,5 @@
 import shutil
+from collections import Counter
 
 import pytest
 
@@ -16,6 +17,16 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group("wine-and-wheels"))
         elif folder in ("bazel", "pants"):
             item.add_marker(pytest.mark.xdist_group(folder))
+
+
+def pytest_terminal_summary(terminalreporter):
+    """The corpus table of docs/tested.md."""
+    reports = (*terminalreporter.getreports("passed"), *terminalreporter.getreports("failed"))
+    properties = (pair for report in reports for pair in report.user_properties)
+    counts = Counter(tuple(value) for key, value in properties if key == "corpus")
+    for outcome in sorted({outcome for _, outcome in counts}):
+        halves = counts["first", outcome], counts["second", outcome]
+        terminalreporter.line("| {} | {} | {} |".format(outcome, *halves))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,4 +1,6 @@
-"""Modules that were built for another Python. The cases of NumPy are among the real wheels."""
+"""Modules that were built for another ABI. The cases of NumPy are among the real wheels."""
+
+import pytest
 
 from harness.commands import faults, imports, only_fault
 from harness.tools import bare_python
@@ -24,3 +26,14 @@ def test_stable_abi_of_a_newer_python(tmp_path):
 
     assert not faults(*built_for("cp39"))
     assert "Python 3.12 or later" in only_fault(*built_for("cp312"))["message"]
+
+
+@pytest.mark.parametrize("style", ["gnu", "sysv"])
+def test_either_kind_of_hash_table(wheels, style):
+    app, dep = wheels.split(flags=("-shared", f"-Wl,--hash-style={style}"))
+    app.text("app/__init__.py", "from . import core")
+    assert imports(wheels.roots) and not faults(*wheels.roots)
+    flags = ("-shared", f"-Wl,--hash-style={style}")
+    dep.library("dep/lib/libdep.so.1", defines=["other"], calls=["answer"], flags=flags)
+    assert not imports(wheels.roots)
+    assert {name for each in faults(*wheels.roots) for name in each["symbols"]} == {"answer"}

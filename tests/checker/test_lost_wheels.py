@@ -5,6 +5,7 @@ import pytest
 from harness.commands import check, faults, imports, only_fault
 
 CUDA_EXTRA = 'nvidia-cuda-runtime-cu12; extra == "with-cuda"'
+ELSE_HELPER = "try:\n    import {}\nexcept ModuleNotFoundError:\n    pass\nelse:\n    import helper"
 
 
 def opening(wheel, *libraries, **options):
@@ -37,6 +38,8 @@ def test_wheel_with_another_release_of_that_library(wheels):
         ("import helper", "error"),
         ("try:\n    import helper\nexcept ImportError:\n    pass", "warning"),
         ("def later():\n    import helper", "warning"),
+        (ELSE_HELPER.format("absent"), "warning"),
+        (ELSE_HELPER.format("app.api"), "error"),
     ],
 )
 def test_wheel_with_a_module_that_is_imported(wheels, code, severity):
@@ -47,6 +50,35 @@ def test_wheel_with_a_module_that_is_imported(wheels, code, severity):
     fault = only_fault(app.root)
     assert (fault["code"], fault["severity"]) == ("unmet-requirement", severity)
     assert "`the-helper>=1`" in fault["fix"]
+
+
+@pytest.mark.parametrize(
+    ("line", "severity"), [("import helper", "error"), ("cimport helper", "warning")]
+)
+def test_wheel_with_a_module_that_cython_imports(wheels, line, severity):
+    app = wheels.add("app", "helper")
+    app.text("app/__init__.py", "from . import core")
+    app.text("app/core.pyx", f"import cython\n{line}\ncdef int count = 0")
+    app.extension("app.core")
+    assert only_fault(app.root)["severity"] == severity
+
+
+def test_wheel_with_a_library_that_python_opens(wheels):
+    app, dep = wheels.add("app", "nvidia-speed-cu12"), wheels.add("nvidia-speed-cu12", code=False)
+    app.text("app/__init__.py", "import ctypes\nctypes.CDLL('libspeed.so.1')")
+    dep.library("nvidia/speed/lib/libspeed.so.1")
+    assert imports(wheels.roots) and not faults(*wheels.roots) and not imports([app.root])
+    fault = only_fault(app.root)
+    assert fault["severity"] == "error" and fault["fix"].startswith("Add `nvidia-speed-cu12`")
+
+
+def test_wheel_with_symbols_that_no_link_shows(wheels):
+    app = wheels.add("app", "engine")
+    app.text("app/__init__.py", "from . import core")
+    app.extension("app.core", calls=["start_engine"])
+    assert not imports(wheels.roots)
+    fault = only_fault(app.root)
+    assert fault["code"] == "missing-symbol" and fault["fix"].startswith("Add `engine`")
 
 
 def test_choice_of_wheels_is_not_taken_for_a_broken_lock(wheels):

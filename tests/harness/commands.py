@@ -66,6 +66,16 @@ def only_fault(*arguments, **options):
     return found[0]
 
 
+def errors(*arguments, **options):
+    return [fault for fault in faults(*arguments, **options) if fault["severity"] == "error"]
+
+
+def only_error(*arguments, **options):
+    found = errors(*arguments, **options)
+    assert len(found) == 1, json.dumps(found, indent=2)
+    return found[0]
+
+
 def imports(roots, modules="app"):
     return launched(roots, "-c", f"import {modules}").returncode == 0
 

@@ -99,6 +99,10 @@ def torch_2_5():
     return split("torch==2.5.1", "torchvision==0.20.1", "torchaudio==2.5.1")
 
 
+def cuda_12():
+    return {name: root for name, root in torch_2_5().items() if name.startswith("nvidia-")}
+
+
 def newest():
     return split("torch==2.16.0", "torchvision==0.29.2")
 

@@ -12,8 +12,7 @@ MAPS = "print(open('/proc/self/maps').read())"
 
 
 def beside_cuda_12(*requirements):
-    cuda = [root for name, root in stacks.torch_2_5().items() if name.startswith("nvidia-")]
-    return [*stacks.split(*requirements).values(), *cuda]
+    return [*stacks.split(*requirements).values(), *stacks.cuda_12().values()]
 
 
 def mapped(done, name):

@@ -5,19 +5,19 @@ import shutil
 import pytest
 
 from harness import stacks, tools
-from harness.commands import check, faults, launched, only_fault, output, run, torchld
+from harness.commands import (
+    check,
+    errors,
+    faults,
+    launched,
+    only_error,
+    only_fault,
+    output,
+    run,
+    torchld,
+)
 
 exhaustive = pytest.mark.exhaustive
-
-
-def errors(*arguments, **options):
-    return [fault for fault in faults(*arguments, **options) if fault["severity"] == "error"]
-
-
-def only_error(*arguments, **options):
-    found = errors(*arguments, **options)
-    assert len(found) == 1, found
-    return found[0]
 
 
 def changed(**roots):

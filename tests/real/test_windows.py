@@ -71,3 +71,13 @@ def test_torch_that_takes_mkl_from_another_wheel():
     assert "WinError 126" in wine.plain(roots, "-c", "import torch").stderr
     assert any("mkl_" in fault["library"] for fault in faults("--no-launcher", *roots))
     assert output(wine.launched(roots, _DECODE)).startswith("Decoded a PNG")
+
+
+@pytest.mark.exhaustive
+def test_qt_with_an_older_cxx_runtime():
+    qt = stacks.split("pyqt5==5.15.11", "pyqt5-qt5==5.15.2", platform=stacks.WINDOWS)
+    found = faults(*split("2.9.1").values(), *qt.values())
+    (fault,) = (each for each in found if each["code"] == "import-order")
+    assert (fault["severity"], fault["library"]) == ("warning", "msvcp140.dll")
+    assert "is version 14.26" in fault["message"] and "needs 14.42" in fault["message"]
+    assert fault["fix"] == "Import torch before PyQt5."

@@ -226,3 +226,18 @@ def test_why_and_graph(wheels):
     assert '"dep.dll"' in output(torchld("graph", *wheels.roots))
     shutil.rmtree(wheels.folder / "dep")
     assert '"dep.dll (missing)", color=red' in output(torchld("graph", *wheels.roots))
+
+
+@pytest.mark.parametrize(("shipped", "count"), [(26, 1), (42, 0)])
+def test_cxx_runtime_that_is_older_than_another_wheels_tools(wheels, shipped, count):
+    def linked_by(minor, path):
+        image = pefile.PE(data=path.read_bytes(), fast_load=True)
+        image.OPTIONAL_HEADER.MajorLinkerVersion = 14
+        image.OPTIONAL_HEADER.MinorLinkerVersion = minor
+        image.write(path)
+
+    for name, minor in (("gui", shipped), ("model", 42)):
+        (wheel := wheels.add(name)).text(f"{name}/__init__.py", "from . import ext")
+        linked_by(minor, wheel.extension(f"{name}.ext", imports={"msvcp140.dll": ["lock"]}))
+    linked_by(shipped, wheels.add("gui").library("gui/msvcp140.dll", defines=["lock"]))
+    assert [each["fix"] for each in faults(*wheels.roots)] == ["Import model before gui."] * count

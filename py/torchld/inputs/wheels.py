@@ -149,7 +149,7 @@ def reject_rivals(wheels: Sequence[Path]) -> None:
 
 def _is_text(path: Path) -> bool:
     is_metadata = path.parent.suffix == ".dist-info" and not path.suffix
-    return is_metadata or path.suffix in (".py", ".pyx")
+    return is_metadata or path.suffix in (".py", ".pyx", ".pth")
 
 
 def _may_be_native(path: Path) -> bool:
