@@ -1,11 +1,8 @@
 """The aspect behind `torch_audit`: a check as a build action, for targets that declare none."""
 
 load("@rules_python//python:py_info.bzl", "PyInfo")
-load(":common.bzl", "TOOL_ATTRS", "run_tool")
+load(":common.bzl", "TOOL_ATTRS", "run_tool", "write_places")
 load(":shipped_files.bzl", "ShippedInfo", "shipped_files", "write_listing")
-
-def _place(file):
-    return [file.short_path, file.path]
 
 def _audit_impl(target, ctx):
     is_program = PyInfo in target and target[DefaultInfo].files_to_run.executable
@@ -13,12 +10,7 @@ def _audit_impl(target, ctx):
         return []
     name = target.label.name + ".torchld-audit"
     listing, files = write_listing(ctx, name + ".listing", [target])
-
-    # An action has no runfiles tree, so it is told where each file belongs in one.
-    lines = ctx.actions.args().set_param_file_format("multiline")
-    places = ctx.actions.declare_file(name + ".places")
-    ctx.actions.write(places, lines.add_all(files, map_each = _place, expand_directories = False))
-
+    places = write_places(ctx, name + ".places", files)
     report = ctx.actions.declare_file(name + ".txt")
     arguments = [listing, places] + ctx.files._settings
     inputs = depset(arguments, transitive = [files])

@@ -59,6 +59,25 @@ def run_tool(ctx, job, arguments, inputs, output):
         use_default_shell_env = True,  # A bootstrap may look for Python on PATH.
     )
 
+def _place(file):
+    return [file.short_path, file.path]
+
+def write_places(ctx, name, files):
+    """An action has no runfiles tree, so this file tells it where each of `files` belongs in one.
+
+    Args:
+      ctx: That of a rule or an aspect.
+      name: The file's name.
+      files: A list or a depset.
+
+    Returns:
+      The file.
+    """
+    lines = ctx.actions.args().set_param_file_format("multiline").add(ctx.workspace_name)
+    places = ctx.actions.declare_file(name)
+    ctx.actions.write(places, lines.add_all(files, map_each = _place, expand_directories = False))
+    return places
+
 def helper_attrs(kwargs):
     """The attributes of a private target that serves the one with these `kwargs`."""
     shared = ("compatible_with", "restricted_to", "target_compatible_with", "testonly")

@@ -5,7 +5,7 @@ use it. Being applied to the built target, it sees the wheels of that target's `
 """
 
 load("@rules_python//python:py_info.bzl", "PyInfo")
-load(":common.bzl", "LaunchInfo", "runfiles_path")
+load(":common.bzl", "LaunchInfo", "TOOL_ATTRS", "run_tool", "runfiles_path", "write_places")
 
 ShippedInfo = provider(
     "What a check needs to know of a target.",
@@ -31,6 +31,18 @@ def _of_interest(files):
             folders[file.dirname] = file
     return libraries + bare + [file for file in folders.values() if file]
 
+def _packed_sources(ctx, files):
+    """The wheels' Python tells how much each library matters. It travels as one archive."""
+    infos = [file.dirname for file in files if file.path.endswith(".dist-info/METADATA")]
+    roots = tuple([info[:info.rfind("/") + 1] for info in infos])
+    sources = [file for file in files if file.extension in ("pth", "py", "pyx") and file.path.startswith(roots)]
+    if not sources:
+        return []
+    archive = ctx.actions.declare_file(ctx.label.name + ".torchld-sources.zip")
+    places = write_places(ctx, archive.basename + ".places", sources)
+    run_tool(ctx, "sources", [places.path], [places] + sources, archive)
+    return [archive]
+
 def _all_files(target):
     info = target[DefaultInfo]
     runfiles = [info.default_runfiles.files] if info.default_runfiles else []
@@ -53,10 +65,10 @@ def _shipped_files_impl(target, ctx):
                 own += _all_files(each)
     else:
         own = _all_files(target)
-    files = depset(_of_interest(own), transitive = below)
+    files = depset(_of_interest(own) + _packed_sources(ctx, own), transitive = below)
     return [ShippedInfo(files = files, launch = launches[0] if launches else None)]
 
-shipped_files = aspect(implementation = _shipped_files_impl, attr_aspects = ["data", "deps"])
+shipped_files = aspect(implementation = _shipped_files_impl, attr_aspects = ["data", "deps"], attrs = TOOL_ATTRS)
 
 def _line(file):
     return "file " + file.short_path

@@ -16,7 +16,10 @@ def workspace(pristine_stack, tmp_path_factory):
         file.rename(file.with_suffix(".bazel"))
     shutil.copytree(pristine_stack["torch"] / "torch/include", folder / "cc/include")
     shutil.copy(pristine_stack.file("libc10.so"), folder / "cc")
-    roots = [*pristine_stack.roots, *Wheels(scratch / "small").asker_and_data()]
+    small = Wheels(scratch / "small")
+    (lossy := small.add("lossy")).text("lossy/__init__.py", "from . import core")
+    lossy.extension("lossy.core", needs=["libgone-0123abcd.so.1"])
+    roots = [*pristine_stack.roots, *small.asker_and_data()]
     files = [wheel.pack(root, scratch / "wheels") for root in roots]
     pins = ["==".join(file.name.split("-")[:2]).replace("_", "-") for file in files]
     (folder / "requirements_lock.txt").write_text("\n".join(pins) + "\n")

@@ -107,6 +107,13 @@ def test_check_names_the_library_of_a_dropped_wheel(workspace, built):
     assert "bazel test //:dropped.check" in run(built / "dropped", "marks").stderr
 
 
+def test_check_reads_the_wheels_python(workspace):
+    status, log = workspace.logged("run", "//:lost_library")
+    assert status and "libgone-0123abcd.so.1" in log, log
+    status, log = workspace.test("//:lost_library.check")
+    assert status and "error[missing-library]: libgone-0123abcd.so.1" in log, log
+
+
 def test_one_targets_wheels_do_not_cover_for_anothers(workspace):
     status, log = workspace.test("//:both")
     assert status and log.count("OK: 0 errors") == 1 and log.count("FAILED: 1 error") == 1

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import os
-import sys
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 from torchld import settings
-from torchld.adapters.bazel import listing
+from torchld.adapters.bazel import layout, listing
 from torchld.binaries.elf_symbols import Symbols
 from torchld.binaries.file import Unloadable, parse
 from torchld.checker import framework_builds
 from torchld.errors import InputError, exit_status
-from torchld.launcher.entry.runfiles import Runfiles
 from torchld.loader import policy
 
 _NEEDS_LAUNCHER = "This target has no launcher yet. Make it a py_torch_binary or py_torch_test.\n"
@@ -31,8 +28,18 @@ _ABI_HEADER = """\
 
 
 def main(job: str, output: str, *arguments: str) -> int:
-    jobs: dict[str, Callable[..., int]] = {"abi": _abi, "audit": _audit, "settings": _settings}
+    jobs: dict[str, Callable[..., int]] = {
+        "abi": _abi,
+        "audit": _audit,
+        "settings": _settings,
+        "sources": _sources,
+    }
     return exit_status(lambda: jobs[job](Path(output), *arguments))
+
+
+def _sources(output: Path, places_file: str) -> int:
+    layout.pack(output, layout.read_places(places_file))
+    return 0
 
 
 def _settings(output: Path, file: str) -> int:
@@ -53,22 +60,11 @@ def _abi(output: Path, library: str) -> int:
 
 def _audit(output: Path, listing_file: str, places_file: str, settings_file: str = "") -> int:
     chosen = settings.load(settings_file) if settings_file else settings.Settings()
-    targets, lines = listing.read(listing_file), listing.lines_of(places_file)
-    places = dict(zip(map(targets.runfiles_path, lines[::2]), map(os.path.abspath, lines[1::2])))
-    with tempfile.TemporaryDirectory(prefix="torchld-") as tree:
-        ((target, report),) = listing.reports(targets, _laid_out(tree, places), chosen)
+    with layout.laid_out(layout.read_places(places_file)) as runfiles:
+        ((target, report),) = listing.reports(listing.read(listing_file), runfiles, chosen)
     is_unserved = not target.launch and any(each.code == "repaired" for each in report.findings)
     text = listing.render(target, report) + _NEEDS_LAUNCHER * is_unserved
     output.write_text(text, encoding="utf-8")
     if is_unserved or any(each.severity != "note" for each in report.findings):
         print(text, end="")
     return int(not report.ok)
-
-
-def _laid_out(tree: str, places: dict[str, str]) -> Runfiles:
-    if sys.platform == "win32":  # It may not let us make symlinks.
-        return Runfiles(tree, {name: path.replace(os.sep, "/") for name, path in places.items()})
-    for name, path in places.items():
-        Path(tree, name).parent.mkdir(parents=True, exist_ok=True)
-        Path(tree, name).symlink_to(path)
-    return Runfiles(tree, {})

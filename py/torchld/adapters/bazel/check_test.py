@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NoReturn
 
 from torchld import settings as settings_files
+from torchld.adapters.bazel import layout
 from torchld.adapters.bazel import listing as listings
 from torchld.errors import exit_status
 from torchld.launcher.entry.runfiles import Runfiles
@@ -32,7 +34,10 @@ def _check(
     )
     chosen = stored.overridden(strict="strict" in modes, platform=platform)
     targets, status = listings.read(runfiles.locate(listing)), 0
-    for target, report in listings.reports(targets, runfiles, chosen, launch, live="live" in modes):
+    places, is_live = {name: runfiles.locate(name) for name in targets.files}, "live" in modes
+    with nullcontext(runfiles) if is_live else layout.laid_out(places) as tree:
+        reports = list(listings.reports(targets, tree, chosen, launch, live=is_live))
+    for target, report in reports:
         print(listings.render(target, report, verbose="--verbose" in sys.argv[1:]))
         if outputs := os.environ.get("TEST_UNDECLARED_OUTPUTS_DIR"):
             name = target.label.lstrip("/:").replace("/", "_").replace(":", "_")

@@ -45,14 +45,16 @@ class Listing:
     def runfiles_path(self, short_path: str) -> str:
         return posixpath.normpath(f"{self.workspace}/{short_path}")
 
-
-def lines_of(path: str) -> list[str]:
-    return os.fsdecode(Path(path).read_bytes()).split("\n")[:-1]
+    @property
+    def files(self) -> set[str]:
+        """With the launchers' settings."""
+        stored = (each.launch["stored"] for each in self.targets if each.launch)
+        return {*filter(None, stored), *(name for each in self.targets for name in each.files)}
 
 
 def read(path: str) -> Listing:
     listing = Listing()
-    for line in lines_of(path):
+    for line in os.fsdecode(Path(path).read_bytes()).split("\n")[:-1]:
         kind, _, value = line.partition(" ")
         if kind == "workspace":
             listing.workspace = value

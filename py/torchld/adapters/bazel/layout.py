@@ -1,0 +1,49 @@
+"""Lays out the part of some targets' runfiles that a check reads, in a scratch folder.
+
+Each wheel's Python comes as one archive. As files, it would add thousands of links to every check.
+"""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import sys
+import tempfile
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from torchld.launcher.entry.runfiles import Runfiles
+
+_SOURCES = ".torchld-sources.zip"
+
+
+def read_places(file: str) -> dict[str, str]:
+    """The path of each file, by its name in a runfiles tree, as `write_places` lists them."""
+    workspace, *lines = os.fsdecode(Path(file).read_bytes()).split("\n")[:-1]
+    names = (posixpath.normpath(f"{workspace}/{short_path}") for short_path in lines[::2])
+    return dict(zip(names, map(os.path.abspath, lines[1::2])))
+
+
+def pack(archive: Path, places: Mapping[str, str]) -> None:
+    with zipfile.ZipFile(archive, "w") as target:
+        for name, path in places.items():
+            target.writestr(zipfile.ZipInfo(name), Path(path).read_bytes())
+
+
+@contextmanager
+def laid_out(places: Mapping[str, str]) -> Iterator[Runfiles]:
+    with tempfile.TemporaryDirectory(prefix="torchld-") as tree:
+        if sys.platform == "win32":  # It may not allow symlinks, but has no sandbox to hide files.
+            yield Runfiles(tree, {name: path.replace(os.sep, "/") for name, path in places.items()})
+            return
+        # The links come last, so that nothing is unpacked through one.
+        for name, path in sorted(places.items(), key=lambda each: not each[0].endswith(_SOURCES)):
+            if name.endswith(_SOURCES):
+                with zipfile.ZipFile(path) as archive:
+                    archive.extractall(tree)
+            elif not (link := Path(tree, name)).exists():
+                link.parent.mkdir(parents=True, exist_ok=True)
+                link.symlink_to(path)
+        yield Runfiles(tree, {})
