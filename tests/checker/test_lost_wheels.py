@@ -63,6 +63,26 @@ def test_wheel_with_a_module_that_cython_imports(wheels, line, severity):
     assert only_fault(app.root)["severity"] == severity
 
 
+def test_wheel_with_a_part_of_the_same_package(wheels):
+    app, core = wheels.add("app", "app-core"), wheels.add("app-core", code=False)
+    spread = "__path__ = __import__('pkgutil').extend_path(__path__, __name__)"
+    app.text("app/__init__.py", f"{spread}\nimport app.core")
+    core.extension("app.core")
+    assert imports(wheels.roots) and not faults(*wheels.roots) and not imports([app.root])
+    assert only_fault(app.root)["severity"] == "error"
+
+
+def test_wheel_with_a_c_interface_that_a_module_imports(wheels):
+    app = wheels.add("app", "helper")
+    app.text("app/__init__.py", "from . import core")
+    source = """
+    __attribute__((constructor)) static void start(void) { PyCapsule_Import("helper._C_API", 0); }
+    """
+    app.extension("app.core", source=source)
+    assert not imports(wheels.roots)
+    assert only_fault(app.root)["severity"] == "error"
+
+
 def test_wheel_with_a_library_that_python_opens(wheels):
     app, dep = wheels.add("app", "nvidia-speed-cu12"), wheels.add("nvidia-speed-cu12", code=False)
     app.text("app/__init__.py", "import ctypes\nctypes.CDLL('libspeed.so.1')")

@@ -106,7 +106,7 @@ def outcome(case, failure, first_failure, errors, roots):
     if case != AS_RESOLVED and first_failure:
         return "not comparable"
     if not failure:
-        # A plugin that has lost its CUDA imports, but is of no use.
+        # A plugin, or a build of torch, that has lost a part of CUDA imports, but fails on a GPU.
         errors = [each for each in errors if not _is_lost_cuda(each)]
         # Another wheel of the install may be the broken one.
         blamed = {each["distribution"] for each in errors}
@@ -124,5 +124,5 @@ def _breaks_an_import(name, roots):
 
 
 def _is_lost_cuda(error):
-    is_plugin = re.search(r"-(gpu|cuda\d*x?|cu\d+)\b", error["distribution"] or "")
+    is_plugin = re.search(r"-(gpu|cuda\d*x?|cu\d+)\b|^torch$|^nvidia-", error["distribution"] or "")
     return is_plugin and re.match(r"lib(cu|nv|nccl)", error["library"] or "")

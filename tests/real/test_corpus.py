@@ -5,8 +5,12 @@ import pytest
 from harness import corpus
 from harness.commands import errors
 
-# These fail to import and get only a warning. docs/tested.md says why.
-KNOWN_MISSES = {("dpctl", "without numpy"), ("tensorstore", "without ml-dtypes")}
+# These fail to import and get no error. docs/tested.md says why.
+KNOWN_MISSES = {
+    ("dpctl", "without numpy"),
+    ("tensorstore", "without ml-dtypes"),
+    *(("xgrammar", f"without {name}") for name in ("pyyaml", "safetensors", "tokenizers")),
+}
 
 
 @pytest.mark.exhaustive

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import re
 from functools import cache
 from typing import NamedTuple
 
+from torchld import disk
 from torchld.binaries import constants
 from torchld.binaries.file import File, Unloadable, parse
 from torchld.binaries.names import is_dll_name
@@ -21,6 +23,7 @@ class NumPyUse(NamedTuple):
     built_with: int  # The major release of the headers.
     oldest: str | None  # The release that it needs, if it says.
     is_fatal: bool  # It raises an ImportError if it cannot use NumPy.
+    may_go_on: bool  # Under pybind11, that error need not end the module's import.
 
 
 class NativeTexts:
@@ -29,10 +32,16 @@ class NativeTexts:
 
     def imports(self, path: str, package: str) -> bool:
         """Whether a module imports a package as it starts: by its C interface, or by Cython."""
-        if package == "numpy" and self.numpy(path):
+        if package == "numpy" and (use := self.numpy(path)):
+            return not use.may_go_on
+        capsule = re.compile(rb"\0%s\.[\w.]*_C_API\0" % re.escape(package.encode()))
+        if any(map(capsule.search, _pieces_with(path, "_C_API"))):
             return True
         if package == "cffi":
             return self.has(path, "_cffi_backend\0")
+        folder, name = os.path.split(path)
+        if disk.isfile(os.path.join(folder, f"{name.partition('.')[0]}.pyx")):
+            return False  # Its source is read instead. A text need not be the name of a module.
         names = (f"\0{package}.", f"\0{package}\0")
         return self.has(path, "_cython_") and any(self.has(path, each) for each in names)
 
@@ -64,4 +73,9 @@ def _numpy_use(path: str) -> NumPyUse | None:
         return None
     oldest = _OLDEST_NUMPY.search(b"".join(_pieces_with(path, "C-API version")))
     major = 2 if _has(path, _OF_NUMPY_2) else 1
-    return NumPyUse(major, oldest[1].decode() if oldest else None, _has(path, _GIVES_UP))
+    return NumPyUse(
+        major,
+        oldest[1].decode() if oldest else None,
+        _has(path, _GIVES_UP),
+        _has(path, "__pybind11_"),
+    )

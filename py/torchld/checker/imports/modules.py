@@ -74,6 +74,11 @@ class Modules:
     def size(path: str) -> int:
         return os.path.getsize(path) if path.endswith(".py") and disk.isfile(path) else 0
 
+    @staticmethod
+    def is_spread(package: Module) -> bool:
+        """Whether it takes submodules from other wheels, as a namespace does."""
+        return str(package.file).endswith(".py") and "extend_path" in source(str(package.file))
+
     def top_level(self, distribution: Distribution) -> list[str]:
         """What `import` of a distribution means: its outermost modules, the public ones if any."""
         found = []

@@ -77,13 +77,16 @@ class Trace:
             for function in self._modules.syntax(str(frame.module.file)).functions:
                 self._call(f"{name}.{function}", _NOTHING, UNGUARDED.then(Reach.LAZY))
 
-    def _import(self, name: str, context: Context, asker: Module | None) -> None:
+    def _import(
+        self, name: str, context: Context, asker: Module | None, *, is_module: bool = True
+    ) -> None:
         earlier = self.imports.get(name)
         self.imports[name] = context.best(earlier or context)
         parent, module = name.rpartition(".")[0], self._modules.find(name)
         above = self._modules.find(parent) if parent else None
         # A package can make up submodules as it runs, but a namespace cannot.
-        is_absent = not (module or (parent and (above is None or above.file)))
+        is_namespace = above and (not above.file or (is_module and self._modules.is_spread(above)))
+        is_absent = not module and bool(is_namespace or not parent)
         self._absences += is_absent
         if (
             asker
@@ -195,7 +198,7 @@ class Trace:
         for alias in (each for each in node.names if each.name != "*"):
             bound = alias.asname or alias.name
             if module and module.folders:
-                self._import(f"{base}.{alias.name}", context, frame.module)
+                self._import(f"{base}.{alias.name}", context, frame.module, is_module=False)
             frame.aliases[bound] = f"{base}.{alias.name}"
             frame.texts[bound] = other.texts.get(alias.name, _NOTHING) if other else _NOTHING
             constant = self._known.get(f"{base}.{alias.name}", UNKNOWN)

@@ -101,7 +101,7 @@ def for_another_numpy(
         is_fatal = system.is_extension(path) or (use.is_fatal and ".libs/" not in file.name)
         yield Fault(
             "numpy-abi",
-            "error" if is_fatal else "warning",
+            "error" if is_fatal and not use.may_go_on else "warning",
             (ChangePins((pin,)), advice),
             file,
             "",
