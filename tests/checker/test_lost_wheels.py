@@ -101,6 +101,18 @@ def test_wheel_with_symbols_that_no_link_shows(wheels):
     assert fault["code"] == "missing-symbol" and fault["fix"].startswith("Add `engine`")
 
 
+def test_deleted_module_that_an_optional_plugin_links(wheels):
+    app = wheels.add("app")
+    app.text("app/__init__.py", "from . import libcore")
+    core = app.extension("app.libcore", suffix=".so")
+    app.library("app/plugins/libsample.so", needs=["libcore.so"], runpath="$ORIGIN/..")
+    assert imports(wheels.roots) and not faults(*wheels.roots)
+    core.unlink()
+    assert not imports(wheels.roots)
+    (finding,) = check(*wheels.roots)["findings"]
+    assert (finding["severity"], finding["library"]) == ("error", "libcore.so")
+
+
 def test_choice_of_wheels_is_not_taken_for_a_broken_lock(wheels):
     app = wheels.add("app", "one", "two", "three")
     app.text("app/__init__.py", "import one, two, three")

@@ -16,7 +16,7 @@ def test_projects_that_come_with_torch(stack, cuda):
     owners = {library: name for name, root in roots.items() for library in libraries(root)}
     known = {library: knowledge.shipper(library) for library in owners}
     named = {library: each.name_for(cuda) for library, each in known.items() if each}
-    assert named.items() <= owners.items() and set(named.values()) == set(roots)
+    assert named.items() <= owners.items() and set(named.values()) == set(owners.values())
     assert {name for _, name in knowledge.toolkit_libraries(cuda)} <= set(owners)
 
 

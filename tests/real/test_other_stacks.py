@@ -148,6 +148,6 @@ def test_plugin_of_nvshmem_that_needs_mpi():
 
 
 def test_module_for_a_newer_numpy():
-    roots = stacks.split("ml-dtypes==0.6.0") | {"numpy": stacks.root("numpy==1.26.4")}
+    roots = stacks.split("ml-dtypes==0.7.0") | {"numpy": stacks.root("numpy==1.26.4")}
     assert not imports(roots.values(), "ml_dtypes")
     assert "`numpy>=2" in only_error(*roots.values())["fix"]

@@ -36,13 +36,17 @@ class Shipper(NamedTuple):
             each.version for each in requirement.specifier if each.operator in ("==", ">=", "~=")
         )
         is_newer = any(numbers(each)[:1] > (major(library),) for each in pins)
-        return not (self.versioned and major(library) and is_newer)
+        return not (self._is_tied_to(library) and is_newer)
 
     def pin(self, library: str, cuda: int) -> str:
         if self.last and cuda >= 12:
             return self.last
-        limit = f"<{major(library) + 1}" if self.versioned and major(library) else ""
+        limit = f"<{major(library) + 1}" if self._is_tied_to(library) else ""
         return self.name_for(cuda) + limit
+
+    def _is_tied_to(self, library: str) -> bool:
+        """Whether the library's name tells the project's major release."""
+        return self.versioned and (major(library) > 0 or ".so.0" in library)
 
     def is_named(self, name: str, cuda: int | None) -> bool:
         if cuda:

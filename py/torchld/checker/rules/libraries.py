@@ -58,8 +58,11 @@ def _searched(search: Search, target: Target, link: Link) -> tuple[str, ...]:
 def pruned(
     scopes: Sequence[Scope], search: Search, catalog: Catalog, known: Sequence[Fault]
 ) -> list[Fault]:
-    """Files that nothing links, so that only their wheel's RECORD shows them to be gone."""
-    policy, done, found = search.policy, {folded(fault.library or "") for fault in known}, []
+    """Files that their wheel's RECORD shows to be gone, unless a link has made that an error."""
+    policy, found = search.policy, []
+    missing = [fault for fault in known if fault.code == "missing-library"]
+    linked = {folded(fault.library or "") for fault in missing}
+    done = {folded(fault.library or "") for fault in missing if fault.severity == "error"}
     required = (path for scope in scopes if scope.severity == "error" for path in scope.new)
     openers = {
         glob: path
@@ -78,8 +81,8 @@ def pruned(
             facts = {"path": path, "opener": opener and catalog.file(opener)}
             file = NamedFile(catalog.name(opener) if opener else "", owner)
             stake = None if opener else Stake(IN_THE_LOCK, (whole,))
-            fixes = (Restore((owner.pin,)),)
-            found.append(Fault(kind, "error", fixes, file, name, facts, stake=stake))
+            fixes, group = (Restore((owner.pin,)),), name if name in linked else None
+            found.append(Fault(kind, "error", fixes, file, name, facts, group, stake=stake))
     return found
 
 
