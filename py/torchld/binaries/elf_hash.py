@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import sys
 from array import array
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import accumulate, repeat
-from operator import mul
 
 from torchld.binaries import elf
 from torchld.binaries.file import MAX_SYMBOLS
@@ -32,18 +32,16 @@ class HashTable:
         size = 4 * (self.end - self._first) if 0 < self.end <= MAX_SYMBOLS else 0
         self._chains = integers(image, "I", image.data(chains, size) if size else b"")
 
-    def candidates(self, name: bytes) -> list[int]:
-        """The indices of the symbols that have this name's hash."""
-        if not self.end:
-            return []
-        wanted, found = _hash(name), []
-        index = self._buckets[wanted % len(self._buckets)]
-        while index and index >= self._first:
-            word = self._chains[index - self._first]
-            if word ^ wanted <= 1:
-                found.append(index)
-            index = 0 if word & 1 else index + 1  # The lowest bit ends a chain.
-        return found
+    def candidates(self, names: Iterable[bytes]) -> Iterator[tuple[int, int]]:
+        """The position of a name, and the index of a symbol that has its hash."""
+        buckets, chains, first, count = self._buckets, self._chains, self._first, len(self._buckets)
+        for position, wanted in enumerate(map(_hash, names) if self.end else ()):
+            index = buckets[wanted % count]
+            while index and index >= first:
+                word = chains[index - first]
+                if word ^ wanted <= 1:
+                    yield position, index
+                index = 0 if word & 1 else index + 1  # The lowest bit ends a chain.
 
 
 def integers(image: elf.Image, code: str, data: bytes) -> array[int]:
@@ -55,9 +53,10 @@ def integers(image: elf.Image, code: str, data: bytes) -> array[int]:
 
 @lru_cache(1 << 16)
 def _hash(name: bytes) -> int:
-    """It is `value * 33 + byte` for each byte, but a block at a time is three times as fast."""
+    """It is `value * 33 + byte` for each byte. `int` does that far faster, by half bytes."""
     value = 5381
     for start in range(0, len(name), _BLOCK):
-        block = name[start : start + _BLOCK]
-        value = value * _POWERS[len(block)] + sum(map(mul, block[::-1], _POWERS)) & _MASK
+        digits = name[start : start + _BLOCK].hex()
+        block = 16 * int(digits[::2], 33) + int(digits[1::2], 33)
+        value = value * _POWERS[len(digits) // 2] + block & _MASK
     return value

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import os
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import compress
-from operator import not_
+from operator import itemgetter, not_
 from typing import NamedTuple
 
 from torchld.binaries import elf
@@ -97,12 +97,13 @@ class Symbols:
 
     def lacking(self, references: list[Reference]) -> list[Reference]:
         """Those of the references that this file does not meet."""
-        candidates = self._hashes.candidates if self._hashes else self._by_name.get
-        return [
-            each
-            for each in references
-            if not ((indices := candidates(each.name)) and self._one_meets(indices, each))
-        ]
+        candidates = self._hashes.candidates if self._hashes else self._namesakes
+        is_lacking, is_at = [True] * len(references), self._strings.startswith
+        for position, index in candidates(map(itemgetter(0), references)):
+            name, version = references[position]
+            if is_at(name + b"\0", self._offsets[index]) and self._meets(index, version):
+                is_lacking[position] = False
+        return list(compress(references, is_lacking))
 
     def defines(self, name: bytes) -> bool:
         return not self.lacking([Reference(name, None)])
@@ -118,12 +119,8 @@ class Symbols:
         """Whether the name is among the strings, as that of a symbol that it needs is."""
         return os.fsencode(name) + b"\0" in self._strings
 
-    def _one_meets(self, indices: list[int], wanted: Reference) -> bool:
-        text = wanted.name + b"\0"
-        return any(
-            self._strings.startswith(text, self._offsets[i]) and self._meets(i, wanted.version)
-            for i in indices
-        )
+    def _namesakes(self, names: Iterable[bytes]) -> Iterator[tuple[int, int]]:
+        return ((at, i) for at, name in enumerate(names) for i in self._by_name.get(name, ()))
 
     def _meets(self, index: int, wanted: Version | None) -> bool:
         if not self._sections[index] or self._infos[index] >> 4 == _STB_LOCAL:

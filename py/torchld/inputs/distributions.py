@@ -142,7 +142,7 @@ class Distribution:
                 and dist_info.header_values(self.location, file, "Version")
             ):
                 return file, "it gives no name or no version"
-            if file == "RECORD" and text.count(",") < 2 * len(list(filter(None, text.split("\n")))):
+            if file == "RECORD" and text.count(",") < 2 * sum(map(bool, text.split("\n"))):
                 return file, "a row has fewer than three fields"
         return None
 

@@ -8,6 +8,7 @@ import stat
 
 from torchld import disk
 from torchld.binaries.names import is_library_name
+from torchld.standins import cache
 
 MAX_TEXT_BYTES = 64 << 20  # Torch's RECORD has 2 MB.
 
@@ -46,6 +47,13 @@ def header_values(dist_info: str, file: str, key: str) -> list[str]:
 
 def native_records(dist_info: str) -> list[tuple[str, str, str]]:
     """The path, digest and size in each row of a RECORD that may be about a native file."""
+    return _native_records(
+        dist_info, *disk.signature(disk.noted(os.path.join(dist_info, "RECORD")))
+    )
+
+
+@cache
+def _native_records(dist_info: str, *_signature: int) -> list[tuple[str, str, str]]:
     text = text_or_nothing(dist_info, "RECORD").replace("\0", "")
     marks = [mark for mark in (".so", "bin/", ".dll", ".pyd", ".DLL") if mark in text]
     lines = text.split("\n") if marks else []

@@ -97,6 +97,7 @@ class Search(ABC):
         self._headers: dict[str, Header | Unloadable] = {}
         self._listdir, self._isfile = cache(disk.listdir), cache(disk.isfile)
         self._links: dict[object, Link] = {}
+        self.siblings: dict[str, list[str]] = {}  # What `siblings.libraries` has found.
 
     @staticmethod
     @abstractmethod

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 
 
 def libraries(search: Search, package_folder: str) -> list[str]:
-    return [path for path in _files(search, package_folder) if _is_library(path)]
+    if package_folder not in search.siblings:
+        search.siblings[package_folder] = list(filter(_is_library, _files(search, package_folder)))
+    return search.siblings[package_folder]
 
 
 def programs(search: Search, package_folder: str) -> list[str]:

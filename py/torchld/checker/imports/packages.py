@@ -60,14 +60,12 @@ class Packages:
         trace = self._own(owner)
         if (load := _load_in(trace, path, module, owner)) and load.reach == Reach.CERTAIN:
             return load
-        mentioning = sorted(mentioning, key=len)[:_MOST_MENTIONS]
-        for name in mentioning:
-            trace.run_functions(name)
-        # A module that the package itself never imports is there for its users to import.
-        for name in [each for each in mentioning if not trace.has_run(each)]:
-            trace.run(name, _BRIEF, Reach.LAZY if name in trace.imports else Reach.MAYBE)
-            trace.run_functions(name)
-        return _load_in(trace, path, module, owner)
+        # Those that have its whole name are few, and usually tell.
+        for candidates in (self._mentioning(owner, names.stem(path)), mentioning):
+            _run_later_uses(trace, sorted(candidates, key=len)[:_MOST_MENTIONS])
+            if load := _load_in(trace, path, module, owner):
+                break
+        return load
 
     def is_imported_by_dependents(self, path: str, owner: Distribution) -> bool:
         if not self._requirements.dependents(owner):
@@ -148,6 +146,15 @@ class Packages:
         return {
             name: source(path).encode().lower() for name, path in sources if path.endswith(".py")
         }
+
+
+def _run_later_uses(trace: Trace, modules: Sequence[str]) -> None:
+    for name in modules:
+        trace.run_functions(name)
+    # A module that the package itself never imports is there for its users to import.
+    for name in [each for each in modules if not trace.has_run(each)]:
+        trace.run(name, _BRIEF, Reach.LAZY if name in trace.imports else Reach.MAYBE)
+        trace.run_functions(name)
 
 
 def _load_in(trace: Trace, path: str, module: str, owner: Distribution) -> Load | None:

@@ -217,7 +217,7 @@ class Trace:
     def _texts(self, node: ast.AST, frame: _Frame, context: Context) -> Texts:
         if isinstance(node, ast.Call):
             return self._call_expression(node, frame, context)
-        if isinstance(node, ast.Lambda):
+        if isinstance(node, (ast.Lambda, ast.expr_context)):
             return _NOTHING
         if isinstance(node, (ast.IfExp, ast.BoolOp, ast.GeneratorExp, ast.ListComp)):
             context = context.then(Reach.MAYBE)

@@ -61,9 +61,10 @@ class ElfOrder:
         )
         if not (symbols and theirs):
             return []
-        lacking = theirs.lacking(symbols.references)
         if ours is None:
-            return [each for each in lacking if each.version and each.version.library == name]
+            wanted = [r for r in symbols.references if r.version and r.version.library == name]
+            return theirs.lacking(wanted)
+        lacking = theirs.lacking(symbols.references)
         elsewhere = set(ours.lacking(lacking))
         return [each for each in lacking if each not in elsewhere]
 
