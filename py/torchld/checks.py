@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from torchld import cache, inputs
 from torchld.loader.windows import dll_folders
+from torchld.reports.findings import MINIMUM_HOST
 from torchld.reports.report import Report
 from torchld.settings import Settings
 
@@ -76,8 +77,8 @@ def graph(request: Request, style: str) -> str:
 
 
 def _report(request: Request, tables: Tables | None = None) -> Report:
-    from torchld.checker import grading, rules
-    from torchld.checker.rules import host, unused_settings
+    from torchld.checker import grading, needs, rules
+    from torchld.checker.rules import unused_settings
     from torchld.reports import wording
 
     with _analysed(request, tables) as analysis:
@@ -90,12 +91,16 @@ def _report(request: Request, tables: Tables | None = None) -> Report:
             roots = analysis.search.roots
             faults += unused_settings.faults(settings, roots, analysis.catalog, analysis.files)
         faults = grading.graded(faults, settings, report_unused=not request.shares_settings)
+        asked = needs.of(analysis)
         return Report(
             tuple(wording.finding(fault, request.wording) for fault in faults),
             platform="this host" if target.is_this_host else target.platform,
             files=len(analysis.files.paths),
             distributions=sum(1 for _ in analysis.catalog),
-            minimum_host=host.minimum(analysis.scopes, analysis.search, target, analysis.system),
+            minimum_host={key: str(asked[key]) for key in MINIMUM_HOST if key in asked},
+            needs=asked,
+            gpus=tuple(map(str, target.gpus)),
+            driver=settings.driver,
         )
 
 

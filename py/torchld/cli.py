@@ -18,6 +18,7 @@ _PATH_HELP = (
     "an import root, a venv or conda prefix, a .whl, a folder of wheels, a PEX, a runfiles"
     " tree or a shared library (default: the sys.path of --python)"
 )
+_OVERRIDES = ("strategy", "platform", "strict", "image", "gpus", "driver")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -32,7 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         )
     try:
         chosen = settings.load(options.settings).overridden(
-            **{key: getattr(options, key, None) for key in ("strategy", "platform", "strict")}
+            **{key: getattr(options, key, None) for key in _OVERRIDES}
         )
         status: int = options.action(options, chosen)
         sys.stdout.flush()
@@ -159,6 +160,14 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         sub.add_argument(
             "--platform", metavar="TAG", help="such as win_amd64 (default: the wheels' highest tag)"
         )
+    check.add_argument(
+        "--gpu",
+        dest="gpus",
+        action="append",
+        metavar="GPU",
+        help="a GPU that it must run on, such as H100 or sm_90; repeatable",
+    )
+    check.add_argument("--driver", metavar="VERSION", help="the oldest NVIDIA driver that you have")
     check.add_argument(
         "--live", action="store_true", help="also load each file, in a child process"
     )

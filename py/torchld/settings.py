@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 import re
-import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from torchld import disk, finding_codes, platforms
+from torchld import disk, finding_codes, platforms, text_files
 from torchld.errors import InputError
 from torchld.loader import policy
 from torchld.standins import Record
@@ -43,6 +41,9 @@ class Settings(Record):
     opens: Mapping[str, tuple[str, ...]] = {}
     waivers: tuple[Waiver, ...] = ()
     severity: Mapping[str, Literal["error", "warning", "note"]] = {}
+    image: str | None = None
+    gpus: tuple[str, ...] = ()
+    driver: str | None = None
 
     def validated(self) -> Settings:
         if self.strategy not in STRATEGIES:
@@ -52,6 +53,12 @@ class Settings(Record):
         for folder in self.dll_folders:
             if not re.fullmatch(r"([A-Za-z]:[/\\]|[/\\%])[^;\0]*", folder):
                 raise InputError(f"dll-folders: {folder!r} must be one absolute path")
+        if self.gpus or self.driver:
+            from torchld.nvidia import drivers, gpus
+
+            gpus.parse_all(self.gpus)
+            if self.driver:
+                drivers.branch(self.driver)
         return self
 
     def overridden(self, **values: Any) -> Settings:
@@ -87,42 +94,26 @@ def load(path: str | None) -> Settings:
     return Settings()
 
 
-def parse_toml(text: str) -> dict[str, Any]:
-    # Imported here, to keep it out of a `torchld run` that has no settings.
-    if sys.version_info >= (3, 11):
-        import tomllib
-    else:
-        import tomli as tomllib
-    return tomllib.loads(text)
-
-
 def _parse(file: Path, discovered: bool = False) -> Settings | None:
     is_shared = file.name.lower() == "pyproject.toml"
     try:
-        if file.is_fifo() and not str(file).startswith("/dev/"):
-            raise ValueError("it is not a regular file")
-        with file.open("rb") as stream:
-            data = stream.read(_MAX_BYTES + 1)
-        if len(data) > _MAX_BYTES:
-            raise ValueError(f"it is over {_MAX_BYTES >> 20} MiB")
-        is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = data.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
+        text = text_files.read(file, _MAX_BYTES)
         if is_shared and discovered and not re.search(_OUR_TABLE, text):
             return None  # Another tool's file: its faults are not ours to report.
-        table = _folded(parse_toml(text.replace("\r\n", "\n").replace("\r", "\n")))
+        table = _folded(text_files.parse_toml(text))
         if is_shared or list(table) == ["tool"]:
             tools = _folded(_typed("tool", table.get("tool", {}), dict))
             if "torchld" not in tools and is_shared:
                 return None
             table = _folded(_typed("tool.torchld", tools.get("torchld"), dict))
-        return _settings(table)
+        return _settings(table, file.parent)
     except OSError as error:
         raise InputError(f"{file}: {error.strerror}") from error
     except (ValueError, RecursionError) as error:
         raise InputError(f"{file}: {error}") from error
 
 
-def _settings(table: dict[str, Any]) -> Settings:
+def _settings(table: dict[str, Any], folder: Path) -> Settings:
     _reject_unknown(table, Settings._fields, "key")
     values: dict[str, Any] = {}
     for key, value in table.items():
@@ -130,6 +121,12 @@ def _settings(table: dict[str, Any]) -> Settings:
             values[key] = _typed(key, value, bool)
         elif key in ("strategy", "platform"):
             values[key] = _typed(key, value, str).strip().lower()
+        elif key == "image":
+            values[key] = os.path.join(folder, os.path.expanduser(_typed(key, value, str).strip()))
+        elif key == "gpus":
+            values[key] = _strings(key, list(map(_number_as_text, _typed(key, value, list))))
+        elif key == "driver":
+            values[key] = _typed(key, _number_as_text(value), str).strip()
         elif key == "opens":
             values[key] = {
                 k: _strings(f"opens.{k}", v) for k, v in _typed(key, value, dict).items()
@@ -185,6 +182,10 @@ def _reject_unknown(table: Mapping[str, Any], names: Iterable[str], kind: str) -
             close = difflib.get_close_matches(key, known, n=1)
             hint = f'did you mean "{close[0]}"?' if close else f"the {kind}s are {', '.join(known)}"
             raise ValueError(f'unknown {kind} "{key}"; {hint}')
+
+
+def _number_as_text(value: Any) -> Any:
+    return str(value) if type(value) in (int, float) else value
 
 
 def _strings(key: str, value: Any) -> tuple[str, ...]:

@@ -136,7 +136,7 @@ def _fetch_modules(folder):
     (scratch / "status").touch()
     keyring = "/usr/share/keyrings/debian-archive-keyring.gpg"
     (scratch / "sources.list").write_text(
-        f"deb [signed-by={keyring}] {_debian_mirror()} {_DEBIAN_SUITE} main\n"
+        f"deb [signed-by={keyring}] {tools.debian_mirror()} {_DEBIAN_SUITE} main\n"
     )
     private = {
         "Dir::Etc::SourceList": "sources.list",
@@ -163,14 +163,3 @@ def _fetch_modules(folder):
     pins = [f"{name}=={version}" for name, version in re.findall(r"/(\w+)-([\d.]+)-py", pinned)]
     pip = [tools.venv("pip"), "-m", "pip"]
     tools.run(*pip, "download", "--no-deps", "--dest", folder / "distdir", *pins)
-
-
-def _debian_mirror():
-    listed = tools.run("apt-get", "update", "--print-uris") if shutil.which("apt-get") else ""
-    match = re.search(r"'(\S+)/dists/(bookworm|trixie|forky|sid|stable|testing)/InRelease'", listed)
-    if not match:
-        raise tools.SetupError(
-            "Bazel's modules come from a Debian mirror here, and apt has none. For the example,"
-            " put a Bazel that reaches its registry on PATH."
-        )
-    return match[1]

@@ -5,6 +5,7 @@ import contextlib
 import fcntl
 import functools
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -89,6 +90,17 @@ def system_packages(programs):
         with exclusive("apt"):
             run("apt-get", "update")
             run("apt-get", "install", "-y", "--no-install-recommends", *missing)
+
+
+def debian_mirror():
+    listed = run("apt-get", "update", "--print-uris") if shutil.which("apt-get") else ""
+    match = re.search(r"'(\S+)/dists/(bookworm|trixie|forky|sid|stable|testing)/InRelease'", listed)
+    if not match:
+        raise SetupError(
+            "Bazel's modules and the images come from a Debian mirror, and apt has none. For the"
+            " Bazel example, put a Bazel that reaches its registry on PATH."
+        )
+    return match[1]
 
 
 @functools.cache

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from torchld.binaries.elf_symbols import Symbols
 from torchld.binaries.pe_symbols import DllSymbols
-from torchld.checker import scopes
+from torchld.checker import gpu_builds, scopes
 from torchld.checker.imports.packages import Packages
 from torchld.checker.native_texts import NativeTexts
 from torchld.checker.requirements import Requirements
@@ -52,6 +52,7 @@ class Analysis:
     packages: Packages
     texts: NativeTexts
     roles: Roles
+    gpu_builds: Sequence[gpu_builds.GpuBuild]
 
 
 def analyse(install: Install, settings: Settings, tables: Tables, *, launcher: bool) -> Analysis:
@@ -82,4 +83,6 @@ def analyse(install: Install, settings: Settings, tables: Tables, *, launcher: b
     loads = scopes.cover(search, files, target, severities, strategy)
     roles = Roles(loads, search, catalog, files, requirements, packages, rules)
     values = (install, search, catalog, files, target, requirements, rules, severities, loads)
-    return Analysis(*values, packages, texts, roles)
+    return Analysis(
+        *values, packages, texts, roles, gpu_builds.read(search, catalog, files, target)
+    )

@@ -17,7 +17,7 @@ from torchld.binaries.file import Header
 from torchld.binaries.names import is_dll_name
 from torchld.loader.policy import Patterns
 from torchld.platforms import numbers
-from torchld.settings import parse_toml
+from torchld.text_files import parse_toml
 
 
 class Shipper(NamedTuple):

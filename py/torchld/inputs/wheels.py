@@ -15,12 +15,11 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
+from torchld.binaries import thinning
 from torchld.binaries.names import is_library_name
 from torchld.errors import InputError
-from torchld.inputs import thinning
 from torchld.loader.dist_info import MAX_TEXT_BYTES
 
-_WORTH_THINNING = 256 << 10
 _BAR_WIDTH = 30
 _ZIP_ERRORS = (zipfile.BadZipFile, zipfile.LargeZipFile, zlib.error)
 
@@ -126,12 +125,13 @@ class Unpacker:
         is_text = _is_text(path) and member.file_size <= MAX_TEXT_BYTES
         if path.parent.suffix == ".dist-info" and member.file_size > MAX_TEXT_BYTES:
             raise InputError(f"{origin}: {member.filename} is over {MAX_TEXT_BYTES >> 20} MiB")
-        if self._whole or is_text or member.file_size < _WORTH_THINNING:
-            with archive.open(member) as source, path.open("wb") as target:
-                shutil.copyfileobj(source, target, 1 << 20)
-            self._written += member.file_size
-        else:
-            self._written += thinning.write(origin, member, path)
+        with archive.open(member) as source:
+            if self._whole or is_text:
+                with path.open("wb") as target:
+                    shutil.copyfileobj(source, target, 1 << 20)
+                self._written += member.file_size
+            else:
+                self._written += thinning.copy(source, member.file_size, path)
         if self._written > _MAX_SCRATCH_BYTES and not self._whole:
             raise InputError(f"{origin}: its headers take over {_MAX_SCRATCH_BYTES >> 30} GiB")
 

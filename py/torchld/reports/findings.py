@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 from torchld.checker.severities import Severity
 
 OPTIONAL = " The file is optional. "  # In a message, the reason follows this.
+# The versions among the needs, and how a sentence names each.
+MINIMUM_HOST = {
+    "glibc": "glibc {}",
+    "libstdc++": "libstdc++ with {}",
+    "vc_runtime": "Visual C++ Redistributable {}",
+    "driver": "NVIDIA driver {}",
+}
 
 
 @dataclass(frozen=True)
@@ -34,6 +42,9 @@ class Result:
     files: int
     distributions: int
     minimum_host: Mapping[str, str]
+    needs: Mapping[str, Any] = field(default_factory=dict)
+    gpus: Sequence[str] = ()  # Those that it was checked for.
+    driver: str | None = None
 
     @property
     def ok(self) -> bool:

@@ -9,16 +9,11 @@ from collections.abc import Iterator, Sequence
 from typing import TextIO
 
 from torchld.checker.severities import SEVERITIES
-from torchld.reports.findings import OPTIONAL, Finding, Result
+from torchld.reports.findings import MINIMUM_HOST, OPTIONAL, Finding, Result
 
 _WIDTH = 100
+_OF_GPUS = ("no-gpu-code", "driver-too-old")
 _STYLES = {"error": "1;31", "warning": "1;33", "note": "36", "fix": "1;32", "ok": "1;32"}
-_HOST_PARTS = {
-    "glibc": "glibc {}",
-    "libstdc++": "libstdc++ with {}",
-    "vc_runtime": "Visual C++ Redistributable {}",
-    "driver": "NVIDIA driver {}",
-}
 
 
 def wants_colour(stream: TextIO) -> bool:
@@ -78,7 +73,8 @@ def _details(first: Finding, rest: Sequence[Finding]) -> Iterator[str]:
         yield f"also missing: {', '.join(f'{each.library} for {each.needed_by}' for each in rest)}"
     if others := first.also_needed_by:
         more = f" and {len(others) - 3} more" if len(others) > 3 else ""
-        yield f"also needed by: {', '.join(others[:3])}{more}"
+        label = "the same goes for" if first.code in _OF_GPUS else "also needed by"
+        yield f"{label}: {', '.join(others[:3])}{more}"
     if first.searched:
         yield f"looked in: {', '.join(first.searched)}"
 
@@ -88,12 +84,21 @@ def _summary(report: Result) -> Iterator[str]:
         _count(report.files, "native file"),
         _count(report.distributions, "distribution"),
     )
-    yield f"Checked {files} of {wheels} for {report.platform}."
+    target = [report.platform, *report.gpus, *[f"driver {report.driver}"] * bool(report.driver)]
+    yield _wrap(f"Checked {files} of {wheels} for {', '.join(target)}.", "")
     if repairs := sum(finding.code == "repaired" for finding in report.findings):
         yield f"The launcher supplies {_count(repairs, 'library')} that the loader would not find."
     if report.minimum_host:
-        parts = (_HOST_PARTS[part].format(version) for part, version in report.minimum_host.items())
+        parts = (
+            MINIMUM_HOST[part].format(version) for part, version in report.minimum_host.items()
+        )
         yield f"Minimum host: {', '.join(parts)}."
+    if libraries := report.needs.get("libraries"):
+        yield _wrap(f"Host libraries: {', '.join(libraries)}.", "")
+    if (gpus := report.needs.get("gpus")) is not None:
+        newer = report.needs.get("driver_by_gpu", {})
+        names = (f"{gpu} (driver {newer[gpu]})" if gpu in newer else gpu for gpu in gpus)
+        yield _wrap(f"GPUs that every wheel covers: {', '.join(names) or 'none'}.", "")
 
 
 def _count(number: int, noun: str) -> str:

@@ -26,6 +26,11 @@ MESSAGES = {
     "cannot-preload/underlinked": _NOT_FOUND + "{by} takes {symbol} from a file it does not link.",
     "damaged-library": "{file} cannot be loaded: {cause}.",
     "damaged-metadata": "{path} cannot be used: {cause}.",
+    "driver-too-old": "{build} was built for CUDA {cuda}, which needs NVIDIA driver {needs} or"
+    " later, not {driver}.",
+    "driver-too-old/gpu": "{gpu} needs NVIDIA driver {needs} or later, not {driver}.",
+    "driver-too-old/ptx": "{file} has only PTX for {gpu}. To compile it takes NVIDIA driver"
+    " {needs} or later, not {driver}.",
     "duplicate-library": "{file.owner} and {other} both offer {library}."
     " The copy of {file.owner.name} wins.",
     "duplicate-library/dll": "{file.owner} and {other} have different DLLs named {library}."
@@ -50,6 +55,10 @@ MESSAGES = {
     "missing-library/pruned-and-opened": "{path} is opened by name by {opener}, " + _NOT_SHIPPED,
     "missing-symbol": "{file} needs {symbols} that {provider} does not have.{cause}",
     "missing-symbol/anywhere": "{file} needs {symbols} that nothing in its scope defines.",
+    "no-gpu-code": "{build} has no code that runs on {gpu}. It has code for {has}.",
+    "no-gpu-code/cuda": "{build} was built for CUDA {cuda}, which does not support {gpu}.",
+    "no-gpu-code/part": "{file} has no code that runs on {gpu}, though other files of that"
+    " distribution have. It has code for {has}.",
     "no-variant-loads": "{package} loads one of {count} variants, but each lacks a library."
     " {file.name} lacks {lacking}.",
     "no-variant-loads/cuda": "{package} has builds for CUDA {releases}, and none of them fits the"

@@ -22,6 +22,7 @@ from torchld.loader.policy import Patterns, Policy
 from torchld.loader.search import Host
 from torchld.loader.system import System
 from torchld.loader.windows import dll_folders
+from torchld.nvidia import drivers, gpus
 from torchld.settings import Settings
 from torchld.targets.target import Target
 
@@ -112,6 +113,8 @@ def target(
         libraries=policy.host,
         users_libraries=Patterns([*settings.host_libraries, *dlls]),
         refuses_executable_stacks=bool(real and real >= _FIRST_GLIBC_TO_REFUSE_EXECUTABLE_STACKS),
+        gpus=gpus.parse_all(settings.gpus),
+        driver=drivers.branch(settings.driver) if settings.driver else 0,
     )
 
 

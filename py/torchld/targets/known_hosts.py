@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from torchld.platforms import numbers
-from torchld.settings import parse_toml
+from torchld.text_files import parse_toml
 
 _DATA = Path(__file__).parent / "data"
 
@@ -38,11 +38,6 @@ def family_and_number(version: str) -> tuple[str, tuple[int, ...]] | None:
 
 def is_usual(library: str) -> bool:
     return any(fnmatchcase(library, glob) for glob in _tables()["usual"]["libraries"])
-
-
-def oldest_driver(cuda: int, system: str) -> str | None:
-    driver: str | None = _tables()["driver"][system.lower()].get(str(cuda))
-    return driver
 
 
 @cache

@@ -9,6 +9,7 @@ from torchld.binaries.file import Machine
 from torchld.inputs.distributions import Distribution
 from torchld.loader.policy import Patterns
 from torchld.loader.system import System
+from torchld.nvidia.gpus import Gpu
 from torchld.targets import known_hosts
 
 
@@ -24,6 +25,9 @@ class Target:
     libraries: Patterns  # Those that every such host has.
     users_libraries: Patterns  # Those that the settings add.
     refuses_executable_stacks: bool
+    gpus: tuple[Gpu, ...]
+    driver: int  # Its branch, or 0 if none is declared.
+    compat_driver: int = 0  # The branch of the host's cuda-compat package.
 
     @property
     def platform(self) -> str:
@@ -49,6 +53,10 @@ class Target:
             "sys_platform": self.system.platform,
             **self.system.markers,
         }
+
+    def driver_on(self, gpu: Gpu) -> int:
+        has_compat = self.driver and gpu.is_data_centre
+        return max(self.driver, self.compat_driver) if has_compat else self.driver
 
     def supplies(self, library: str) -> bool:
         return library in self.libraries or library in self.users_libraries

@@ -17,6 +17,7 @@ from torchld.checker.rules import (
     variants,
 )
 from torchld.checker.rules.causes import Causes
+from torchld.checker.rules.gpus import GpuRules
 from torchld.checker.rules.lost_wheels import LostWheels
 from torchld.checker.rules.opened import Opened
 
@@ -50,6 +51,7 @@ def faults(analysis: Analysis) -> list[Fault]:
     return [
         *found,
         *map(roles.graded, import_order.faults(scopes, catalog, packages, roles, system)),
+        *GpuRules(analysis.gpu_builds, target, packages).faults(),
         *split_packages.faults(analysis.install, search.roots, catalog),
         *damage.metadata(catalog),
         *damage.folders(search, catalog, analysis.install),

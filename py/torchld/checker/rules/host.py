@@ -1,31 +1,17 @@
-"""What the wheels ask of a host, and where this host's own libraries get in."""
+"""Where the host's own libraries get in."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Sequence
 
-from torchld.checker import knowledge
 from torchld.checker.faults import Fault
 from torchld.checker.fixes import Advice, Fix, UseLauncher
 from torchld.checker.scopes import Scope
 from torchld.checker.severities import mildest
-from torchld.checker.systems.interface import SystemRules
 from torchld.inputs.catalog import Catalog
 from torchld.loader.search import Link, Search
-from torchld.targets import known_hosts
 from torchld.targets.target import Target
-
-
-def minimum(
-    scopes: Sequence[Scope], search: Search, target: Target, system: SystemRules
-) -> dict[str, str]:
-    """The oldest runtime libraries and driver on which the files that matter will load."""
-    host = system.minimum_host([scope for scope in scopes if scope.severity != "note"])
-    required = (path for scope in scopes if scope.severity == "error" for path in scope.new)
-    cuda = knowledge.cuda_release_of(map(search.header, required))
-    driver = cuda and known_hosts.oldest_driver(cuda, target.system.name)
-    return {**host, "driver": driver} if driver else host
 
 
 def shadowing(

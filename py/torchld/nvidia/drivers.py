@@ -1,0 +1,47 @@
+"""Reads the versions of NVIDIA's driver, and says which one a program needs.
+
+Drivers are compared by their branch, which is the first number.
+"""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from torchld.errors import InputError
+from torchld.platforms import numbers
+from torchld.text_files import parse_toml
+
+
+@cache
+def _tables() -> dict[str, Any]:
+    return parse_toml(Path(__file__).with_suffix(".toml").read_text("utf-8"))
+
+
+def branch(version: str) -> int:
+    if match := re.fullmatch(r"[rv]?([1-9]\d{2,3})(\.\d+){0,2}", version.strip().lower()):
+        return int(match[1])
+    raise InputError(
+        f"driver {version!r}: expected the driver's own version, such as 535 or 535.104.05"
+    )
+
+
+def for_cuda(release: int | None, system: str) -> int:
+    """0 if any will do. A release that is newer than all known ones needs at least their driver."""
+    rows = _tables()["cuda"][system.lower()].items()
+    return max((int(driver) for key, driver in rows if int(key) <= (release or 0)), default=0)
+
+
+def newest_cuda(driver: int, system: str) -> int | None:
+    rows = _tables()["cuda"][system.lower()].items()
+    return max((int(key) for key, oldest in rows if oldest <= driver), default=None)
+
+
+@cache
+def for_ptx(isa: tuple[int, ...]) -> int:
+    known = {numbers(key): int(driver) for key, driver in _tables()["ptx"].items()}
+    if isa > max(known):
+        return max(known.values()) + 1
+    return max((driver for version, driver in known.items() if version <= isa), default=0)

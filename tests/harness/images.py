@@ -1,0 +1,145 @@
+"""Container images: real Debian ones, and small ones around this machine's own glibc."""
+
+import functools
+import gzip
+import hashlib
+import io
+import json
+import tarfile
+from pathlib import Path
+
+from harness import tools
+from harness.commands import launch_command, run
+
+LIBRARIES = "usr/lib/x86_64-linux-gnu"
+_BASE = "libc6 libc-bin base-files dash coreutils libexpat1"
+
+
+def _programs():
+    tools.system_packages(
+        {"mmdebstrap": "mmdebstrap", "umoci": "umoci", "skopeo": "skopeo", "bwrap": "bubblewrap"}
+    )
+
+
+def debian(suite, *packages, architecture="amd64"):
+    """The tar of a root file system, which has only glibc and these packages."""
+
+    def build(folder):
+        _programs()
+        folder.mkdir(parents=True)
+        options = [f"--include={_BASE} {' '.join(packages)}", f"--architectures={architecture}"]
+        mirror = f"deb {tools.debian_mirror()} {suite} main"
+        tools.run("mmdebstrap", "--variant=extract", *options, suite, folder / "root.tar", mirror)
+
+    return tools.cached(f"images/{'-'.join((suite, architecture, *packages))}", build) / "root.tar"
+
+
+def built_with_umoci(folder, *layers, variables=()):
+    """An OCI layout, and the root folder that umoci unpacks from it."""
+    _programs()
+    image = f"--image={folder / 'oci'}:app"
+    folder.mkdir(parents=True, exist_ok=True)
+    tools.run("umoci", "init", "--layout", folder / "oci")
+    tools.run("umoci", "new", image)
+    for each in layers:
+        tools.run("umoci", "raw", "add-layer", image, each)
+    tools.run("umoci", "config", image, *(f"--config.env={each}" for each in variables))
+    tools.run("umoci", "unpack", "--rootless", image, folder / "bundle")
+    return folder / "oci", folder / "bundle/rootfs"
+
+
+def converted(layout, target, *options):
+    """`target` is a skopeo transport and a path, such as docker-archive:app.tar."""
+    tools.run("skopeo", "copy", "--insecure-policy", *options, f"oci:{layout}:app", target)
+
+
+def import_inside(root, roots, modules, variables=()):
+    """Imports them under the launcher, in the image, with a Python from outside it."""
+    _programs()
+    python = tools.conda("python-for-images", "60 MB", "python=3.11")
+    # Only the image may have these.
+    hidden = [p for x in ("stdc++", "gomp", "gcc_s", "z") for p in python.glob(f"lib/lib{x}.so*")]
+    for path in hidden:
+        path.unlink()
+    mounts = (tools.CACHE, tools.REPOSITORY, *roots)
+    command = ["bwrap", "--unshare-all", "--bind", root, "/", "--proc", "/proc", "--dev", "/dev"]
+    command += [word for each in mounts for word in ("--ro-bind", each, each)]
+    command += ["--clearenv", "--setenv", "PYTHONPATH", tools.REPOSITORY / "py"]
+    command += [word for each in variables for word in ("--setenv", *each.split("=", 1))]
+    _, *options, _, code_flag, code = launch_command(roots, "-c", f"import {modules}")
+    launch = [python / "bin/python", "-m", "torchld", *options, python / "bin/python"]
+    return run(*command, *launch, code_flag, code)
+
+
+def link(target):
+    return (tarfile.SYMTYPE, target)
+
+
+def hard_link(target):
+    return (tarfile.LNKTYPE, target)
+
+
+def layer(members):
+    """The bytes of a tar. A member is a text, the path of a file, or a link."""
+    with io.BytesIO() as stream:
+        with tarfile.open(fileobj=stream, mode="w") as archive:
+            for name, content in members.items():
+                info, data = tarfile.TarInfo(name), b""
+                if isinstance(content, tuple):
+                    info.type, info.linkname = content
+                else:
+                    data = content.read_bytes() if isinstance(content, Path) else content.encode()
+                info.size, info.mode = len(data), 0o755
+                archive.addfile(info, io.BytesIO(data))
+        return stream.getvalue()
+
+
+@functools.cache
+def glibc():
+    """The members of a layer that has this machine's glibc, laid out as in Debian."""
+    names = "ld-linux-x86-64.so.2 libc.so.6 libm.so.6 libdl.so.2 libpthread.so.0 librt.so.1"
+    members = {
+        f"{LIBRARIES}/{n}": Path("/", LIBRARIES, n) for n in [*names.split(), "libutil.so.1"]
+    }
+    return members | {
+        "lib": link("usr/lib"),
+        "lib64/ld-linux-x86-64.so.2": link("/lib/x86_64-linux-gnu/ld-linux-x86-64.so.2"),
+        "etc/os-release": "ID=debian\n",
+    }
+
+
+def below(prefix, folder):
+    """The members that put a folder's files there."""
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {f"{prefix}/{path.relative_to(folder)}": path for path in files}
+
+
+def layout(folder, *layers, variables=(), architecture="amd64"):
+    """An OCI layout with these members in its layers. A second call adds an image to it."""
+
+    def blob(kind, data):
+        digest = hashlib.sha256(data).hexdigest()
+        (folder / "blobs/sha256").mkdir(parents=True, exist_ok=True)
+        (folder / "blobs/sha256" / digest).write_bytes(data)
+        kind = f"application/vnd.oci.image.{kind}"
+        return {"mediaType": kind, "digest": f"sha256:{digest}", "size": len(data)}
+
+    tars, platform = list(map(layer, layers)), {"architecture": architecture, "os": "linux"}
+    ids = [f"sha256:{hashlib.sha256(each).hexdigest()}" for each in tars]
+    config = {
+        **platform,
+        "config": {"Env": variables},
+        "rootfs": {"type": "layers", "diff_ids": ids},
+    }
+    manifest = {
+        "schemaVersion": 2,
+        "config": blob("config.v1+json", json.dumps(config).encode()),
+        "layers": [blob("layer.v1.tar+gzip", gzip.compress(each, 1, mtime=0)) for each in tars],
+    }
+    entry = {**blob("manifest.v1+json", json.dumps(manifest).encode()), "platform": platform}
+    entry["annotations"] = {"org.opencontainers.image.ref.name": "app"}
+    index = folder / "index.json"
+    earlier = json.loads(index.read_text())["manifests"] if index.exists() else []
+    index.write_text(json.dumps({"schemaVersion": 2, "manifests": [*earlier, entry]}))
+    (folder / "oci-layout").write_text('{"imageLayoutVersion": "1.0.0"}')
+    return folder
