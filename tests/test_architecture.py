@@ -13,8 +13,9 @@ from harness.wheel import Wheel
 SOURCE = REPOSITORY / "py"
 # Each may import only those before it.
 LAYERS = """
-    standins errors disk binaries loader launcher platforms finding_codes settings commands inputs
-    targets checker reports cache checks launch adapters cli main __main__
+    standins errors disk binaries loader launcher platforms text_files nvidia finding_codes
+    settings commands inputs store images locks targets checker reports cache preparation checks
+    launch adapters cli main __main__
 """.split()  # noqa: SIM905
 BUILT_IN = {
     "__future__",

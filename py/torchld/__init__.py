@@ -9,6 +9,7 @@ from __future__ import annotations
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import os
+    from collections.abc import Iterable
 
     from torchld.launcher.mapped import LoadedLibrary
     from torchld.reports.report import Report
@@ -45,6 +46,9 @@ def check(
     strict: bool | None = None,
     platform: str | None = None,
     settings: str | os.PathLike[str] | None = None,
+    image: str | os.PathLike[str] | None = None,
+    gpus: str | Iterable[str] | None = None,
+    driver: str | int | None = None,
 ) -> Report:
     """Check the paths, or this interpreter's `sys.path`, as `torchld check` does.
 
@@ -65,7 +69,12 @@ def check(
     return checks.check(
         checks.Request(
             [os.fspath(path) for path in paths],
-            chosen.overridden(platform=platform),
+            chosen.overridden(
+                platform=platform,
+                image=image and os.fspath(image),
+                gpus=(gpus,) if isinstance(gpus, str) else tuple(map(str, gpus or ())),
+                driver=driver and str(driver),
+            ),
             launcher=launcher,
             live_seconds=checks.LIVE_SECONDS if live else None,
         )

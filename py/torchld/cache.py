@@ -26,12 +26,12 @@ _SECOND = 10**9
 
 def report(question: str, check: Callable[[], Report]) -> Report:
     """`question` must hold all that the result depends on, other than the disk."""
-    folder = _folder()
-    if folder is None:
+    # Windows has no time of last change that programs cannot set.
+    if sys.platform == "win32" or (home := folder()) is None:
         return check()
-    user = (os.geteuid(), os.getegid()) if sys.platform != "win32" else ()
+    user = (os.geteuid(), os.getegid())
     question = repr((question, user, sys.executable, sys.version, __file__))
-    file = folder / f"{zlib.crc32(question.encode()):08x}.json"
+    file = home / f"{zlib.crc32(question.encode()):08x}.json"
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
         checksum, _, text = file.read_bytes().partition(b"\n")
         entry = json.loads(text) if int(checksum) == zlib.crc32(text) else {}
@@ -55,20 +55,22 @@ def report(question: str, check: Callable[[], Report]) -> Report:
     return result
 
 
-def _folder() -> Path | None:
-    # Windows has no time of last change that programs cannot set.
-    if sys.platform == "win32" or not switches.caching():
+def folder() -> Path | None:
+    """None if the cache is off, or if another user could write to it."""
+    if not switches.caching():
         return None
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    folder = Path(home, "torchld")
+    path = Path(home, "torchld")
     try:
-        if not folder.is_absolute():
+        if not path.is_absolute():
             return None
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        status = folder.stat()
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = path.stat()
     except OSError:
         return None
-    return folder if status.st_uid == os.geteuid() and not status.st_mode & 0o022 else None
+    if sys.platform == "win32":
+        return path
+    return path if status.st_uid == os.geteuid() and not status.st_mode & 0o022 else None
 
 
 def _note_own_code() -> None:
@@ -91,5 +93,7 @@ def _store(file: Path, text: bytes) -> None:
         draft.replace(file)
     finally:
         draft.unlink(missing_ok=True)
-    for old in sorted(file.parent.iterdir(), key=os.path.getmtime)[:-_ENTRIES_KEPT]:
+    for old in sorted(filter(Path.is_file, file.parent.iterdir()), key=os.path.getmtime)[
+        :-_ENTRIES_KEPT
+    ]:
         old.unlink()

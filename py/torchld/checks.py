@@ -5,13 +5,12 @@ The checker is imported only when it runs, since a cached report takes less time
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from torchld import cache, inputs
+from torchld import cache, inputs, locks
 from torchld.loader.windows import dll_folders
 from torchld.reports.findings import MINIMUM_HOST
 from torchld.reports.report import Report
@@ -33,17 +32,21 @@ class Request:
     live_seconds: float | None = None  # Also load each file in a child, and allow it that long.
     shares_settings: bool = False  # With other programs, so a waiver need not apply to this one.
     wording: FixWording = field(default_factory=dict)  # For the fixes that depend on the tool.
+    on_this_host: bool = False  # It takes the place of any image.
+    keeps: bool = True  # Whether an image and a lock's wheels may stay in the user's cache folder.
 
 
 def check(request: Request, *, use_cache: bool = False) -> Report:
-    # Only a verdict on installed files is kept, and only one that this host has no part in.
-    if not use_cache or request.live_seconds or not request.launcher:
+    # Only a verdict on installed files is kept, and only one that no host has a part in.
+    has_host = request.on_this_host or request.settings.image or not request.launcher
+    if not use_cache or request.live_seconds or has_host:
         return _report(request)
     if not isinstance(install := request.given, inputs.Install):
-        if any(map(inputs.is_packed, install)):
+        is_version = (request.python or "")[:1].isdigit()
+        if is_version or any(inputs.is_packed(each) or locks.is_lock(each) for each in install):
             return _report(request)
         install = inputs.resolve(install, request.python, deep=True)
-    request = replace(request, given=install)
+    request = replace(request, given=install, python=None)
     question = repr((request, dll_folders.of_host(request.settings.dll_folders)))
     return cache.report(question, lambda: _report(request))
 
@@ -64,7 +67,7 @@ def why(request: Request, library: str) -> str:
     from torchld.reports import why
 
     with _analysed(request) as analysis:
-        return why.render(analysis, library)
+        return _as_on_target(analysis)(why.render(analysis, library))
 
 
 def graph(request: Request, style: str) -> str:
@@ -73,7 +76,8 @@ def graph(request: Request, style: str) -> str:
 
     with _analysed(request) as analysis:
         faults = grading.graded(rules.faults(analysis), request.settings, report_unused=False)
-        return graph.render(analysis.scopes, analysis.search, analysis.catalog, faults, style)
+        drawn = graph.render(analysis.scopes, analysis.search, analysis.catalog, faults, style)
+        return _as_on_target(analysis)(drawn)
 
 
 def _report(request: Request, tables: Tables | None = None) -> Report:
@@ -91,10 +95,10 @@ def _report(request: Request, tables: Tables | None = None) -> Report:
             roots = analysis.search.roots
             faults += unused_settings.faults(settings, roots, analysis.catalog, analysis.files)
         faults = grading.graded(faults, settings, report_unused=not request.shares_settings)
-        asked = needs.of(analysis)
+        asked, reword = needs.of(analysis), _as_on_target(analysis)
         return Report(
-            tuple(wording.finding(fault, request.wording) for fault in faults),
-            platform="this host" if target.is_this_host else target.platform,
+            tuple(wording.finding(fault, request.wording).reworded(reword) for fault in faults),
+            platform=target.name,
             files=len(analysis.files.paths),
             distributions=sum(1 for _ in analysis.catalog),
             minimum_host={key: str(asked[key]) for key in MINIMUM_HOST if key in asked},
@@ -106,20 +110,19 @@ def _report(request: Request, tables: Tables | None = None) -> Report:
 
 @contextmanager
 def _analysed(request: Request, tables: Tables | None = None) -> Iterator[Analysis]:
-    """Any wheels and PEX files stay unpacked until the block ends."""
+    """What has to be unpacked stays so until the block ends."""
     from torchld.checker.analysis import Tables, analyse
+    from torchld.preparation import Preparation
 
-    with ExitStack() as stack:
+    settings, is_live = request.settings, request.live_seconds is not None
+    with Preparation(settings, is_live=is_live, keeps=request.keeps) as preparation:
+        found = preparation.prepare(
+            request.given, request.python, on_this_host=request.on_this_host
+        )
+        yield analyse(*found, settings, tables or Tables(), launcher=request.launcher)
 
-        def unpack(packed: Sequence[Path]) -> inputs.Install:
-            import tempfile
 
-            from torchld.inputs import archives
-
-            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="torchld-")))
-            whole = request.live_seconds is not None
-            return archives.unpack(packed, scratch, request.settings.platform, whole=whole)
-
-        if not isinstance(install := request.given, inputs.Install):
-            install = inputs.resolve(install, request.python, unpack, deep=True)
-        yield analyse(install, request.settings, tables or Tables(), launcher=request.launcher)
+def _as_on_target(analysis: Analysis) -> Callable[[str], str]:
+    """Names an image's files in a text by their paths in the image."""
+    root = analysis.target.host.root if analysis.target.host else ""
+    return lambda text: text.replace(f"{root}/", "/").replace(root, "/") if root else text

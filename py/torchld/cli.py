@@ -16,8 +16,10 @@ from torchld.launcher.children import Inexpressible
 
 _PATH_HELP = (
     "an import root, a venv or conda prefix, a .whl, a folder of wheels, a PEX, a runfiles"
-    " tree or a shared library (default: the sys.path of --python)"
+    " tree, a shared library, a pinned requirements.txt or a pylock.toml (default: the sys.path of"
+    " --python, or the environment in --image)"
 )
+_PYTHON_HELP = "an interpreter, or a version such as 3.12 (default: the image's, or this one)"
 _OVERRIDES = ("strategy", "platform", "strict", "image", "gpus", "driver")
 
 
@@ -92,7 +94,14 @@ def _check(options: argparse.Namespace, chosen: settings.Settings) -> int:
     gc.disable()
     atexit.register(gc.freeze)
     seconds = (options.timeout or checks.LIVE_SECONDS) if options.live else None
-    request = checks.Request(options.paths, chosen, options.python, options.launcher, seconds)
+    if options.host and not (options.gpus and options.driver):
+        from torchld.targets import nvidia_smi
+
+        gpus, driver = nvidia_smi.ask()
+        chosen = chosen.overridden(gpus=options.gpus or gpus, driver=options.driver or driver)
+    request = checks.Request(
+        options.paths, chosen, options.python, options.launcher, seconds, on_this_host=options.host
+    )
     report = checks.check(request, use_cache=True)
     if options.format == "json":
         sys.stdout.write(structured.render(report))
@@ -105,7 +114,9 @@ def _check(options: argparse.Namespace, chosen: settings.Settings) -> int:
 def _explain(options: argparse.Namespace, chosen: settings.Settings) -> int:
     from torchld import checks
 
-    request = checks.Request(options.paths, chosen, options.python, options.launcher)
+    request = checks.Request(
+        options.paths, chosen, options.python, options.launcher, on_this_host=options.host
+    )
     if options.subcommand == "why":
         sys.stdout.write(checks.why(request, options.library))
     else:
@@ -149,13 +160,19 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         sub.add_argument("--strategy", choices=settings.STRATEGIES, help="default: preload")
     for sub in (env, check, why, graph):
         sub.add_argument("paths", nargs="*", metavar="PATH", help=_PATH_HELP)
-        sub.add_argument("--python", metavar="EXE", help="default: the current interpreter")
+        sub.add_argument("--python", metavar="EXE", help=_PYTHON_HELP)
     for sub in (check, why, graph):
+        where = sub.add_mutually_exclusive_group()
+        where.add_argument(
+            "--image",
+            help="where it will run: an OCI layout, a `docker save` archive or a root folder",
+        )
+        where.add_argument("--host", action="store_true", help="it will run on this machine")
         sub.add_argument(
             "--no-launcher",
             dest="launcher",
             action="store_false",
-            help="judge it as plain Python would load it on this host",
+            help="judge it as plain Python would load it, in the image or else on this host",
         )
         sub.add_argument(
             "--platform", metavar="TAG", help="such as win_amd64 (default: the wheels' highest tag)"

@@ -22,7 +22,7 @@ _WINDOWS = {
     "win_arm64": Machine(64, "<", 0xAA64, is_windows=True),
     "win32": Machine(32, "<", 0x14C, is_windows=True),
 }
-_LEGACY = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}
+LEGACY = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}
 _TAG = re.compile(r"(manylinux_(\d{1,3})_(\d{1,3})|manylinux(?:1|2010|2014)|linux)_(\w+)")
 
 
@@ -42,7 +42,7 @@ def parse(tag: str) -> Platform | None:
     match = _TAG.fullmatch(tag)
     if not match or match[4] not in MACHINES:
         return None
-    glibc = (int(match[2]), int(match[3])) if match[2] else _LEGACY.get(match[1])
+    glibc = (int(match[2]), int(match[3])) if match[2] else LEGACY.get(match[1])
     return Platform(MACHINES[match[4]], glibc)
 
 

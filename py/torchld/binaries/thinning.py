@@ -23,7 +23,7 @@ _WORTH_THINNING = 256 << 10
 _MOST_IN_MEMORY = 16 << 20
 
 
-def copy(source: IO[bytes], size: int, path: Path) -> int:
+def copy(source: IO[bytes], size: int, path: Path, name: str) -> int:
     """The source is read once, from start to end. Returns how many bytes were written."""
     with path.open("wb") as target:
         if size < _WORTH_THINNING:
@@ -33,7 +33,7 @@ def copy(source: IO[bytes], size: int, path: Path) -> int:
         with tempfile.SpooledTemporaryFile(_MOST_IN_MEMORY, dir=str(path.parent)) as whole:
             shutil.copyfileobj(source, whole, 1 << 20)
             target.truncate(size)
-            file = _Copying(cast(BinaryIO, whole), target, size, str(path))
+            file = _Copying(cast(BinaryIO, whole), target, size, name)
             _read_as_a_check_does(file)
             return len(file.blocks) * _BLOCK
 

@@ -25,6 +25,7 @@ from torchld.loader import windows
 from torchld.loader.search import Search
 from torchld.settings import Settings
 from torchld.targets import choice
+from torchld.targets.real_hosts import RealHost
 from torchld.targets.target import Target
 
 
@@ -55,18 +56,22 @@ class Analysis:
     gpu_builds: Sequence[gpu_builds.GpuBuild]
 
 
-def analyse(install: Install, settings: Settings, tables: Tables, *, launcher: bool) -> Analysis:
-    """Without the `launcher`, the target is this host, and its own libraries take part."""
+def analyse(
+    install: Install, host: RealHost | None, settings: Settings, tables: Tables, *, launcher: bool
+) -> Analysis:
+    """Without a `host` and without the `launcher`, this machine's own libraries take part."""
     install = editables.added_to(install)
     roots, policy = install.all_roots(), settings.policy()
     catalog = Catalog(roots, dict.fromkeys(install.conda_prefixes))
     paths = native_files.candidates(install, roots)
     system = choice.system(install, settings.platform, catalog, policy, paths)
-    search = system.search(roots, policy, choice.host(system, install, is_this_host=not launcher))
+    search = system.search(
+        roots, policy, choice.host(system, install, policy, host, has_launcher=launcher)
+    )
     if launcher and settings.strategy == "preload":
         search = search.on(search.host._replace(offered=system.offered(search)))
     files = native_files.select(paths, system, search, catalog)
-    target = choice.target(system, install, settings, catalog, files, is_this_host=not launcher)
+    target = choice.target(system, install, settings, catalog, files, host, has_launcher=launcher)
     requirements = Requirements(catalog, target.markers)
     packages = Packages(roots, catalog, files, requirements, target)
     texts = NativeTexts()

@@ -190,7 +190,7 @@ class _Loader:
             for link, provider in made.needs
             if not link.by_name or link.needer in new
         )
-        seen = (*linked, *(need.provider for need in needs)) if self._target.is_this_host else ()
+        seen = (*linked, *(need.provider for need in needs)) if self._target.is_read else ()
         hosts = frozenset(path for path in seen if path and not self._is_locked(path))
         state = (after.loaded, linked, before.shared, new, hosts)
         return Scope(made, severity, opened_by, before.framework, needs, *state), after

@@ -85,7 +85,9 @@ def _of_file(path: Path) -> Install:
         return runfiles_trees.of_tree(tree)
     if is_library_name(path.name):
         return Install(files=(str(path),))
-    raise InputError(f"{path}: not a wheel, a PEX, a shared library or a built Bazel program")
+    raise InputError(
+        f"{path}: not a wheel, a PEX, a lock, a shared library or a built Bazel program"
+    )
 
 
 def _of_folder(path: Path, *, deep: bool) -> Install:

@@ -17,6 +17,7 @@ from torchld.loader import dist_info
 from torchld.platforms import Platform, parse
 
 _EXTRA = re.compile(r"""\bextra *== *["']([^"']*)""")
+_DEPTH_IN_PREFIX = 3  # A row that climbs higher leaves the environment.
 
 
 @dataclass(frozen=True)
@@ -99,6 +100,7 @@ class Distribution:
             name
             for name in names
             if is_library_name(os.path.basename(name))
+            and not (os.path.isabs(name) or name.split("/").count("..") > _DEPTH_IN_PREFIX)
             and not os.path.lexists(disk.noted(os.path.join(root, name)))
         ]
 

@@ -23,6 +23,8 @@ class Install(Record):
     unpacked: tuple[str, ...] = ()  # The scratch folders of wheel files.
     python: str | None = None
     python_abi: str | None = None  # As in "311" or "313t".
+    # The projects of a lock that only a build would give, each with a clause that says why.
+    unchecked: tuple[tuple[str, str], ...] = ()
 
     def __add__(self, other: Install) -> Install:  # type: ignore[override]
         return Install(
@@ -33,6 +35,7 @@ class Install(Record):
             self.unpacked + other.unpacked,
             self.python or other.python,
             self.python_abi or other.python_abi,
+            self.unchecked + other.unchecked,
         )
 
     def all_roots(self) -> Roots:

@@ -75,7 +75,7 @@ class Unpacker:
     Each method returns a new import root.
     """
 
-    def __init__(self, scratch: Path, progress: Progress, *, whole: bool) -> None:
+    def __init__(self, scratch: Path, progress: Progress | None, *, whole: bool) -> None:
         self.scratch, self._progress, self._whole = scratch, progress, whole
         self._numbers = itertools.count()
         self._written = 0
@@ -109,7 +109,8 @@ class Unpacker:
             m: _destination(origin, name, root) for name, m in members.items() if not m.is_dir()
         }
         for member, path in paths.items():
-            self._progress.advance(member.compress_size, origin.name)
+            if self._progress:
+                self._progress.advance(member.compress_size, origin.name)
             if self._whole or _is_text(path) or _may_be_native(path):
                 self._write(origin, archive, member, path)
                 continue
@@ -131,7 +132,7 @@ class Unpacker:
                     shutil.copyfileobj(source, target, 1 << 20)
                 self._written += member.file_size
             else:
-                self._written += thinning.copy(source, member.file_size, path)
+                self._written += thinning.copy(source, member.file_size, path, path.name)
         if self._written > _MAX_SCRATCH_BYTES and not self._whole:
             raise InputError(f"{origin}: its headers take over {_MAX_SCRATCH_BYTES >> 30} GiB")
 

@@ -119,7 +119,8 @@ def _outcome(
     def provider(link: Link) -> str | None:
         if strategy == "none":
             return _without_launcher(search, link)
-        return taken.get(link.name) or link.locked_path
+        hosts = link.loader_path if search.host.is_followed(link.name) else None
+        return taken.get(link.name) or link.locked_path or hosts
 
     needs = [Need(link, provider(link)) for link in walk(search, root, loaded, provider)]
     added = {link.name: path for link, path in needs if path}

@@ -35,6 +35,10 @@ class Host(Record):
     is_sealed: bool = False  # Nothing outside the locked files may be looked at.
     # What the folders that the launcher has put ahead of the library path hold, by name.
     offered: Mapping[str, str] = {}
+    # For an image: where on this machine an RPATH entry of a file leads.
+    expand: Callable[[str, str], str] | None = None
+    # Whether a plan goes on into the host's own library of this name, as only a check's does.
+    is_followed: Callable[[str], bool] = lambda name: False
 
 
 class Step(Record):

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from torchld.checker.severities import Severity
@@ -33,6 +33,17 @@ class Finding:
     symbols: tuple[str, ...] = ()
     searched: tuple[str, ...] = ()
     waived: str | None = None  # The waiver's reason.
+
+    def reworded(self, change: Callable[[str], str]) -> Finding:
+        """With each text changed that may hold a path."""
+        return replace(
+            self,
+            message=change(self.message),
+            fix=self.fix and change(self.fix),
+            needed_by=self.needed_by and change(self.needed_by),
+            also_needed_by=tuple(map(change, self.also_needed_by)),
+            searched=tuple(map(change, self.searched)),
+        )
 
 
 @dataclass(frozen=True)

@@ -85,11 +85,11 @@ def _tried(search: Search, target: Target, need: GradedNeed) -> Iterator[str]:
             yield f"{(source := step.source)}:"
         is_hit = search.path_in(step.folder, link.name) == link.loader_path
         yield f"  {'found' if is_hit else 'no   '} {step.folder}"
-        if is_hit and (target.is_this_host or not link.needs_repair):
+        if is_hit and not (target.has_launcher and link.needs_repair):
             return
     if target.supplies(link.name):
         yield "the host, which may supply it"
-    elif not target.is_this_host:
+    elif target.has_launcher:
         yield "the launcher, in the same folders under every import root:"
         for folder in dict.fromkeys(search.locked_folders(link.chain)):
             if search.path_in(folder, link.name) == need.provider:

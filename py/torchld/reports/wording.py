@@ -39,6 +39,7 @@ MESSAGES = {
     "host-library": "{file} takes {route}, not {locked}.",
     "host-library/unlocked": "{file} takes {route}; no wheel has it.",
     "host-too-old": "{file} needs {versions}, which a {platform} host does not have.",
+    "host-too-old/read": "{file} needs {versions}, which the {library} of {host} does not have.",
     "import-order/global": "{first} is loaded with global symbols. If that happens first, {file}"
     " takes {symbols} from it, in place of its own.",
     "import-order/name": "{first} answers to the name {library}. If it is loaded first, {file}"
@@ -63,6 +64,7 @@ MESSAGES = {
     " {file.name} lacks {lacking}.",
     "no-variant-loads/cuda": "{package} has builds for CUDA {releases}, and none of them fits the"
     " locked CUDA {locked}.",
+    "not-checked": "{why}. It was not checked, since a check builds nothing.",
     "numpy-abi": "{file} was built for NumPy {built_for}, and cannot use {numpy}.",
     "overwritten-file": "{file.owner} overwrote {file.name}, which {other} also owns.",
     "path-too-long": _TOO_LONG % "here",

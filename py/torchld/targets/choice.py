@@ -6,7 +6,7 @@ import glob
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from torchld import disk, platforms
 from torchld.binaries.file import Machine
@@ -24,6 +24,7 @@ from torchld.loader.system import System
 from torchld.loader.windows import dll_folders
 from torchld.nvidia import drivers, gpus
 from torchld.settings import Settings
+from torchld.targets.real_hosts import RealHost
 from torchld.targets.target import Target
 
 _FIRST_GLIBC_TO_REFUSE_EXECUTABLE_STACKS = (2, 41)
@@ -38,7 +39,7 @@ def system(
         if tags and all(tag.startswith("macosx") for tag in tags):
             raise InputError(f"{distribution} is for {tags[0]}, which cannot be checked")
     if platform:
-        return _system_of(platforms.require(platform).machine)
+        return system_of(platforms.require(platform).machine)
     frameworks = filter(None, (catalog.named(each.package) for each in policy.frameworks))
     for voters in (frameworks, catalog):
         if votes := list(filter(None, map(system_of_wheel, voters))):
@@ -53,11 +54,11 @@ def system(
 
 def system_of_wheel(distribution: Distribution) -> System | None:
     """None if its tags name neither system, or both."""
-    systems = [_system_of(tag.machine) for tag in distribution.platforms]
+    systems = [system_of(tag.machine) for tag in distribution.platforms]
     return systems[0] if systems and all(each is systems[0] for each in systems) else None
 
 
-def _system_of(machine: Machine) -> System:
+def system_of(machine: Machine) -> System:
     return windows.SYSTEM if machine.is_windows else glibc.SYSTEM
 
 
@@ -66,16 +67,34 @@ def _majority(for_windows: Iterable[bool]) -> System:
     return windows.SYSTEM if votes[True] > votes[False] else glibc.SYSTEM
 
 
-def host(system: System, install: Install, *, is_this_host: bool) -> Host:
+def host(
+    system: System, install: Install, policy: Policy, real: RealHost | None, *, has_launcher: bool
+) -> Host:
     """What the loader's search may see of the target."""
     # A conda prefix's interpreter is locked too, and its RPATH serves every library.
     pythons = (os.path.join(prefix, system.conda_python) for prefix in install.conda_prefixes)
     conda = next(map(disk.realpath, pythons), None)
-    if is_this_host and sys.platform == system.platform:
-        return system.host(os.environ.get(system.library_path, ""), conda or install.python)
-    if is_this_host and system is glibc.SYSTEM:
+    python, is_here = conda or install.python, sys.platform == system.platform
+    if real and not (system is glibc.SYSTEM if real.root else is_here):
+        raise InputError(f"the wheels are for {system.name}, and {real.name} is not")
+    if real and real.root:
+        found = real.for_search(python)
+    elif is_here and (real or not has_launcher):
+        found = system.host(os.environ.get(system.library_path, ""), python)
+    elif not has_launcher and system is glibc.SYSTEM:
         raise InputError("--no-launcher needs a Linux host for Linux wheels")
-    return Host(interpreter=conda, is_sealed=True)
+    else:
+        return Host(interpreter=conda, is_sealed=True)
+    is_assumed = _assumed(system, policy, real)
+    return found._replace(is_followed=lambda name: not is_assumed(name))
+
+
+def _assumed(system: System, policy: Policy, real: RealHost | None) -> Callable[[str], bool]:
+    """Tells the host's libraries that need not be found."""
+    if real is None or system is windows.SYSTEM:
+        return policy.host.__contains__
+    # The driver is mounted when a container starts, and an interpreter finds its own library.
+    return lambda name: name in policy.driver or name.startswith("libpython3")
 
 
 def target(
@@ -84,35 +103,39 @@ def target(
     settings: Settings,
     catalog: Catalog,
     files: NativeFiles,
+    real: RealHost | None,
     *,
-    is_this_host: bool,
+    has_launcher: bool,
 ) -> Target:
     policy = settings.policy()
     frameworks = [path for path in files.paths if policy.framework_holding(catalog.name(path))]
-    if settings.platform:
-        machine, version = platforms.require(settings.platform)
-    else:
-        # The wheels' highest manylinux tag: a host below it could not install them all.
-        version = max(filter(None, (each.promised_glibc for each in catalog)), default=None)
-    real = version if settings.platform else None
-    if is_this_host and sys.platform == "linux":
-        real = real or glibc_host.version()
+    declared = platforms.parse(settings.platform or "")
+    if real and system is glibc.SYSTEM:
+        declared = platforms.Platform(real.libc.machine, real.libc.version)
+    # The wheels' highest manylinux tag: a host below it could not install them all.
+    promised = max(filter(None, (each.promised_glibc for each in catalog)), default=None)
+    known = declared and declared.glibc
+    if not has_launcher and sys.platform == "linux":
+        known = known or glibc_host.version()
+    is_allowed = real and "glibc.rtld.execstack=2" in real.variables.get("GLIBC_TUNABLES", "")
+    refuses = known and known >= _FIRST_GLIBC_TO_REFUSE_EXECUTABLE_STACKS and not is_allowed
     modules = list(filter(is_extension_name, frameworks))
     abis = Counter(
         abi for path in modules or files.paths for abi in sorted(files.python_abis[path])
     )
-    folders = () if is_this_host else dll_folders.of_host(settings.dll_folders)
+    folders = dll_folders.of_host(settings.dll_folders) if has_launcher else ()
     dlls = (glob.escape(name.lower()) for folder in folders for name in disk.listdir(folder))
     return Target(
         system,
-        machine if settings.platform else _commonest_machine(system, files, frameworks),
+        declared.machine if declared else _commonest_machine(system, files, frameworks),
         python_abi=install.python_abi or next((abi for abi, _ in abis.most_common(1)), None),
-        glibc=version,
-        is_declared=bool(settings.platform),
-        is_this_host=is_this_host,
-        libraries=policy.host,
-        users_libraries=Patterns([*settings.host_libraries, *dlls]),
-        refuses_executable_stacks=bool(real and real >= _FIRST_GLIBC_TO_REFUSE_EXECUTABLE_STACKS),
+        glibc=declared.glibc if declared else promised,
+        is_declared=bool(declared),
+        has_launcher=has_launcher,
+        host=real,
+        is_assumed=_assumed(system, policy, real),
+        users_libraries=Patterns([*(() if real else settings.host_libraries), *dlls]),
+        refuses_executable_stacks=bool(refuses),
         gpus=gpus.parse_all(settings.gpus),
         driver=drivers.branch(settings.driver) if settings.driver else 0,
     )

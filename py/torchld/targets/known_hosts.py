@@ -1,4 +1,4 @@
-"""Look-ups in `data/`: what a host that the check cannot look at is known to supply."""
+"""Look-ups in `data/`: what a host is known to supply, and in which packages."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ _DATA = Path(__file__).parent / "data"
 
 
 @cache
-def _tables() -> dict[str, Any]:
-    return parse_toml((_DATA / "hosts.toml").read_text("utf-8"))
+def _tables(file: str = "hosts.toml") -> dict[str, Any]:
+    return parse_toml((_DATA / file).read_text("utf-8"))
 
 
 @cache
@@ -38,6 +38,22 @@ def family_and_number(version: str) -> tuple[str, tuple[int, ...]] | None:
 
 def is_usual(library: str) -> bool:
     return any(fnmatchcase(library, glob) for glob in _tables()["usual"]["libraries"])
+
+
+def install_command(library: str, distributions: Iterable[str]) -> str | None:
+    """None unless both the library and one of these Linux distributions are known."""
+    tables = _tables("packages.toml")
+    rows = (row for glob, row in tables["libraries"].items() if fnmatchcase(library, glob))
+    for (manager, users), package in zip(tables["managers"].items(), next(rows, ())):
+        if set(users) & set(distributions):
+            return f"{manager} install {package.format(*numbers(library))}"
+    return None
+
+
+def headless_twin(project: str, library: str) -> str | None:
+    table = _tables("packages.toml")["headless"]
+    is_of_display = any(fnmatchcase(library, glob) for glob in table["libraries"])
+    return f"{project}-headless" if is_of_display and project in table["projects"] else None
 
 
 @cache

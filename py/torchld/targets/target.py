@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 from torchld import platforms
 from torchld.binaries.file import Machine
@@ -11,6 +13,7 @@ from torchld.loader.policy import Patterns
 from torchld.loader.system import System
 from torchld.nvidia.gpus import Gpu
 from torchld.targets import known_hosts
+from torchld.targets.real_hosts import RealHost
 
 
 @dataclass(frozen=True)
@@ -20,14 +23,27 @@ class Target:
     python_abi: str | None  # As in "311" or "313t".
     glibc: tuple[int, ...] | None
     is_declared: bool  # By the user. Otherwise the machine and glibc are inferred from the wheels.
-    # Its libraries are files that the search finds. Otherwise they are known only by their names.
-    is_this_host: bool
-    libraries: Patterns  # Those that every such host has.
-    users_libraries: Patterns  # Those that the settings add.
+    has_launcher: bool
+    host: RealHost | None  # The image that the user has named, or this host if asked for.
+    is_assumed: Callable[[str], bool]  # Whether every such host has a library, or gets it later.
+    users_libraries: Patterns  # Those libraries that the settings add.
     refuses_executable_stacks: bool
     gpus: tuple[Gpu, ...]
     driver: int  # Its branch, or 0 if none is declared.
-    compat_driver: int = 0  # The branch of the host's cuda-compat package.
+
+    @property
+    def is_read(self) -> bool:
+        """Whether its libraries are files that the search finds, or known only by their names."""
+        return bool(self.host) or not self.has_launcher
+
+    @property
+    def name(self) -> str:
+        return self.host.name if self.host else "this host" if self.is_read else self.platform
+
+    @cached_property
+    def compat_driver(self) -> int:
+        """The branch of the host's cuda-compat package, or 0."""
+        return self.host.compat_driver if self.host else 0
 
     @property
     def platform(self) -> str:
@@ -40,36 +56,41 @@ class Target:
 
     @property
     def markers(self) -> dict[str, str]:
-        """For requirements, so that they are judged the same on every machine."""
-        abi = (self.python_abi or "311").rstrip("t")
-        machine = platforms.machine_name(self.machine) if self.machine else "x86_64"
-        windows_names = {"win_amd64": "AMD64", "win_arm64": "ARM64", "win32": "x86"}
-        return {
-            "implementation_name": "cpython",
-            "platform_machine": windows_names.get(machine, machine),
-            "platform_python_implementation": "CPython",
-            "python_full_version": f"{abi[0]}.{abi[1:]}.99",
-            "python_version": f"{abi[0]}.{abi[1:]}",
-            "sys_platform": self.system.platform,
-            **self.system.markers,
-        }
+        return markers(self.system, self.machine, self.python_abi or "311")
 
     def driver_on(self, gpu: Gpu) -> int:
         has_compat = self.driver and gpu.is_data_centre
         return max(self.driver, self.compat_driver) if has_compat else self.driver
 
     def supplies(self, library: str) -> bool:
-        return library in self.libraries or library in self.users_libraries
+        return self.is_assumed(library) or library in self.users_libraries
 
     def newest_version(self, family: str, asker: Distribution | None) -> tuple[int, ...] | None:
         """Of the symbols of a family, such as GLIBC, that a wheel may use, if there is a limit."""
-        # This host's libraries are read symbol by symbol. And a file that was built locally never
+        # A real host's libraries are read symbol by symbol. And a file that was built locally never
         # promised to fit the other wheels' tags.
-        is_promised = asker and asker.promised_glibc and not self.is_this_host
-        if self.glibc is None or not (self.is_declared or is_promised):
+        is_promised = asker and asker.promised_glibc and not self.is_read
+        if self.host or self.glibc is None or not (self.is_declared or is_promised):
             return None
         if family == "GLIBC":
             # aarch64 came with glibc 2.17, where some of its symbols already bear the next number.
             is_first_arm = self.glibc == (2, 17) and self.machine == platforms.MACHINES["aarch64"]
             return (2, 18) if is_first_arm else self.glibc
         return known_hosts.version_limits(self.glibc).get(family)
+
+
+def markers(system: System, machine: Machine | None, python_abi: str) -> dict[str, str]:
+    """For requirements, so that they are judged the same on every machine."""
+    version = f"{python_abi[0]}.{python_abi[1:].rstrip('t')}"
+    name = platforms.machine_name(machine) if machine else "x86_64"
+    windows_names = {"win_amd64": "AMD64", "win_arm64": "ARM64", "win32": "x86"}
+    return {
+        "implementation_name": "cpython",
+        "implementation_version": f"{version}.99",
+        "platform_machine": windows_names.get(name, name),
+        "platform_python_implementation": "CPython",
+        "python_full_version": f"{version}.99",
+        "python_version": version,
+        "sys_platform": system.platform,
+        **system.markers,
+    }

@@ -65,7 +65,7 @@ def _load(scope: Scope, search: Search, target: Target, rules: GlibcRules) -> di
     package = scope.framework and scope.framework.package
     # What the package, or the library that opens the root by name, would have loaded by then.
     first = [scope.opened_by.chain[-1]] if scope.opened_by and not package else []
-    for link, provider, _, _ in reversed(scope.needs) if target.is_this_host else ():
+    for link, provider, _, _ in () if target.has_launcher else reversed(scope.needs):
         first += [provider] if provider and not (link.loader_path or link.by_name) else []
     is_there = package and any(map(os.path.isdir, search.roots.merged(package)))
     module, shared = package if is_there else "", rules.assumed_global(scope)
@@ -91,7 +91,7 @@ def _probe(python: str, job: dict[str, Any], environment: dict[str, str]) -> lis
 
 
 def _environment(search: Search, settings: Settings, target: Target) -> dict[str, str]:
-    saved, has_launcher = dict(os.environ), not target.is_this_host
+    saved, has_launcher = dict(os.environ), target.has_launcher
     try:
         os.environ.pop("PYTHONPATH", None)
         os.environ.pop("TORCHLD_DISABLE", None)

@@ -53,7 +53,8 @@ def faults(analysis: Analysis) -> list[Fault]:
         *map(roles.graded, import_order.faults(scopes, catalog, packages, roles, system)),
         *GpuRules(analysis.gpu_builds, target, packages).faults(),
         *split_packages.faults(analysis.install, search.roots, catalog),
+        *locks.unchecked(analysis.install, catalog),
         *damage.metadata(catalog),
         *damage.folders(search, catalog, analysis.install),
-        *(() if target.is_this_host else libraries.repaired(scopes, catalog, system)),
+        *(libraries.repaired(scopes, catalog, system) if target.has_launcher else ()),
     ]

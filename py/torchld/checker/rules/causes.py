@@ -11,7 +11,7 @@ from functools import cached_property
 from packaging.requirements import Requirement
 
 from torchld import platforms
-from torchld.binaries.names import folded
+from torchld.binaries.names import folded, is_dll_name
 from torchld.checker import cuda_plugins, knowledge
 from torchld.checker.fixes import (
     AddRequirements,
@@ -25,6 +25,7 @@ from torchld.checker.fixes import (
 )
 from torchld.checker.framework_builds import FrameworkBuilds
 from torchld.checker.requirements import Requirements, pin_of
+from torchld.checker.rules import host_packages
 from torchld.checker.severities import IN_THE_LOCK, ON_SOME_HOSTS, Scale
 from torchld.checker.systems.interface import SystemRules
 from torchld.inputs.catalog import Catalog
@@ -54,7 +55,19 @@ class Causes:
     system: SystemRules
 
     def of(self, link: Link, framework: Framework | None) -> Cause:
-        """The most specific explanation comes first. `framework` is the one that is imported."""
+        """`framework` is the one that is imported."""
+        host = None if is_dll_name(link.name) else self.target.host
+        is_hosts = link.name in self.search.policy.host and not link.locked_path
+        text, fixes = (
+            ("", (AllowHostLibrary(link.name),)) if host and is_hosts else self._of(link, framework)
+        )
+        if not (host and isinstance(fixes[-1], AllowHostLibrary)):
+            return text, fixes
+        on_host, fix = host_packages.cause(host, link.name, self.catalog.owner(link.needer))
+        return (text, (*fixes[:-1], fix)) if fixes[:-1] else (on_host, (fix,))
+
+    def _of(self, link: Link, framework: Framework | None) -> Cause:
+        """The most specific explanation comes first."""
         name, owner = link.name, self.catalog.owner(link.needer)
         if cause := self._out_of_reach(link):
             return cause
@@ -76,7 +89,7 @@ class Causes:
 
     def scale(self, link: Link, fixes: Sequence[Fix]) -> Scale:
         """Whether the lock is to blame, or a host may well have the library."""
-        if self.target.is_this_host or not isinstance(fixes[0], AllowHostLibrary):
+        if self.target.is_read or not isinstance(fixes[0], AllowHostLibrary):
             return IN_THE_LOCK
         owner = self.catalog.owner(link.needer)
         required = self.requirements.locked(owner) if owner else []

@@ -34,6 +34,8 @@ def shadowing(
                 }
                 kind = "host-library" if link.locked_path else "host-library/unlocked"
                 severity, needer = mildest(scope.severity, "warning"), catalog.file(link.needer)
+                if target.host and not link.locked_path:
+                    severity = "note"  # The user has named the host, and so its CUDA.
                 found.append(Fault(kind, severity, (fix,), needer, link.name, facts, link.name))
     return found
 

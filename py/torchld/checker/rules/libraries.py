@@ -45,14 +45,23 @@ def missing(
 
 def _searched(search: Search, target: Target, link: Link) -> tuple[str, ...]:
     folders = dict.fromkeys(step.folder for step in search.steps(link.chain, link.name))
-    if target.is_this_host:
+    if not target.has_launcher:
         return tuple(folders)
     places = filter(None, map(search.roots.enclosing, folders))
     return (
         *dict.fromkeys(place.relative or "." for place in places),
         f"all {len(search.roots.folders)} import roots",
-        f"the {target.platform} baseline",
+        *_of_host(search, target, link),
     )
+
+
+def _of_host(search: Search, target: Target, link: Link) -> list[str]:
+    if not target.host:
+        return [f"the {target.platform} baseline"]
+    steps = (step for step in search.steps(link.chain, link.name) if not step.is_rpath)
+    return [
+        f"the {source} of {target.host.noun}" for source in dict.fromkeys(x.source for x in steps)
+    ]
 
 
 def pruned(

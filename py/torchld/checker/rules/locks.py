@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from torchld import disk
 from torchld.binaries.names import folded, is_dll_name
@@ -11,8 +11,9 @@ from torchld.checker.faults import Fault
 from torchld.checker.fixes import Advice
 from torchld.checker.scopes import Scope
 from torchld.checker.systems.interface import SystemRules
-from torchld.inputs.catalog import Catalog
+from torchld.inputs.catalog import Catalog, NamedFile
 from torchld.inputs.distributions import Distribution
+from torchld.inputs.install import Install
 from torchld.inputs.native_files import NativeFiles
 from torchld.loader.search import Search
 
@@ -57,3 +58,13 @@ def rivals(
         fault = Fault(kind, "warning", (Advice(fix),), catalog.file(path), None, {"other": loser})
         found.setdefault(frozenset((claimants[0], loser)), None if name in done else fault)
     return list(filter(None, found.values()))
+
+
+def unchecked(install: Install, catalog: Catalog) -> Iterator[Fault]:
+    fix = Advice(
+        "Build its wheel, and check that as a further PATH. If it is pure Python, waive this."
+    )
+    for name, why in install.unchecked:
+        owner = catalog.named(name)
+        if owner is None or not owner.tags:  # Otherwise another PATH has its wheel.
+            yield Fault("not-checked", "warning", (fix,), NamedFile("", owner), facts={"why": why})

@@ -73,7 +73,7 @@ class Opened:
         is_locked = name in scope.loaded or name in self.search.roots.libraries
         if is_locked or self.target.supplies(name):
             return False
-        link = self.target.is_this_host and self.search.link((scope.root,), name, thorough=False)
+        link = self.target.is_read and self.search.link((scope.root,), name, thorough=False)
         return not (link and link.loader_path)
 
     def _essential(self, path: str, owner: Distribution, names: list[str]) -> list[str]:
@@ -104,7 +104,7 @@ class Opened:
 
     def _fault(self, path: str, name: str, severity: Severity, stake: Stake | None) -> Fault:
         cause, fixes = self.causes.of(Link((path,), name, None, None, by_name=True), None)
-        if severity == "error":
+        if severity == "error" and not self.target.host:
             fixes += (_OR_FROM_HOST,)
         file, facts = self.catalog.file(path), {"cause": cause}
         return Fault(

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from torchld.binaries import elf
-from torchld.binaries.elf_symbols import Reference, Symbols
+from torchld.binaries.elf_symbols import Reference, Symbols, Version
 from torchld.checker import framework_builds
 from torchld.checker.imports.packages import Packages
 from torchld.checker.native_texts import NativeTexts
@@ -44,7 +44,9 @@ class ElfBinding:
             return
         unread = self._unread_libraries(scope)
         references = self._lacking(symbols, (*scope.members, *scope.shared), unread)
-        named = {each.version for each in references}
+        too_new = self.too_new_for_host(scope, path)
+        references = [each for each in references if each.version not in too_new]
+        named = {*too_new, *(each.version for each in references)}
         for version in symbols.needed_versions.values():
             provider = scope.loaded.get(version.library)
             theirs = self.tables.of(provider) if provider else None
@@ -68,6 +70,20 @@ class ElfBinding:
             ):
                 yield Unresolved(name, self._likeliest_source(scope, path, name))
         yield from self._lost_to_tuned_copies(scope, path, symbols)
+
+    def too_new_for_host(self, scope: Scope, path: str) -> list[Version]:
+        """The numbered versions that a locked file needs, and a named host's library lacks."""
+        symbols = (
+            self.tables.of(path) if self.target.host and path not in scope.host_files else None
+        )
+        return [
+            version
+            for version in (symbols.needed_versions.values() if symbols else ())
+            if (provider := scope.loaded.get(version.library)) in scope.host_files
+            if known_hosts.family_and_number(version.name)
+            if (theirs := self.tables.of(str(provider))) and theirs.defined_versions
+            if version.name not in theirs.defined_versions.values()
+        ]
 
     def _is_beyond_the_api(self, scope: Scope, path: str, name: bytes) -> bool:
         """A build for another release of Python has a fault of its own, or is never loaded."""

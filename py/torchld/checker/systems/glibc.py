@@ -12,7 +12,7 @@ from torchld.checker import framework_builds
 from torchld.checker.faults import Fault, Stake
 from torchld.checker.fixes import Advice, UseEnvStrategy
 from torchld.checker.scopes import Scope
-from torchld.checker.severities import IN_THE_LOCK, ON_SOME_HOSTS, ON_THE_TARGET, Scale
+from torchld.checker.severities import IN_THE_LOCK, ON_SOME_HOSTS, ON_THE_TARGET, Scale, Severity
 from torchld.checker.systems.elf_binding import ElfBinding
 from torchld.checker.systems.elf_order import ElfOrder
 from torchld.checker.systems.interface import Clash
@@ -83,6 +83,8 @@ class GlibcRules(ElfBinding):
             yield from self._path_tokens(scope)
             yield from self._beyond_preloading(scope)
         yield from self._too_old(scopes)
+        for scope in scopes:
+            yield from self._too_old_as_read(scope)
         for scope in scopes:
             yield from self._executable_stacks(scope)
 
@@ -158,6 +160,24 @@ class GlibcRules(ElfBinding):
             library, group, stake = newest[0].library, file.owner or path, Stake(scale, (path,))
             yield Fault("host-too-old", "error", (fix,), file, library, facts, group, stake=stake)
 
+    def _too_old_as_read(self, scope: Scope) -> Iterator[Fault]:
+        for path in scope.new_locked:
+            file, lacking = self.catalog.file(path), self.too_new_for_host(scope, path)
+            for library in dict.fromkeys(each.library for each in lacking):
+                names = (each.name for each in lacking if each.library == library)
+                newest = max(names, key=lambda name: known_hosts.family_and_number(name) or ())
+                fix = Advice(
+                    "Move to a newer release of its Linux distribution, or take a build of"
+                    f" {file.owner.name if file.owner else 'it'} for an older host."
+                )
+                facts, stake = (
+                    {"versions": newest, "host": self.target.name},
+                    Stake(ON_THE_TARGET, (path,)),
+                )
+                yield Fault(
+                    "host-too-old/read", "error", (fix,), file, library, facts, library, stake=stake
+                )
+
     def _executable_stacks(self, scope: Scope) -> Iterator[Fault]:
         for path in scope.new_locked:
             header = self.search.header(path)
@@ -170,6 +190,7 @@ class GlibcRules(ElfBinding):
                     fix = f"Take a newer {file.owner.name}, or run `patchelf --clear-execstack`"
                     fix += " on the file."
                 group = file.owner or path
+                worst: Severity = "note" if self.target.host and not is_refused else "error"
                 yield Fault(
-                    "executable-stack", "error", (Advice(fix),), file, group=group, stake=stake
+                    "executable-stack", worst, (Advice(fix),), file, group=group, stake=stake
                 )

@@ -115,7 +115,7 @@ class WindowsRules:
     def advice_on_host_copy(self, link: Link) -> str:
         if link.by_name:
             return ""
-        path = os.environ.get("PATH", "") if self.target.is_this_host else ""
+        path = os.environ.get("PATH", "") if self.target.is_read else ""
         for folder in self.target.system.host(path, None).library_path:
             if disk.isfile(self.search.path_in(folder, link.name)):
                 return f" It is in {folder}, on PATH, but Python does not look there."

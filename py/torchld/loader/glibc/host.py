@@ -59,7 +59,7 @@ def version() -> tuple[int, ...]:
     try:
         text = os.confstr("CS_GNU_LIBC_VERSION") or ""
         return tuple(map(int, text.rpartition(" ")[2].split(".")[:2]))
-    except (OSError, ValueError):
+    except (AttributeError, OSError, ValueError):
         return ()
 
 
@@ -75,8 +75,13 @@ def cached_names() -> list[str]:
 
 @cache
 def _cache() -> dict[bytes, list[str]]:
+    return read_cache("/etc/ld.so.cache")
+
+
+def read_cache(path: str) -> dict[bytes, list[str]]:
+    """The folders of each name."""
     try:
-        with open("/etc/ld.so.cache", "rb") as file:
+        with open(path, "rb") as file:
             data = file.read()
     except OSError:
         return {}

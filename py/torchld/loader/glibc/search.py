@@ -72,7 +72,7 @@ class GlibcSearch(Search):
         if "/" not in name:
             link = super()._resolve(chain, name, thorough, caller)
             return self._with_offered(link) if name in self.host.offered else link
-        path = expand_origin(name, chain[0])
+        path = (self.host.expand or expand_origin)(name, chain[0])
         locked = path if disk.isfile(path) and self.roots.holds(path) else None
         taken = path if locked or (not self.host.is_sealed and disk.isfile(path)) else None
         return Link(chain, name, locked, taken)
@@ -118,7 +118,7 @@ class GlibcSearch(Search):
         if key not in self._by_entries:
             literal, locked, merged = [], [], []
             for entry in entries:
-                folder = tidy(expand_origin(entry, origin))
+                folder = tidy((self.host.expand or expand_origin)(entry, origin))
                 if entry.startswith(_ORIGINS) or (
                     os.path.isabs(entry) and self.roots.holds(os.path.join(folder, "_"))
                 ):

@@ -1,0 +1,151 @@
+"""A host whose files can be read: this machine, or the root folder of an image."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import os
+import re
+import struct
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from torchld import disk, platforms
+from torchld.binaries import elf
+from torchld.binaries.elf_symbols import Symbols
+from torchld.binaries.file import Machine, Unloadable, parse
+from torchld.errors import InputError
+from torchld.loader import dist_info
+from torchld.loader.glibc import host as glibc_host
+from torchld.loader.search import Host
+
+# Where distributions have their C library, with that of a 32-bit twin last.
+_HOMES = ("*64*-linux-gnu*", "s390x-linux-gnu", "../lib64", "", "*-linux-gnu*")
+_OFTEN_FORGOTTEN = ("/usr/local/lib", "/usr/local/lib64", "/usr/local/cuda/lib64")
+_MOST_CONFIGURATION_FILES = 1000
+
+
+@dataclass(frozen=True)
+class _Libc:
+    folder: str  # As the host names it.
+    machine: Machine
+    version: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class RealHost:
+    name: str  # For a sentence.
+    root: str  # Empty for this machine. No link below it leads out of it.
+    variables: Mapping[str, str]
+
+    @property
+    def noun(self) -> str:
+        return "the image" if self.root else "this host"
+
+    def locate(self, path: str) -> str:
+        """Where one of its paths is on this machine. As for the host, `/..` is `/`."""
+        place = self.root or "/"
+        for name in path.replace("\0", "").split("/"):
+            if name != "..":
+                place = os.path.join(place, name) if name not in ("", ".") else place
+            elif (real := os.path.realpath(place)) != self.root:
+                place = os.path.dirname(real)
+        return place
+
+    def matching(self, pattern: str) -> list[str]:
+        """The paths that a glob matches, as the host names them."""
+        pattern = os.path.normpath(f"/{pattern.lstrip('/')}")
+        return [
+            path[len(self.root) :] for path in sorted(glob.glob(glob.escape(self.root) + pattern))
+        ]
+
+    def text(self, path: str) -> str:
+        return dist_info.text_or_nothing(*os.path.split(self.locate(path)))
+
+    @cached_property
+    def libc(self) -> _Libc:
+        if self.matching("/lib/ld-musl-*") and "alpine" in self.family:
+            raise self._without_glibc()
+        homes = (f"{top}/lib/{home}" for home in _HOMES for top in ("/usr", ""))
+        for path in (each for home in homes for each in self.matching(f"{home}/libc.so.6")):
+            with contextlib.suppress(Unloadable):
+                header, symbols = (
+                    parse(self.locate(path), elf.read),
+                    parse(self.locate(path), Symbols),
+                )
+                names = symbols.defined_versions.values()
+                if versions := [platforms.numbers(x)[:2] for x in names if x.startswith("GLIBC_2")]:
+                    return _Libc(os.path.dirname(path), header.machine, max(versions))
+        raise self._without_glibc()
+
+    def _without_glibc(self) -> InputError:
+        if self.matching("/lib/ld-musl-*"):
+            return InputError(
+                f"{self.name} has musl, not glibc. No manylinux wheel loads there, and CUDA has no"
+                " other kind. Take a base that has glibc, such as Debian's or Ubuntu's"
+            )
+        return InputError(
+            f"{self.name} has no glibc (libc.so.6), so no wheel's library loads there"
+        )
+
+    @cached_property
+    def family(self) -> list[str]:
+        """Its distribution, and those that it is like."""
+        text = self.text("/etc/os-release") or self.text("/usr/lib/os-release")
+        return re.findall(r"[\w-]+", " ".join(re.findall(r"(?m)^ID(?:_LIKE)?=(.*)", text)).lower())
+
+    @property
+    def compat_driver(self) -> int:
+        names = self.matching("/usr/local/cuda*/compat/libcuda.so.*.*")
+        numbers = (platforms.numbers(os.path.basename(name)) for name in names)
+        return max((each[0] for each in numbers if each), default=0)
+
+    def for_search(self, interpreter: str | None) -> Host:
+        """For an image."""
+        library_path = self.variables.get("LD_LIBRARY_PATH", "")
+        interpreter = interpreter and disk.realpath(interpreter)
+        entries = re.split("[:;]", library_path) if library_path else []
+        folders = (f for each in entries for f in glibc_host.with_hwcaps(self.locate(each)))
+        return Host(tuple(folders), interpreter, self._system_folders, expand=self._expand)
+
+    def _expand(self, entry: str, origin: str) -> str:
+        is_inside = origin.startswith(self.root + "/")
+        path = glibc_host.expand_origin(
+            entry, origin.removeprefix(self.root) if is_inside else origin
+        )
+        return self.locate(path) if is_inside or path == entry else glibc_host.tidy(path)
+
+    def _system_folders(self, name: str) -> list[str]:
+        return [*map(self.locate, self._cache.get(os.fsencode(name), [])), *self._default_folders]
+
+    @cached_property
+    def _default_folders(self) -> list[str]:
+        """Built into the loader: the C library's own, and in Debian's family `/lib` too."""
+        home = self.libc.folder.removeprefix("/usr")
+        homes = dict.fromkeys([home, "/lib"] if "-linux-" in home else [home])
+        return [self.locate(top + each) for each in homes for top in ("", "/usr")]
+
+    @cached_property
+    def _cache(self) -> dict[bytes, list[str]]:
+        try:
+            return glibc_host.read_cache(self.locate("/etc/ld.so.cache"))
+        except (ValueError, struct.error):
+            return {}  # The loader ignores a damaged one too.
+
+    def unsearched_folder(self, library: str) -> tuple[str, bool] | None:
+        """A folder with a library that the loader misses, and whether `ld.so.conf` lists it."""
+        configured = list(self._configured_folders())
+        folders = (*configured, *_OFTEN_FORGOTTEN)
+        found = (each for each in folders if os.path.isfile(self.locate(f"{each}/{library}")))
+        return next(((each, each in configured) for each in found), None)
+
+    def _configured_folders(self) -> Iterator[str]:
+        files = ["/etc/ld.so.conf"]
+        for file in files:
+            for line in (each.partition("#")[0].split() for each in self.text(file).splitlines()):
+                if line[:1] != ["include"]:
+                    yield from line[:1]
+                elif len(files) < _MOST_CONFIGURATION_FILES:
+                    patterns = (os.path.join(os.path.dirname(file), each) for each in line[1:])
+                    files += [x for each in patterns for x in self.matching(each) if x not in files]
