@@ -12,7 +12,7 @@ load("//rules/private:launched.bzl", "launched")
 
 torch_audit = _torch_audit
 
-def py_torch_binary(name, strategy = None, opens = {}, check = True, settings = None, dll_folders = [], py_rule = py_binary, **kwargs):
+def py_torch_binary(name, strategy = None, opens = {}, check = True, settings = None, dll_folders = [], py_rule = py_binary, image = None, gpus = [], driver = "", **kwargs):
     """A `py_binary` whose native libraries come from its locked wheels, and `NAME.check`.
 
     Args:
@@ -23,12 +23,16 @@ def py_torch_binary(name, strategy = None, opens = {}, check = True, settings = 
       settings: A `torchld.toml` or `pyproject.toml`, in place of the repository's.
       dll_folders: Folders of a Windows host in which DLLs may be found.
       py_rule: The rule or macro that declares the binary, such as your own wrapper.
+      image: For `NAME.check`, as for `torch_check_test`.
+      gpus: For `NAME.check`, as for `torch_check_test`.
+      driver: For `NAME.check`, as for `torch_check_test`.
       **kwargs: Passed on to `py_rule`.
     """
     launch = {"dll_folders": dll_folders, "opens": opens, "strategy": strategy}
-    launched(py_rule, name, launch, check, settings, kwargs)
+    where = {"driver": driver, "gpus": gpus, "image": image}
+    launched(py_rule, name, launch, check, settings, where, kwargs)
 
-def py_torch_test(name, strategy = None, opens = {}, check = True, settings = None, dll_folders = [], py_rule = py_test, **kwargs):
+def py_torch_test(name, strategy = None, opens = {}, check = True, settings = None, dll_folders = [], py_rule = py_test, image = None, gpus = [], driver = "", **kwargs):
     """A `py_test` whose native libraries come from its locked wheels, and `NAME.check`.
 
     Args:
@@ -39,10 +43,14 @@ def py_torch_test(name, strategy = None, opens = {}, check = True, settings = No
       settings: As for `py_torch_binary`.
       dll_folders: As for `py_torch_binary`.
       py_rule: As for `py_torch_binary`.
+      image: As for `py_torch_binary`.
+      gpus: As for `py_torch_binary`.
+      driver: As for `py_torch_binary`.
       **kwargs: Passed on to `py_rule`.
     """
     launch = {"dll_folders": dll_folders, "opens": opens, "strategy": strategy}
-    launched(py_rule, name, launch, check, settings, dict(kwargs, testonly = True))
+    where = {"driver": driver, "gpus": gpus, "image": image}
+    launched(py_rule, name, launch, check, settings, where, dict(kwargs, testonly = True))
 
 def torch_check_test(
         name,
@@ -54,6 +62,9 @@ def torch_check_test(
         opens = {},
         dll_folders = [],
         live = False,
+        image = None,
+        gpus = [],
+        driver = "",
         **kwargs):
     """A test, with no GPU, that every required native library of some Python targets will load.
 
@@ -67,10 +78,14 @@ def torch_check_test(
       opens: Added to the targets' own.
       dll_folders: Added to the targets' own.
       live: Whether to load each file too. Such a test is never served from a cache.
+      image: The container image that they will run in, such as an `oci_image` or a tar.
+      gpus: The GPUs that they must run on, such as "H100" or "sm_90".
+      driver: The oldest NVIDIA driver that they must run with, such as "535.104.05".
       **kwargs: Passed on to `py_test`.
     """
     launch = {"dll_folders": dll_folders, "opens": opens, "strategy": strategy}
-    check_test(name, kwargs, targets = targets, settings = settings, strict = strict, platform = platform, live = live, **launch)
+    where = {"driver": driver, "gpus": gpus, "image": image, "platform": platform}
+    check_test(name, kwargs, targets = targets, settings = settings, strict = strict, live = live, **(launch | where))
 
 def torch_cc_library(name, torch, libraries = ["c10", "torch", "torch_cpu"], **kwargs):
     """The locked torch's headers, libraries and C++ ABI, for the `deps` of C++ targets.

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from torchld import cache, inputs, locks
@@ -33,7 +34,7 @@ class Request:
     shares_settings: bool = False  # With other programs, so a waiver need not apply to this one.
     wording: FixWording = field(default_factory=dict)  # For the fixes that depend on the tool.
     on_this_host: bool = False  # It takes the place of any image.
-    keeps: bool = True  # Whether an image and a lock's wheels may stay in the user's cache folder.
+    store: Path | None = None  # Where an image stays unpacked, in place of the user's cache folder.
 
 
 def check(request: Request, *, use_cache: bool = False) -> Report:
@@ -115,7 +116,7 @@ def _analysed(request: Request, tables: Tables | None = None) -> Iterator[Analys
     from torchld.preparation import Preparation
 
     settings, is_live = request.settings, request.live_seconds is not None
-    with Preparation(settings, is_live=is_live, keeps=request.keeps) as preparation:
+    with Preparation(settings, is_live=is_live, store=request.store) as preparation:
         found = preparation.prepare(
             request.given, request.python, on_this_host=request.on_this_host
         )

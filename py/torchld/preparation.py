@@ -32,11 +32,11 @@ _USUAL_GLIBC = (2, 28)  # For a lock, on a machine that has none.
 
 
 class Preparation(ExitStack):
-    """What it unpacks stays until it is closed, or if `keeps` perhaps in the store."""
+    """Wheel files stay unpacked until it is closed. An image and a lock stay in the store."""
 
-    def __init__(self, settings: Settings, *, is_live: bool, keeps: bool) -> None:
+    def __init__(self, settings: Settings, *, is_live: bool, store: Path | None) -> None:
         super().__init__()
-        self._settings, self._is_live, self._keeps = settings, is_live, keeps
+        self._settings, self._is_live, self._folder = settings, is_live, store
 
     def prepare(
         self, given: list[str] | inputs.Install, python: str | None, *, on_this_host: bool
@@ -80,7 +80,7 @@ class Preparation(ExitStack):
     def _store(self) -> Store:
         from torchld.store import Store
 
-        return Store(cache.folder() if self._keeps else None, self._scratch)
+        return Store(self._folder or cache.folder(), self._scratch)
 
     def _unpack(self, packed: Sequence[Path]) -> inputs.Install:
         from torchld.inputs import archives

@@ -17,6 +17,9 @@ from pants.engine.unions import UnionMembership, UnionRule
 
 from torchld_pants.target_types import (
     BinariesField,
+    DriverField,
+    GpusField,
+    ImageField,
     PlatformField,
     SettingsField,
     StrictField,
@@ -41,6 +44,7 @@ class GenerateCheck(GenerateTargetsRequest):  # type: ignore[type-arg, unused-ig
 async def generate_check(request: GenerateCheck, unions: UnionMembership) -> GeneratedTargets:
     check, address = request.generator, request.template_address
     settings, platform = check[SettingsField].value, check[PlatformField].value
+    image, driver = check[ImageField].value, check[DriverField].value
     checker = TorchPexBinary(
         {
             **request.template,
@@ -57,11 +61,17 @@ async def generate_check(request: GenerateCheck, unions: UnionMembership) -> Gen
     command += ["--has-settings"] if settings else []
     command += ["--strict"] if check[StrictField].value else []
     command += ["--platform", platform] if platform else []
+    command += ["--has-image"] if image else []
+    command += [f"--gpu={gpu}" for gpu in check[GpusField].value or ()]
+    command += [f"--driver={driver}"] if driver else []
     test = _CommandTest(
         {
             **{key: request.template.get(key) for key in ("tags", "description")},
             "command": shlex.join(command),
-            "execution_dependencies": [*check[BinariesField].value, *filter(None, [settings])],
+            "execution_dependencies": [
+                *check[BinariesField].value,
+                *filter(None, [settings, image]),
+            ],
             "runnable_dependencies": [checker.address.spec],
             "timeout": check[TimeoutField].value,
             "workdir": "/",

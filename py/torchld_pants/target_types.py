@@ -118,6 +118,24 @@ class PlatformField(StringField):
         return value
 
 
+class ImageField(StringField):
+    alias = "image"
+    help = (
+        "The address of the container image that the binaries will run in: a target that gives one"
+        " tar, or the files of one OCI layout."
+    )
+
+
+class GpusField(StringSequenceField):
+    alias = "gpus"
+    help = "The GPUs that the binaries must run on, such as `H100` or `sm_90`."
+
+
+class DriverField(StringField):
+    alias = "driver"
+    help = "The oldest NVIDIA driver that the binaries must run with, such as `535.104.05`."
+
+
 class TimeoutField(IntField):
     alias = "timeout"
     default = 900
@@ -133,6 +151,9 @@ class TorchCheckTest(TargetGenerator):
         SettingsField,
         StrictField,
         PlatformField,
+        ImageField,
+        GpusField,
+        DriverField,
         TimeoutField,
     )
     copied_fields = COMMON_TARGET_FIELDS

@@ -14,6 +14,9 @@ def check_test(name, kwargs, **check_attrs):
     """
     kwargs = dict(kwargs, testonly = True)
 
+    if check_attrs.get("live") and check_attrs.get("image"):
+        fail("{}: a live check runs on this host, so it takes no `image`".format(name))
+
     # What a live check finds depends on the host, which no cache key holds.
     uncached = ["external", "no-cache"] if check_attrs.get("live") else []
     kwargs["tags"] = extended(kwargs.get("tags"), ["torchld-check"] + uncached)
@@ -22,7 +25,7 @@ def check_test(name, kwargs, **check_attrs):
         kwargs.get("target_compatible_with"),
         [Label(":linux_or_windows")],
     )
-    is_long = uncached or type(check_attrs["targets"]) == "select" or len(check_attrs["targets"]) > 10
+    is_long = uncached or check_attrs.get("image") or type(check_attrs["targets"]) == "select" or len(check_attrs["targets"]) > 10
     kwargs.setdefault("size", "medium" if is_long else "small")
     main = name + ".torchld.py"
     check_main(name = name + ".torchld", out = main, **(check_attrs | helper_attrs(kwargs)))
@@ -30,7 +33,7 @@ def check_test(name, kwargs, **check_attrs):
         name = name,
         srcs = [main],
         main = main,
-        deps = [Label("@torchld_checker_deps")],
+        deps = extended(kwargs.pop("deps", None), [Label("@torchld_checker_deps")]),
         legacy_create_init = 0,
         **kwargs
     )

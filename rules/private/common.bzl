@@ -29,6 +29,22 @@ def runfiles_path(ctx, file):
     path = file.short_path
     return path[len("../"):] if path.startswith("../") else ctx.workspace_name + "/" + path
 
+def image_file(target):
+    """The archive or folder of an image, or the index of a layout that is given file by file.
+
+    Args:
+      target: The image.
+
+    Returns:
+      The file, or None if the target has none.
+    """
+    files = target[DefaultInfo].files.to_list()
+    if len(files) > 1:
+        files = [file for file in files if file.basename == "index.json"]
+        if len(files) != 1:
+            fail("{} must be one archive, one folder, or the files of one OCI layout".format(target.label))
+    return files[0] if files else None
+
 def write_main(ctx, entry, **arguments):
     """Writes a main that calls the function `main` of a module of torchld.
 

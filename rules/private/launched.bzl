@@ -5,7 +5,7 @@ load(":common.bzl", "extended", "helper_attrs")
 load(":launch_settings.bzl", "launch_settings")
 load(":launcher_main.bzl", "launcher_main")
 
-def launched(py_rule, name, launch, check, settings, kwargs):
+def launched(py_rule, name, launch, check, settings, where, kwargs):
     """Declares a real `py_binary` or `py_test` with a generated main, and its check.
 
     Args:
@@ -14,6 +14,7 @@ def launched(py_rule, name, launch, check, settings, kwargs):
       launch: The attributes `strategy`, `opens` and `dll_folders`.
       check: See `py_torch_binary`.
       settings: See `py_torch_binary`.
+      where: The attributes `image`, `gpus` and `driver`.
       kwargs: The attributes for `py_rule`.
     """
     main = name + ".torchld.py"
@@ -46,4 +47,5 @@ def launched(py_rule, name, launch, check, settings, kwargs):
             dict(attrs, tags = [tag for tag in kwargs.get("tags") or [] if tag == "manual"]),
             targets = [name],
             settings = settings,
+            **where
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -28,10 +29,14 @@ def main() -> int:
     parser.add_argument("--has-settings", action="store_true")
     parser.add_argument("--strict", action="store_true")
     parser.add_argument("--platform")
-    return exit_status(lambda: _check(parser.parse_args()))
+    parser.add_argument("--has-image", action="store_true")
+    parser.add_argument("--gpu", dest="gpus", action="append")
+    parser.add_argument("--driver")
+    with tempfile.TemporaryDirectory(prefix="torchld-") as store:
+        return exit_status(lambda: _check(parser.parse_args(), Path(store)))
 
 
-def _check(options: argparse.Namespace) -> int:
+def _check(options: argparse.Namespace, store: Path) -> int:
     entries = list(_sandbox(Path()))
     binaries = list(filter(inputs.is_pex, entries))
     if not binaries:
@@ -46,17 +51,30 @@ def _check(options: argparse.Namespace) -> int:
         chosen = settings.load(str(min(files, key=lambda path: len(path.parts))))
     if chosen.opens:
         raise InputError("a PEX reads no settings, so `opens` would be checked but not served")
-    chosen = chosen.overridden(strict=options.strict, platform=options.platform)
+    if chosen.image and not options.has_image:
+        raise InputError(
+            "Pants cannot see the `image` of the settings. Name it in the field `image` too"
+        )
+    declared = {key: getattr(options, key) for key in ("strict", "platform", "gpus", "driver")}
+    chosen = chosen.overridden(image=options.has_image and _image(entries), **declared)
     status = 0
     for binary in binaries:
         launched = chosen._replace(strategy=pex.info(binary)["env"].get(STRATEGY, "preload"))
         request = checks.Request(
-            [str(binary)], launched.validated(), shares_settings=True, wording=_WORDING
+            [str(binary)], launched.validated(), shares_settings=True, wording=_WORDING, store=store
         )
         report = checks.check(request)
         print(f"{binary}\n{text.render(report)}")
         status = status or int(not report.ok)
     return status
+
+
+def _image(entries: list[Path]) -> str:
+    found = [path.parent for path in entries if path.name == "oci-layout"]
+    found = found or [path for path in entries if {".tar", ".tgz"} & set(path.suffixes)]
+    if len(found) != 1:
+        raise InputError("`image` must give one tar, or the files of one OCI layout")
+    return str(found[0])
 
 
 def _sandbox(folder: Path) -> Iterator[Path]:

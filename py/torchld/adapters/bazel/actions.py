@@ -58,10 +58,12 @@ def _abi(output: Path, library: str) -> int:
     return 0
 
 
-def _audit(output: Path, listing_file: str, places_file: str, settings_file: str = "") -> int:
+def _audit(
+    output: Path, listing_file: str, places_file: str, settings_file: str, image: str
+) -> int:
     chosen = settings.load(settings_file) if settings_file else settings.Settings()
     with layout.laid_out(layout.read_places(places_file)) as runfiles:
-        ((target, report),) = listing.reports(listing.read(listing_file), runfiles, chosen)
+        ((target, report),) = listing.reports(listing.read(listing_file), runfiles, chosen, image)
     is_unserved = not target.launch and any(each.code == "repaired" for each in report.findings)
     text = listing.render(target, report) + _NEEDS_LAUNCHER * is_unserved
     output.write_text(text, encoding="utf-8")

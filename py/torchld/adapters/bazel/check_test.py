@@ -26,17 +26,22 @@ def _check(
     listing: str,
     settings: str,
     launch: str,
-    platform: str,
+    image: str,
+    declared: dict[str, Any],
     modes: list[str],
 ) -> int:
     stored = (
         settings_files.load(runfiles.locate(settings)) if settings else settings_files.Settings()
     )
-    chosen = stored.overridden(strict="strict" in modes, platform=platform)
+    chosen = stored.overridden(strict="strict" in modes, **declared)
     targets, status = listings.read(runfiles.locate(listing)), 0
     places, is_live = {name: runfiles.locate(name) for name in targets.files}, "live" in modes
     with nullcontext(runfiles) if is_live else layout.laid_out(places) as tree:
-        reports = list(listings.reports(targets, tree, chosen, launch, live=is_live))
+        reports = list(
+            listings.reports(
+                targets, tree, chosen, image and runfiles.locate(image), launch, live=is_live
+            )
+        )
     for target, report in reports:
         print(listings.render(target, report, verbose="--verbose" in sys.argv[1:]))
         if outputs := os.environ.get("TEST_UNDECLARED_OUTPUTS_DIR"):

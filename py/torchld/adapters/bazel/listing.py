@@ -5,12 +5,14 @@ from __future__ import annotations
 import json
 import os
 import posixpath
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from torchld import checks
 from torchld.checker import fixes
+from torchld.errors import InputError
 from torchld.inputs import runfiles_trees
 from torchld.launcher import children
 from torchld.launcher.entry.bazel import settings_tables
@@ -73,11 +75,18 @@ def reports(
     listing: Listing,
     runfiles: Runfiles,
     settings: Settings,
+    image: str,
     attributes: str = "",
     *,
     live: bool = False,
 ) -> Iterator[tuple[Program, Report]]:
     """`attributes` are the check's own, as JSON. They go over those of each target."""
+    if settings.image and not (image or live):
+        raise InputError(
+            "Bazel cannot see the `image` of the settings. Name it as a label too, with the"
+            " attribute `image` or with --@rules_pytorch//rules:image"
+        )
+    settings = settings._replace(image=image.removesuffix("/index.json") or None)
 
     def request(target: Program) -> checks.Request:
         tables = settings.for_launcher("strategy")
@@ -91,9 +100,11 @@ def reports(
             live_seconds=checks.LIVE_SECONDS if live else None,
             shares_settings=True,
             wording=_WORDING,
+            store=Path(store),
         )
 
-    return zip(listing.targets, checks.check_each(map(request, listing.targets)))
+    with tempfile.TemporaryDirectory(prefix="torchld-") as store:
+        yield from zip(listing.targets, checks.check_each(map(request, listing.targets)))
 
 
 def render(target: Program, report: Report, *, verbose: bool = False) -> str:
