@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import bazel, wheel
+from harness import bazel, images, wheel
 from harness.small import Wheels
 
 
@@ -19,6 +19,8 @@ def workspace(pristine_stack, tmp_path_factory):
     small = Wheels(scratch / "small")
     (lossy := small.add("lossy")).text("lossy/__init__.py", "from . import core")
     lossy.extension("lossy.core", needs=["libgone-0123abcd.so.1"])
+    small.zipper()
+    images.with_and_without_zlib(folder / "images")
     roots = [*pristine_stack.roots, *small.asker_and_data()]
     files = [wheel.pack(root, scratch / "wheels") for root in roots]
     pins = ["==".join(file.name.split("-")[:2]).replace("_", "-") for file in files]

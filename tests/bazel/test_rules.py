@@ -128,6 +128,24 @@ def test_settings_reach_the_check(workspace):
     assert workspace.test("//:waived")[0] == 0
 
 
+def test_check_against_an_image_is_sandboxed_and_cached(workspace):
+    status, log = workspace.test("//:zipper.check")
+    assert status == 0 and "for the image image" in log and "sandbox" in log, log
+    assert "(cached) PASSED" in workspace.logged("test", "//:zipper.check")[1]
+    status, log = workspace.test("//:in_bare_image")
+    assert status and "apt-get install zlib1g" in log, log
+
+
+def test_gpus_driver_and_the_repositorys_image(workspace):
+    status, log = workspace.test("//:on_fleet")
+    assert status and "driver-too-old" in log and "H100 (sm_90)" in log and "zlib1g" not in log, log
+    flag = "--@rules_pytorch//rules:image=//:bare_image"
+    assert "zlib1g" in workspace.logged("test", "--test_output=all", flag, "//:on_fleet")[1]
+    aspect = ("--aspects=@rules_pytorch//rules:defs.bzl%torch_audit", "--output_groups=torch_audit")
+    status, log = workspace.logged("build", *aspect, flag, "//:zipper")
+    assert status and "zlib1g" in log, log
+
+
 def test_command_checks_a_runfiles_tree(built):
     assert check(built / "preload.runfiles")["distributions"] == 11
     assert not faults(built / "preload")

@@ -114,7 +114,23 @@ def below(prefix, folder):
     return {f"{prefix}/{path.relative_to(folder)}": path for path in files}
 
 
-def layout(folder, *layers, variables=(), architecture="amd64"):
+def root_folder(folder, members):
+    for name, content in members.items():
+        (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, tuple):
+            path.symlink_to(content[1])
+        else:
+            path.write_bytes(
+                content.read_bytes() if isinstance(content, Path) else content.encode()
+            )
+    return folder
+
+
+def ldconfig(root):
+    tools.run("unshare", "--map-root-user", "/sbin/ldconfig", "-r", root)
+
+
+def layout(folder, *layers, variables=(), architecture="amd64", tag="app"):
     """An OCI layout with these members in its layers. A second call adds an image to it."""
 
     def blob(kind, data):
@@ -137,9 +153,14 @@ def layout(folder, *layers, variables=(), architecture="amd64"):
         "layers": [blob("layer.v1.tar+gzip", gzip.compress(each, 1, mtime=0)) for each in tars],
     }
     entry = {**blob("manifest.v1+json", json.dumps(manifest).encode()), "platform": platform}
-    entry["annotations"] = {"org.opencontainers.image.ref.name": "app"}
+    entry["annotations"] = {"org.opencontainers.image.ref.name": tag}
     index = folder / "index.json"
     earlier = json.loads(index.read_text())["manifests"] if index.exists() else []
     index.write_text(json.dumps({"schemaVersion": 2, "manifests": [*earlier, entry]}))
     (folder / "oci-layout").write_text('{"imageLayoutVersion": "1.0.0"}')
     return folder
+
+
+def with_and_without_zlib(folder):
+    layout(folder / "bare", glibc())
+    layout(folder / "whole", glibc(), {f"{LIBRARIES}/libz.so.1": Path("/", LIBRARIES, "libz.so.1")})

@@ -1,5 +1,6 @@
 """Two or three small wheels, for cases in which torch plays no part."""
 
+from harness import fat_binaries
 from harness.wheel import FOREIGN, Wheel, compile_elf
 
 CALL = "import ctypes, app.core; print(ctypes.CDLL(app.core.__file__).call_answer())"
@@ -51,6 +52,13 @@ class Wheels:
         self.asker("asker").text("asker/main.py", _MAIN)
         self.add("dep", code=False).library("dep-1.0.data/data/lib/libdep.so.1", defines=["answer"])
         return self.roots
+
+    def zipper(self):
+        """Its import needs the host's zlib, and on an H100 it needs driver 525."""
+        (wheel := self.add("zipper")).text("zipper/__init__.py", "from . import core")
+        code = fat_binaries.section("sm_80 compute_80@8.0")
+        wheel.extension("zipper.core", needs=["libz.so.1"], source=code)
+        return wheel
 
     def split(self, library="libdep.so.1", **options):
         """`app` links a library in `dep`, through a RUNPATH that assumes one site-packages."""

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import pants, tools, wheel
+from harness import images, pants, small, tools, wheel
 from harness.commands import output, run
 
 LOCKED = "marks [1] [1]"
@@ -27,8 +27,10 @@ def repository(pristine_stack, tmp_path_factory):
         scratch / "lossy", "lossy", "1", ["nvidia-cufft-cu12==11.2.1.3; os_name == 'nt'"]
     )
     lossy.library("lossy/ops.so", needs=["libc10.so", "libcudart.so.12", "libcufft.so.11"])
-    for root in (*pristine_stack.roots, lossy.root):
+    for root in (*pristine_stack.roots, lossy.root, small.Wheels(scratch).zipper().root):
         wheel.pack(root, scratch / "wheels")
+    images.with_and_without_zlib(folder / "images")
+    shutil.make_archive(folder / "bare", "tar", folder / "images/bare")
     tools.run(tools.venv("pip"), "-m", "pip", "download", "--dest", scratch / "wheels", "pytest<9")
     repository = pants.Repository(folder, scratch / "state", scratch / "wheels")
     output(repository.pants("generate-lockfiles", text=True, capture_output=True))
@@ -99,6 +101,13 @@ def test_dropped_wheel_turns_the_check_red(goal):
     status, log = goal("test", ":check-dropped")
     assert status and "libcufft.so.11" in log and "Add `nvidia-cufft-cu12`" in log, log
     assert "pants generate-lockfiles" in log
+
+
+def test_check_against_an_image_gpus_and_a_driver(goal):
+    status, log = goal("test", "--output=all", ":check-image")
+    assert status == 0 and "for the image whole, A100 (sm_80), driver 535" in log, log
+    status, log = goal("test", ":check-fleet")
+    assert status and "apt-get install zlib1g" in log and "no-gpu-code" in log, log
 
 
 def test_check_of_something_else_than_a_binary_is_not_green(goal):

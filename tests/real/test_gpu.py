@@ -11,6 +11,9 @@ RUN = tools.REPOSITORY / "tests/gpu/run"
 def test_rehearsal_splits_an_installed_torch():
     text = output(plain(stacks.newest().values(), RUN, "--rehearse"))
     assert text.count("libcusolver.so.12: nvidia-cusolver") == 2 and "REHEARSED" in text
+    assert (
+        "sm_90a on H100, driver 580: runs" in text and "sm_80 on H100, driver 580: does not" in text
+    )
 
 
 def test_proof_passes_or_says_why_it_skips():

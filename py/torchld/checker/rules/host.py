@@ -25,6 +25,8 @@ def shadowing(
     done, found = {fault.library for fault in known}, []
     for scope in scopes:
         for link in (need.link for need in scope.needs if need.provider in scope.host_files):
+            if link.locked_path in scope.host_files:
+                continue  # One of the host's libraries finds another through its own RUNPATH.
             is_cuda = link.name in search.policy.cuda and link.name not in target.users_libraries
             if link.name not in done and (link.locked_path or is_cuda):
                 way, fix = route(search, link)

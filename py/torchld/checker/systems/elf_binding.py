@@ -186,7 +186,8 @@ class ElfBinding:
             each: table.count_starting(family)
             + os.fsencode(os.path.basename(each)).removeprefix(b"lib").startswith(family)
             for each in linked
-            if not self.target.supplies(os.path.basename(each)) and (table := self.tables.of(each))
+            if not (each in self.search.policy.host or self.target.supplies(os.path.basename(each)))
+            if (table := self.tables.of(each))
         }
         best = max(counts, key=counts.__getitem__, default=None)
         return best if best and (counts[best] or len(counts) == 1) else None

@@ -1,0 +1,200 @@
+"""Locks, fetched by real pip from an index that the test serves."""
+
+import functools
+import hashlib
+import http.server
+import json
+import os
+import socket
+import threading
+
+import pytest
+
+from harness import images, wheel
+from harness.commands import refusal, torchld
+from harness.wheel import Wheel
+
+TAG = "cp311-cp311-manylinux_2_17_x86_64"
+
+
+class Index:
+    def __init__(self, folder):
+        self.folder, self.fetched = folder, []
+        fetched = self.fetched
+
+        class Handler(http.server.SimpleHTTPRequestHandler):
+            def log_message(self, *_):
+                fetched.extend([self.path.rpartition("/")[2]] if "." in self.path else [])
+
+        handler = functools.partial(Handler, directory=folder / "served")
+        self.server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler)
+        threading.Thread(target=self.server.serve_forever, daemon=True).start()
+        self.url = f"http://127.0.0.1:{self.server.server_port}/"
+        self.env = {name: "" for name in os.environ if name.startswith("PIP_")}
+        self.env |= {"PIP_CONFIG_FILE": os.devnull, "PIP_INDEX_URL": self.url, "PIP_RETRIES": 0}
+        self.env |= {"XDG_CACHE_HOME": folder / "cache", "no_proxy": "127.0.0.1"}
+
+    def add(self, name, version="1.0", needs=(), requires=(), tag=TAG):
+        built = Wheel(self.folder / f"{name}-{version}-{tag}", name, version, requires, tag)
+        if needs:
+            built.text(f"{name}/__init__.py", "from . import core")
+            built.extension(f"{name}.core", ".abi3.so", needs=needs)
+        elif tag != "py3-none-any":
+            built.library(f"{name}/lib/lib{name}.so.{version[0]}")
+        return wheel.pack(built.root, self.folder / "served" / name)
+
+    def run(self, text, *arguments, name="requirements.txt", **env):
+        (lock := self.folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return torchld("check", lock, "--format=json", *arguments, env=self.env | env)
+
+    def check(self, *arguments, **options):
+        done = self.run(*arguments, **options)
+        assert done.returncode in (0, 1), done.stderr
+        return json.loads(done.stdout)
+
+    def error(self, *arguments, **options):
+        done = self.run(*arguments, **options)
+        assert (done.returncode, done.stdout) == (2, "") and "Traceback" not in done.stderr
+        return done.stderr.splitlines()[-1]
+
+
+@pytest.fixture
+def index(tmp_path):
+    index = Index(tmp_path)
+    index.app = index.add("app", needs=["libdep.so.1"], requires=["dep"])
+    index.dep = index.add("dep")
+    yield index
+    index.server.shutdown()
+
+
+def sha256(path):
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def faults(report):
+    return [(f["code"], f["severity"]) for f in report["findings"] if f["severity"] != "note"]
+
+
+def test_lock_is_checked_and_an_upgrade_fetches_only_what_changed(index):
+    done = index.run("app==1.0\ndep==1.0\n")
+    assert done.returncode == 0 and "[2/2]" in done.stderr
+    index.fetched.clear()
+    again = index.run("app==1.0\ndep==1.0\n")
+    assert (again.stdout, again.stderr, index.fetched) == (done.stdout, "", [])
+    newer = index.add("dep", "2.0")
+    assert faults(index.check("app==1.0\ndep==2.0\n")) == [("missing-library", "error")]
+    assert index.fetched == [newer.name]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_all_that_a_requirements_file_may_hold(index, encoding):
+    (index.folder / "more").mkdir()
+    (index.folder / "more/base.txt").write_text(f"Dep===1.0 --hash sha256:{sha256(index.dep)}\n")
+    text = f"""# A comment.
+--index-url ${{OUR_INDEX}}
+--prefer-binary
+-r more/base.txt
+app[fast] == 1.0 ; python_version >= "3.9" \\
+    --hash=sha256:{"0" * 64} \\
+    --hash=sha256:{sha256(index.app)}
+    # via us
+pywin32==306 ; sys_platform == "win32"  # Another.
+"""
+    data = text.replace("\n", "\r\n").encode(encoding)
+    report = index.check(data, OUR_INDEX=index.url, PIP_INDEX_URL=f"{index.url}nothing/")
+    assert (faults(report), report["distributions"]) == ([], 2)
+
+
+def test_another_python_and_platform(index):
+    other = index.add("dep", tag="cp313-cp313-manylinux_2_28_x86_64")
+    windows = index.add("colour", tag="py3-none-any")
+    text = "dep==1.0; os_name == 'posix'\ncolour==1.0; platform_system == 'Windows'"
+    assert index.check(text, "--python=3.13", "--platform=manylinux2014_x86_64")["ok"]
+    assert index.check(text, "--platform=win_amd64")["platform"] == "win_amd64"
+    assert index.fetched == [other.name, windows.name]
+    assert "no file of dep==1.0 for Python 3.12" in index.error(text, "--python=3.12")
+
+
+def test_python_comes_from_the_image(index, tmp_path):
+    other = index.add("dep", tag="cp313-cp313-manylinux_2_28_x86_64")
+    python = {
+        "usr/bin/python3.13": wheel.compile_elf(tmp_path / "python"),
+        "usr/bin/python3": images.link("python3.13"),
+    }
+    assert index.check(
+        "dep==1.0", "--image", images.layout(tmp_path / "image", images.glibc(), python)
+    )["ok"]
+    assert index.fetched == [other.name]
+
+
+def test_source_is_not_built(index):
+    (index.folder / "served/raw").mkdir()
+    (index.folder / "served/raw/raw-2.0.tar.gz").write_text("Not even an archive.")
+    index.add("user", needs=["libc.so.6"], requires=["raw==2.0", "tool"])
+    report = index.check(f"user==1.0\nraw==2.0\n-e .\ntool @ git+{index.url}tool\n")
+    assert faults(report) == [("not-checked", "warning")] * 3
+    assert [f["distribution"] for f in report["findings"]] == ["raw", None, "tool"]
+    assert index.fetched == [f"user-1.0-{TAG}.whl"]
+
+
+def test_wheel_by_path_url_or_find_links(index):
+    text = f"./served/app/{index.app.name}\ndep @ {index.url}dep/{index.dep.name}"
+    assert index.check(text)["distributions"] == 2
+    text = "--no-index\n-f served/app\n--find-links=served/dep\napp==1.0\ndep==1.0"
+    assert index.check(text)["ok"]
+    index.add("app", needs=["libdep.so.2"], requires=["dep"])
+    assert not index.check(text)["ok"]
+
+
+def test_pylock(index):
+    def package(name, file, place, marker="os_name == 'posix'"):
+        hashes = f'hashes = {{sha256 = "{sha256(file)}"}}'
+        head = f'[[packages]]\nname = "{name}"\nversion = "1.0"\nmarker = "{marker}"\n'
+        return f"{head}wheels = [{{{place}, {hashes}}}]\n"
+
+    head = 'lock-version = "1.0"\ncreated-by = "test"\n'
+    app = package("app", index.app, f'url = "{index.url}app/{index.app.name}"')
+    dep = functools.partial(package, "dep", place=f'path = "served/dep/{index.dep.name}"')
+    assert faults(index.check(head + app + dep(index.dep), name="pylock.toml")) == []
+    assert not index.check(
+        head + app + dep(index.dep, marker="os_name == 'nt'"), name="pylock.toml"
+    )["ok"]
+    assert sha256(index.dep) in index.error(head + dep(index.app), name="pylock.toml")
+    assert "pylock.toml: for Python 3.13" in index.error(
+        head + app, "--python=3.13", name="pylock.toml"
+    )
+    assert "pylock.toml: " in index.error("packages = 3", name="pylock.toml")
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("dep==1.0\napp>=1", "requirements.txt:2: app>=1 is not pinned"),
+        ("app==1.*", "is not pinned"),
+        ("app=1.0", "requirements.txt:1: 'app=1.0' is not a requirement"),
+        ("app==1.0\napp==2.0", "contradicts"),
+        ("--frobnicate", "--frobnicate is not an option"),
+        ("-r absent.txt", "absent.txt: No such file"),
+        ("-r requirements.txt", "includes itself"),
+        ("# Nothing.", "pins nothing"),
+        ('version = 1\n[[package]]\nname = "app"', "uv export"),
+    ],
+)
+def test_bad_lock_is_refused_before_anything_is_fetched(index, text, words):
+    assert words in refusal(index.run(text)) and not index.fetched
+
+
+def test_wrong_hash_is_refused_even_if_the_wheel_is_stored(index):
+    assert index.check("dep==1.0")["ok"]
+    line = index.error(f"dep==1.0 --hash=sha256:{'0' * 64}")
+    assert "requirements.txt:1" in line and sha256(index.dep) in line
+
+
+def test_unknown_release_and_unreachable_index(index):
+    assert "no file of dep==7" in index.error("dep==7")
+    assert "no file of absent==1" in index.error("absent==1")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = f"http://name:secret@127.0.0.1:{closed.getsockname()[1]}/"
+        line = index.error("dep==1.0", PIP_INDEX_URL=url)
+    assert "cannot be reached" in line and "refused" in line and "secret" not in line
