@@ -4,7 +4,7 @@ import shutil
 
 from benchmarks.builds import large, many
 from benchmarks.measure import compare, process
-from harness import bazel, mini, stacks, tools, wheel
+from harness import bazel, images, mini, stacks, tools, wheel
 
 _IMPORT = ("-c", "import torch")
 _NO_CACHE = {"TORCHLD_CACHE": 0}
@@ -34,6 +34,44 @@ def _check(what, torchld, roots, scratch):
 
     yield compare(f"{what}, empty cache", first, f"`ldd -r`, {len(libraries)} files", ldd, pairs=11)
     yield compare(f"{what}, nothing changed", again, "the same", ldd, pairs=11)
+
+
+def gpus(scratch):
+    command = (_torchld(scratch), "check", *stacks.newest().values())
+    ours = process(*command, "--gpu=A100", "--gpu=H100", "--driver=580", env=_NO_CACHE)
+    peer = process(*command, env=_NO_CACHE)
+    yield compare("check of torch with `--gpu` and `--driver`", ours, "without", peer, pairs=11)
+
+
+def image(scratch):
+    """Debian with Python, and a layer with the torch stack. The wheel that is checked is tiny."""
+    tools.system_packages({"zstd": "zstd"})
+    torchld, app = _torchld(scratch), wheel.Wheel(scratch / "app", "app", "1.0")
+    app.extension("app")
+    stacks.merge(stacks.newest().values(), scratch / "top/opt/site-packages")
+    tools.run("tar", "-cf", scratch / "torch.tar", "-C", scratch / "top", "opt")
+    base = images.debian("trixie", "python3", "libgl1")
+    for name, layers in (("Debian", [base]), ("Debian and torch", [base, scratch / "torch.tar"])):
+        layout, _ = images.built_with_umoci(scratch / name, *layers)
+        images.converted(layout, f"oci:{scratch / name}/zstd:app", "--dest-compress-format=zstd")
+        for kind, folder in (("gzip", layout), ("zstd", scratch / name / "zstd")):
+            blobs = sorted(folder.glob("blobs/*/*"), key=lambda path: path.stat().st_size)
+            tar = process("sh", "-c", 'for x; do tar -tf "$x"; done', "", *blobs[-len(layers) :])
+            again = process(
+                torchld,
+                "check",
+                app.root,
+                "--image",
+                folder,
+                env={"XDG_CACHE_HOME": scratch / "cache"},
+            )
+
+            def first(again=again):
+                tools.remove(scratch / "cache")
+                return again()
+
+            yield compare(f"check in an image of {name}, {kind}", first, "`tar -t`", tar, pairs=3)
+    yield compare("the last of those, cached", again, "the same", tar, pairs=3)
 
 
 def wheels(scratch):
@@ -144,4 +182,7 @@ def roots(scratch):
         yield compare(what, ours, "preloading by hand", peer, pairs=15)
 
 
-GROUPS = {each.__name__: each for each in (check, wheels, run, binary, roots, scale, many, large)}
+GROUPS = {
+    each.__name__: each
+    for each in (check, gpus, image, wheels, run, binary, roots, scale, many, large)
+}

@@ -81,7 +81,7 @@ def test_json_keeps_to_its_schema(stack, tmp_path):
     assert len({finding["code"] for finding in report["findings"]}) == 4
     jsonschema.validate(report, schema)
     # Users' copies must allow new keys, so this is what holds the schema to the output.
-    assert set(report) == set(schema["required"]) == set(schema["properties"])
+    assert set(report) == set(schema["properties"]) >= set(schema["required"])
     assert set(report["findings"][0]) == set(schema["$defs"]["finding"]["properties"])
 
 

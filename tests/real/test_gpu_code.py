@@ -53,7 +53,7 @@ def test_covered_gpus_follow_from_torchs_own_list(stack):
 
 @pytest.mark.parametrize("stack", STACKS)
 def test_reader_agrees_with_cuobjdump(stack):
-    program = next(stacks.root("nvidia-cuda-cuobjdump==13.2.78").rglob("bin/cuobjdump"))
+    program = next(stacks.root("nvidia-cuda-cuobjdump==13.5.76").rglob("bin/cuobjdump"))
     files = [path for root in stack().values() for path in root.rglob("*.so*") if path.is_file()]
     with_code = 0
     for path in (each for each in files if each.open("rb").read(4) == b"\x7fELF"):

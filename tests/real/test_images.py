@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from harness import images, stacks, tools
-from harness.commands import check, errors, only_error, torchld
+from harness.commands import check, errors, only_error, output, run, torchld
 
 CXX = ("libstdc++6", "zlib1g")
 
@@ -87,3 +87,11 @@ def test_lock_for_an_image_of_another_architecture(tmp_path):
     assert done.returncode == 1 and "libgomp1" in done.stdout and "aarch64" in done.stderr
     roots = stacks.split("lightgbm==4.6.0").values()
     assert {each["code"] for each in errors(*roots, "--image", image)} == {"wrong-architecture"}
+
+
+@pytest.mark.exhaustive
+def test_example():
+    done = run(
+        tools.REPOSITORY / "examples/run", "fleet", env={"XDG_CACHE_HOME": tools.CACHE.parent}
+    )
+    assert "OK: 0 errors" in output(done) and "no code that runs on B200" in done.stdout
