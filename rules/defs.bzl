@@ -8,6 +8,7 @@ load("@rules_python//python:py_test.bzl", "py_test")
 load("//rules/private:audit.bzl", _torch_audit = "torch_audit")
 load("//rules/private:cc_library.bzl", _torch_cc_library = "torch_cc_library")
 load("//rules/private:check_test.bzl", "check_test")
+load("//rules/private:cuda_library.bzl", _torch_cuda_library = "torch_cuda_library")
 load("//rules/private:launched.bzl", "launched")
 
 torch_audit = _torch_audit
@@ -97,3 +98,19 @@ def torch_cc_library(name, torch, libraries = ["c10", "torch", "torch_cpu"], **k
       **kwargs: Attributes that all rules have, such as `visibility`.
     """
     _torch_cc_library(name = name, torch = torch, libraries = libraries, **kwargs)
+
+def torch_cuda_library(name, srcs, toolkit, gpus = [], hdrs = [], deps = [], copts = [], alwayslink = False, **kwargs):
+    """Compiles `.cu` files with the locked nvcc, for the `deps` of C++ targets.
+
+    Args:
+      name: The library's name.
+      srcs: The `.cu` files, and their private headers.
+      toolkit: The Python targets of nvcc and of the parts that it does not require.
+      gpus: The GPUs to build for. By default those of the repository's settings.
+      hdrs: As for `cc_library`.
+      deps: C++ libraries, such as a `torch_cc_library`.
+      copts: Options for nvcc.
+      alwayslink: As for `cc_library`.
+      **kwargs: Attributes that all rules have, such as `visibility`.
+    """
+    _torch_cuda_library(name = name, srcs = srcs, toolkit = toolkit, gpus = gpus, hdrs = hdrs, deps = deps, copts = copts, alwayslink = alwayslink, **kwargs)

@@ -13,7 +13,7 @@ from harness.wheel import Wheel
 SOURCE = REPOSITORY / "py"
 # Each may import only those before it.
 LAYERS = """
-    standins errors disk binaries loader launcher platforms text_files nvidia finding_codes
+    standins errors disk binaries loader toolkit launcher platforms text_files nvidia finding_codes
     settings commands inputs store images locks targets checker reports cache preparation checks
     launch adapters cli main __main__
 """.split()  # noqa: SIM905

@@ -31,7 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A shell needs a folder's exact bytes. A report must print in any locale.
         sys.stdout.reconfigure(
-            errors="surrogateescape" if options.action is _env else "backslashreplace"
+            errors="surrogateescape" if options.action in (_env, _toolkit) else "backslashreplace"
         )
     try:
         chosen = settings.load(options.settings).overridden(
@@ -81,6 +81,13 @@ def _env(options: argparse.Namespace, chosen: settings.Settings) -> int:
     from torchld import launch
 
     sys.stdout.write(launch.shell_exports(inputs.resolve(options.paths, options.python), chosen))
+    return 0
+
+
+def _toolkit(options: argparse.Namespace, chosen: settings.Settings) -> int:
+    from torchld import launch
+
+    print(launch.toolkit_folder(inputs.resolve(options.paths, options.python, deep=True)))
     return 0
 
 
@@ -151,6 +158,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     env = command(
         "env", _env, "print LD_LIBRARY_PATH, or on Windows PATH, for the locked libraries"
     )
+    toolkit = command("toolkit", _toolkit, "print a CUDA_HOME that is made of the locked wheels")
     check = command("check", _check, "check, with no GPU, that every required library will load")
     why = command("why", _explain, "show who needs a library, and where it is looked for")
     why.add_argument("library", metavar="LIBRARY", help="such as libcudnn.so.9, or cudnn")
@@ -158,7 +166,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
 
     for sub in (run, check):
         sub.add_argument("--strategy", choices=settings.STRATEGIES, help="default: preload")
-    for sub in (env, check, why, graph):
+    for sub in (env, toolkit, check, why, graph):
         sub.add_argument("paths", nargs="*", metavar="PATH", help=_PATH_HELP)
         sub.add_argument("--python", metavar="EXE", help=_PYTHON_HELP)
     for sub in (check, why, graph):

@@ -9,7 +9,7 @@ _CODES = """
     executable-stack host-library host-too-old import-order live-crash live-failure live-mismatch
     live-timeout missing-library missing-symbol no-gpu-code no-variant-loads not-checked numpy-abi
     overwritten-file path-too-long python-abi repaired split-package unmet-requirement
-    unreadable-folder unused-setting unused-waiver wrong-architecture
+    unreadable-folder unusable-toolkit unused-setting unused-waiver wrong-architecture
 """
 
 

@@ -1,4 +1,4 @@
-"""`torchld run` and `torchld env`: starts a command, or says how to start one."""
+"""`torchld run`, `env` and `toolkit`: starts a command, or says how to start one."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from pathlib import Path
 from torchld import commands, disk, inputs
 from torchld.errors import InputError
 from torchld.inputs import interpreters
-from torchld.launcher import children, process, restart, switches
+from torchld.launcher import children, cuda_home, process, restart, switches
 from torchld.loader import folders
 from torchld.loader.roots import Roots
 from torchld.loader.windows import dll_folders
@@ -28,9 +28,14 @@ if TYPE_CHECKING:
 def run(command: Sequence[str], paths: Sequence[str], settings: Settings) -> NoReturn:
     """Become the command, so that its signals, streams and exit status are its own."""
     program = shutil.which(command[0])
+    python = commands.python_of(program, command[1:]) if program else None
+    if switches.enabled() and (not python or python.isolation_flag):
+        # No launcher will start in that program. It may even be the locked nvcc.
+        children.set_settings(settings.for_launcher())
+        cuda_home.offer(_roots_of(python, paths))
+        program = shutil.which(command[0])
     if program is None:
         raise InputError(f"{command[0]}: no such program")
-    python = commands.python_of(program, command[1:])
     if paths:
         if python and python.executable == program and python.isolation_flag in ("-E", "-I"):
             flag = python.isolation_flag
@@ -47,6 +52,13 @@ def run(command: Sequence[str], paths: Sequence[str], settings: Settings) -> NoR
         _become(program, list(command))
     except OSError as error:
         raise InputError(f"{program}: {error.strerror}") from error
+
+
+def _roots_of(python: commands.Python | None, paths: Sequence[str]) -> Sequence[str]:
+    install = (
+        interpreters.of_interpreter(python.executable) if python else inputs.resolve(paths, None)
+    )
+    return install.all_roots().folders
 
 
 def _export_paths(roots: Sequence[str]) -> None:
@@ -115,6 +127,21 @@ def shell_exports(install: inputs.Install, settings: Settings) -> str:
         return f'set "PATH={";".join(found).replace("%", "%%")};%PATH%"\n'
     rest = '"${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"'
     return f"export LD_LIBRARY_PATH={shlex.quote(':'.join(found))}{rest}\n"
+
+
+def toolkit_folder(install: inputs.Install) -> str:
+    from torchld.toolkit import home, parts
+
+    if sys.platform != "linux":
+        raise InputError("a toolkit can be made from wheels only on Linux")
+    if (toolkit := parts.find(roots := install.all_roots())) is None:
+        raise InputError(str(parts.absence(roots)))
+    for problem in parts.problems(toolkit, roots):
+        switches.tell(str(problem))
+    try:
+        return home.of(toolkit, roots)
+    except OSError as error:
+        raise InputError(f"the toolkit cannot be made: {error}") from error
 
 
 def _folders(install: inputs.Install, settings: Settings) -> list[str]:

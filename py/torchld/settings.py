@@ -9,6 +9,7 @@ from pathlib import Path
 
 from torchld import disk, finding_codes, platforms, text_files
 from torchld.errors import InputError
+from torchld.launcher import switches
 from torchld.loader import policy
 from torchld.standins import Record
 
@@ -44,10 +45,13 @@ class Settings(Record):
     image: str | None = None
     gpus: tuple[str, ...] = ()
     driver: str | None = None
+    toolkit: str | None = None
 
     def validated(self) -> Settings:
         if self.strategy not in STRATEGIES:
             raise InputError(f'strategy must be "preload" or "env", not "{self.strategy}"')
+        if self.toolkit not in (None, *switches.TOOLKITS):
+            raise InputError(f'toolkit must be "auto", "locked" or "host", not "{self.toolkit}"')
         if self.platform:
             platforms.require(self.platform)
         for folder in self.dll_folders:
@@ -70,7 +74,7 @@ class Settings(Record):
 
     def for_launcher(self, *more: str) -> list[str]:
         """Those that steer a load, and the keys in `more`, as a JSON object if any is set."""
-        keys = ("opens", "required", "optional", "host_libraries", "dll_folders", *more)
+        keys = ("opens", "required", "optional", "host_libraries", "dll_folders", "toolkit", *more)
         table = {key: value for key in keys if (value := getattr(self, key))}
         if not table:
             return []
@@ -119,7 +123,7 @@ def _settings(table: dict[str, Any], folder: Path) -> Settings:
     for key, value in table.items():
         if key == "strict":
             values[key] = _typed(key, value, bool)
-        elif key in ("strategy", "platform"):
+        elif key in ("strategy", "platform", "toolkit"):
             values[key] = _typed(key, value, str).strip().lower()
         elif key == "image":
             values[key] = os.path.join(folder, os.path.expanduser(_typed(key, value, str).strip()))

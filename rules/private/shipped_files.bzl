@@ -18,7 +18,9 @@ def _is_library(file):
 
 def _of_interest(files):
     libraries = [file for file in files if file.is_directory or _is_library(file)]
-    bare = [file for file in files if "." not in file.basename]  # Metadata, and programs.
+
+    # Metadata, programs, and the header that says which compilers nvcc takes.
+    bare = [file for file in files if "." not in file.basename or file.basename == "host_config.h"]
     if not any([file.basename == "METADATA" for file in bare]):
         bare = []
 

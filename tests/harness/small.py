@@ -60,6 +60,28 @@ class Wheels:
         wheel.extension("zipper.core", needs=["libz.so.1"], source=code)
         return wheel
 
+    def toolkit(self, without="", **versions):
+        """The parts of a CUDA 13.2 toolkit. Its nvcc and ninja only print their names."""
+        files = {
+            "cuda-nvcc": "bin/nvcc.profile",
+            "nvvm": "nvvm/bin/cicc",
+            "cuda-crt": "include/crt/host_config.h",
+            "cuda-runtime": "include/cuda.h",
+            "cuda-cccl": "include/nv/target",
+        }
+        made = {}
+        for part in (each for each in files if each != without):
+            version = versions.get(part.removeprefix("cuda-"), "13.2.1")
+            made[part] = Wheel(self.folder / part, f"nvidia-{part}", version)
+            made[part].text(f"nvidia/cu13/{files[part]}", "#if __GNUC__ > 15\nint cuInit(int);\n")
+        if runtime := made.get("cuda-runtime"):
+            runtime.library("nvidia/cu13/lib/libcudart.so.13", defines=["cudaFree"])
+        made["ninja"] = Wheel(self.folder / "ninja", "ninja", "1.13")
+        for part, path in (("cuda-nvcc", "nvidia/cu13/bin/nvcc"), ("ninja", "bin/ninja")):
+            made[part].program(path, f'puts("locked {part}");', source="#include <stdio.h>")
+        self.roots += [each.root for each in made.values()]
+        return self.roots
+
     def split(self, library="libdep.so.1", **options):
         """`app` links a library in `dep`, through a RUNPATH that assumes one site-packages."""
         app, dep = self.add("app", "dep"), self.add("dep", code=False)

@@ -107,6 +107,12 @@ def newest():
     return split("torch==2.16.0", "torchvision==0.29.2")
 
 
+def newest_with_toolkit():
+    parts = ("cuda-nvcc", "nvvm", "cuda-crt", "cuda-cccl")
+    pins = (f"nvidia-{part}==13.2.*" for part in parts)
+    return split("torch==2.16.0", "ninja==1.13.2", *pins)
+
+
 def vllm():
     """About 200 wheels and 9 GB. Two of them need glibc 2.34."""
     return split("vllm==0.35.0", platform="x86_64-manylinux_2_34")

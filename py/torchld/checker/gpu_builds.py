@@ -26,7 +26,6 @@ from torchld.targets.target import Target
 # It runs on a GPU if this share of its fat binaries does.
 _ENOUGH = 0.1
 _CUDA_IN_NAME = re.compile(r"-cu(?:da)?(\d\d)x?\b")
-_FIRST_PTX_OF_CUDA = 4  # CUDA 12 came with PTX 8.0, and so on.
 
 
 @dataclass(frozen=True)
@@ -119,7 +118,7 @@ def _of(
     linking = min(filter(releases.get, paths), key=lambda p: releases[p] or 0, default=None)
     if with_code or linking:
         isas = (code.isa for each in with_code for code in each.usual_code if code.isa)
-        by_ptx = min((isa[0] + _FIRST_PTX_OF_CUDA for isa in isas), default=None)
+        by_ptx = min((isa[0] + drivers.PTX_BEHIND_CUDA for isa in isas), default=None)
         file = with_code[0].file if with_code else catalog.file(str(linking))
         is_toolkit = not with_code and len(own) < len(paths)
         yield GpuBuild(file, with_code, releases[linking] if linking else by_ptx, is_toolkit)

@@ -8,6 +8,7 @@ from torchld import platforms
 from torchld.checker.analysis import Analysis
 from torchld.checker.gpu_builds import GpuBuild
 from torchld.checker.rules.gpus import judged_by_release
+from torchld.checker.rules.toolkit import ToolkitRules
 from torchld.checker.scopes import Scope
 from torchld.checker.severities import Role
 from torchld.nvidia import drivers, gpus
@@ -18,10 +19,11 @@ def of(analysis: Analysis) -> dict[str, object]:
     """`docs/report.schema.json` describes it."""
     scopes = _scopes_that_matter(analysis)
     libraries = {name for scope in scopes for name in _libraries(scope, analysis)}
+    toolkit = ToolkitRules(analysis.search.roots, analysis.catalog, analysis.target)
     return {
         "libraries": sorted(libraries),
         **analysis.system.minimum_host(scopes),
-        **_of_gpus(analysis.gpu_builds, analysis.target),
+        **_of_gpus(analysis.gpu_builds, analysis.target, toolkit.driver()),
     }
 
 
@@ -50,9 +52,9 @@ def _libraries(scope: Scope, analysis: Analysis) -> list[str]:
     ]
 
 
-def _of_gpus(builds: Sequence[GpuBuild], target: Target) -> dict[str, object]:
+def _of_gpus(builds: Sequence[GpuBuild], target: Target, for_toolkit: int) -> dict[str, object]:
     cuda = max((each.cuda or 0 for each in judged_by_release(builds)), default=0)
-    driver = drivers.for_cuda(cuda, target.system.name)
+    driver = max(drivers.for_cuda(cuda, target.system.name), for_toolkit)
     needs: dict[str, object] = {"driver": str(driver)} if driver else {}
     if not any(each.files for each in builds):
         return needs

@@ -22,7 +22,7 @@ _OF_THE_SYSTEM = re.compile(r"ld\.so\.(cache|conf)$|ld\.so\.conf\.d/|os-release$
 # An editable project's finder is left out, since it names paths that would lead out of the image.
 _OF_PYTHON = re.compile(
     r"/(?!__editable___)[^/]*\.pyx?$|\.pth$|\.(dist|egg)-info/[A-Z-]+$|/pyvenv\.cfg$"
-    r"|/conda-meta/[^/]*\.json$"
+    r"|/conda-meta/[^/]*\.json$|/crt/host_config\.h$"
 )
 _MOUNTED = ("proc", "sys", "dev")
 _ELF = b"\x7fELF"

@@ -150,7 +150,7 @@ def reject_rivals(wheels: Sequence[Path]) -> None:
 
 def _is_text(path: Path) -> bool:
     is_metadata = path.parent.suffix == ".dist-info" and not path.suffix
-    return is_metadata or path.suffix in (".py", ".pyx", ".pth")
+    return is_metadata or path.suffix in (".py", ".pyx", ".pth") or path.name == "host_config.h"
 
 
 def _may_be_native(path: Path) -> bool:

@@ -2,8 +2,8 @@
 
     entry -> start() -> hook -> serve -> linker
 
-`hook`, `children`, `restart` and `switches` load at every start and must stay cheap to import.
-The rest loads when the first native file outside the standard library does.
+`hook`, `children`, `cuda_home`, `restart` and `switches` load at every start and must stay cheap to
+import. The rest loads when the first native file outside the standard library does.
 """
 
 from __future__ import annotations
@@ -15,10 +15,11 @@ from _frozen_importlib_external import FileFinder, SourceFileLoader
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
     from typing import Any
 
 _rename = vars(_imp)["_fix_co_filename"]
-_FOLDERS = ("", "binaries", "launcher", "loader", "loader/glibc", "loader/windows")
+_FOLDERS = ("", "binaries", "launcher", "loader", "loader/glibc", "loader/windows", "toolkit")
 
 
 class _FilelessLoader(SourceFileLoader):
@@ -38,12 +39,15 @@ def hide_frames() -> None:
         sys.path_importer_cache[folder] = FileFinder(folder, (_FilelessLoader, [".py"]))
 
 
-def start(check_command: str | None = None) -> bool:
+def start(check_command: str | None = None, more_roots: Sequence[str] = ()) -> bool:
     """Start serving this process and its children. False if the launcher is switched off.
 
-    `check_command` is what a failed load will tell the user to run.
+    `check_command` is what a failed load will tell the user to run. `more_roots` are about to join
+    the import path.
     """
     hide_frames()
-    from torchld.launcher import hook
+    from torchld.launcher import cuda_home, hook
 
-    return hook.install(check_command)
+    if is_active := hook.install(check_command):
+        cuda_home.offer([*sys.path, *more_roots])
+    return is_active

@@ -109,14 +109,21 @@ def settings() -> dict[str, Any]:
     return merged
 
 
+def setting(key: str) -> Any:
+    """One of those, or None. Nothing is parsed if it is not there."""
+    return settings()[key] if f'"{key}"' in settings_text() else None
+
+
 def merged_settings(tables: list[str]) -> dict[str, Any]:
-    """A later table replaces the strategy of an earlier one, and adds to the rest."""
+    """A later table replaces an earlier one's strategy and toolkit, and adds to the rest."""
     from torchld.standins import parse_json
 
     lists = ("required", "optional", "host_libraries", "dll_folders")
-    merged: dict[str, Any] = {"strategy": "preload", "opens": {}, **{key: [] for key in lists}}
+    merged: dict[str, Any] = {"strategy": "preload", "toolkit": None, "opens": {}}
+    merged |= {key: [] for key in lists}
     for table in parse_json(f"[{','.join(tables)}]"):
-        merged["strategy"] = table.get("strategy") or merged["strategy"]
+        for key in ("strategy", "toolkit"):
+            merged[key] = table.get(key) or merged[key]
         merged["opens"].update(table.get("opens", {}))
         for key in lists:
             merged[key][:0] = table.get(key, ())

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import os
-import stat
 
 from torchld.launcher import children, switches
-from torchld.loader import policy
+from torchld.loader import policy, trust
 from torchld.loader.glibc import offered
 from torchld.loader.roots import Roots
 
@@ -32,15 +31,8 @@ def folders(roots: Roots) -> list[str]:
 
 def _folder_of_links(links: dict[str, str]) -> str:
     """It is named for its content, so that programs with the same wheels can share it."""
-    base = os.environ.get("TMPDIR", "")
-    is_usable = os.path.isabs(base) and not any(character in base for character in ":;$")
-    top = os.path.join(base if is_usable else "/tmp", f"torchld-links-{os.geteuid()}")
-    os.makedirs(top, 0o700, exist_ok=True)
-    status = os.lstat(top)
-    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid() or status.st_mode & 0o022:
-        raise PermissionError(f"other users can write {top}")
-    digest = int.from_bytes(os.fsencode(repr(links)), "big") % ((1 << 128) - 159)
-    os.makedirs(folder := os.path.join(top, f"{digest:x}"), 0o700, exist_ok=True)
+    top = trust.private_folder(trust.temporary_folders()[0])
+    os.makedirs(folder := os.path.join(top, trust.digest(links)), 0o700, exist_ok=True)
     for name in links.keys() - set(os.listdir(folder)):
         try:  # noqa: SIM105
             os.symlink(links[name], os.path.join(folder, name))

@@ -6,6 +6,7 @@ import os
 import sys
 
 PLATFORMS = ("linux", "win32")
+TOOLKITS = ("auto", "locked", "host")
 
 _told: set[str] = set()
 
@@ -29,6 +30,14 @@ def exporting() -> bool:
 
 def caching() -> bool:
     return _is_on("TORCHLD_CACHE", default=True)
+
+
+def toolkit() -> str:
+    """Empty if it is left to the settings."""
+    value = os.environ.get("TORCHLD_TOOLKIT", "").strip().lower()
+    if value and value not in TOOLKITS:
+        tell(f"TORCHLD_TOOLKIT={value} is ignored. It must be one of {', '.join(TOOLKITS)}.")
+    return value if value in TOOLKITS else ""
 
 
 def logging() -> bool:

@@ -44,3 +44,29 @@ def exposed_folder(roots: Roots, library: str, needer: str | None) -> str | None
     except OSError:
         return None
     return None
+
+
+def temporary_folders() -> list[str]:
+    """The places for this user's folders of links, the best first."""
+    base = os.environ.get("TMPDIR", "")
+    is_usable = os.path.isabs(base) and not any(character in base for character in ":;$")
+    bases = [base, "/tmp"] if is_usable else ["/tmp"]
+    return [os.path.join(each, f"torchld-links-{os.geteuid()}") for each in bases]
+
+
+def private_folder(path: str) -> str:
+    """Makes it if need be. Raises `OSError` if another user could change or replace it."""
+    os.makedirs(path, 0o700, exist_ok=True)
+    status = os.lstat(path)
+    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid() or status.st_mode & 0o022:
+        raise PermissionError(f"other users can write {path}")
+    above = os.path.realpath(path)
+    while above != (above := os.path.dirname(above)):
+        if os.stat(above).st_mode & (stat.S_IWOTH | stat.S_ISVTX) == stat.S_IWOTH:
+            raise PermissionError(f"other users can write {above}")
+    return path
+
+
+def digest(content: object) -> str:
+    """A name for a private folder. `hashlib` would load OpenSSL into the user's process."""
+    return f"{int.from_bytes(os.fsencode(repr(content)), 'big') % ((1 << 128) - 159):x}"

@@ -121,7 +121,10 @@ def _cause(pin: Pin, wanted: Wanted, output: str, log: str) -> str | None:
 
 
 def wrong_hash(pin: Pin, found: str) -> str:
-    return f"the wheel of {pin} has the hash {found}, which the lock does not list"
+    return (
+        f"the wheel of {pin} has the hash {found}, which the lock does not list. Either the file"
+        " has changed, or the lock is for another platform or Python"
+    )
 
 
 def _is_source_of(pin: Pin, file: str) -> bool:

@@ -14,6 +14,8 @@ from torchld.errors import InputError
 from torchld.platforms import numbers
 from torchld.text_files import parse_toml
 
+PTX_BEHIND_CUDA = 4  # CUDA 12 came with PTX 8.0, and so on.
+
 
 @cache
 def _tables() -> dict[str, Any]:
@@ -37,6 +39,11 @@ def for_cuda(release: int | None, system: str) -> int:
 def newest_cuda(driver: int, system: str) -> int | None:
     rows = _tables()["cuda"][system.lower()].items()
     return max((int(key) for key, oldest in rows if oldest <= driver), default=None)
+
+
+def ptx_of(cuda: tuple[int, ...]) -> tuple[int, ...]:
+    """The version of PTX that a toolkit writes, from CUDA 13.0 on."""
+    return (cuda[0] - PTX_BEHIND_CUDA, *cuda[1:2])
 
 
 @cache

@@ -31,6 +31,8 @@ MESSAGES = {
     "driver-too-old/gpu": "{gpu} needs NVIDIA driver {needs} or later, not {driver}.",
     "driver-too-old/ptx": "{file} has only PTX for {gpu}. To compile it takes NVIDIA driver"
     " {needs} or later, not {driver}.",
+    "driver-too-old/toolkit": "To compile the PTX that the locked nvcc {nvcc} writes takes NVIDIA"
+    " driver {needs} or later, not {driver}.",
     "duplicate-library": "{file.owner} and {other} both offer {library}."
     " The copy of {file.owner.name} wins.",
     "duplicate-library/dll": "{file.owner} and {other} have different DLLs named {library}."
@@ -83,6 +85,7 @@ MESSAGES = {
     " which is not locked.",
     "unreadable-folder": "The folder {library} was not checked: {cause}.",
     "unreadable-folder/token": "glibc cannot open {path}: it replaces the {token} in that path.",
+    "unusable-toolkit": "{problem}",
     "unused-setting": 'The entry "{glob}" under `{key}` matches no native file.',
     "unused-waiver": "The waiver of {waiver} matches no finding.",
     "wrong-architecture": _OTHER_BUILD,

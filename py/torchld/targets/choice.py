@@ -138,6 +138,7 @@ def target(
         refuses_executable_stacks=bool(refuses),
         gpus=gpus.parse_all(settings.gpus),
         driver=drivers.branch(settings.driver) if settings.driver else 0,
+        toolkit=settings.toolkit or "auto",
     )
 
 

@@ -13,11 +13,10 @@ from torchld.errors import InputError
 from torchld.inputs.install import Install, of_root
 from torchld.loader import dist_info
 from torchld.loader.folders import has_distributions, is_prefix
-from torchld.targets.real_hosts import RealHost
+from torchld.targets.real_hosts import USUAL_PATH, RealHost
 
 _SITE = re.compile(r"(.*)/lib(?:64)?/python(3[\d.t]*)/(?:site|dist)-packages")
 _SYSTEM_PREFIX = re.compile(r"(/usr(/local)?|(/root|/home/[^/]+)/\.local)?")
-_USUAL_PATH = "/usr/local/bin:/usr/bin:/bin"
 _INSTALLERS = {"pip", "setuptools", "wheel", "uv", "packaging"}
 
 
@@ -119,7 +118,7 @@ def _is_named(host: RealHost, environment: _Environment, python: str) -> bool:
 
 
 def _program(host: RealHost, python: str) -> str | None:
-    folders = [""] if "/" in python else host.variables.get("PATH", _USUAL_PATH).split(":")
+    folders = [""] if "/" in python else host.variables.get("PATH", USUAL_PATH).split(":")
     names = [python] if python else ["python3", "python"]
     paths = (os.path.join(folder, name) for folder in folders for name in names)
     # A venv's interpreter may be a link to one that is mounted later.

@@ -23,6 +23,7 @@ from torchld.loader.search import Host
 # Where distributions have their C library, with that of a 32-bit twin last.
 _HOMES = ("*64*-linux-gnu*", "s390x-linux-gnu", "../lib64", "", "*-linux-gnu*")
 _OFTEN_FORGOTTEN = ("/usr/local/lib", "/usr/local/lib64", "/usr/local/cuda/lib64")
+USUAL_PATH = "/usr/local/bin:/usr/bin:/bin"
 _MOST_CONFIGURATION_FILES = 1000
 
 
@@ -59,6 +60,11 @@ class RealHost:
         return [
             path[len(self.root) :] for path in sorted(glob.glob(glob.escape(self.root) + pattern))
         ]
+
+    def on_path(self, *programs: str) -> str | None:
+        folders = self.variables.get("PATH", USUAL_PATH).split(":")
+        paths = (f"{folder}/{name}" for name in programs for folder in folders)
+        return next((path for path in paths if os.path.isfile(self.locate(path))), None)
 
     def text(self, path: str) -> str:
         return dist_info.text_or_nothing(*os.path.split(self.locate(path)))

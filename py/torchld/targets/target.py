@@ -30,6 +30,7 @@ class Target:
     refuses_executable_stacks: bool
     gpus: tuple[Gpu, ...]
     driver: int  # Its branch, or 0 if none is declared.
+    toolkit: str  # As the setting has it.
 
     @property
     def is_read(self) -> bool:

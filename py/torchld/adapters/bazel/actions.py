@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from torchld import settings
-from torchld.adapters.bazel import layout, listing
+from torchld.adapters.bazel import layout, listing, nvcc
 from torchld.binaries.elf_symbols import Symbols
 from torchld.binaries.file import Unloadable, parse
 from torchld.checker import framework_builds
@@ -31,6 +31,7 @@ def main(job: str, output: str, *arguments: str) -> int:
     jobs: dict[str, Callable[..., int]] = {
         "abi": _abi,
         "audit": _audit,
+        "nvcc": nvcc.compile_one,
         "settings": _settings,
         "sources": _sources,
     }

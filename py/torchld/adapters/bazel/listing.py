@@ -93,7 +93,7 @@ def reports(
         if target.launch:  # What is checked must be what that target's launcher will do.
             tables = settings_tables(runfiles, **target.launch)
         launch = children.merged_settings([*tables, *filter(None, [attributes])])
-        keys = ("strategy", "opens", "dll_folders")
+        keys = ("strategy", "opens", "dll_folders", "toolkit")
         return checks.Request(
             runfiles_trees.of_files(runfiles, target.imports, target.files),
             settings._replace(**{key: launch[key] for key in keys}).validated(),

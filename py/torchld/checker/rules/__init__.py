@@ -20,6 +20,7 @@ from torchld.checker.rules.causes import Causes
 from torchld.checker.rules.gpus import GpuRules
 from torchld.checker.rules.lost_wheels import LostWheels
 from torchld.checker.rules.opened import Opened
+from torchld.checker.rules.toolkit import ToolkitRules
 
 
 def faults(analysis: Analysis) -> list[Fault]:
@@ -52,6 +53,7 @@ def faults(analysis: Analysis) -> list[Fault]:
         *found,
         *map(roles.graded, import_order.faults(scopes, catalog, packages, roles, system)),
         *GpuRules(analysis.gpu_builds, target, packages).faults(),
+        *ToolkitRules(search.roots, catalog, target).faults(),
         *split_packages.faults(analysis.install, search.roots, catalog),
         *locks.unchecked(analysis.install, catalog),
         *damage.metadata(catalog),
