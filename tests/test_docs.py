@@ -22,7 +22,7 @@ def test_each_finding_code_has_a_row():
     assert emitted == set(re.findall(r"(?m)^\| `([a-z-]+)` \|", text("docs/findings.md")))
 
 
-@pytest.mark.parametrize("command", ["run", "env", "check", "why", "graph"])
+@pytest.mark.parametrize("command", ["run", "env", "toolkit", "check", "why", "graph"])
 def test_each_flag_is_documented(command):
     flags = set(re.findall(r"--[a-z-]+", output(torchld(command, "--help")))) - {"--help"}
     assert flags <= set(re.findall(r"--[a-z-]+", text("docs/launcher.md", "docs/check.md")))
@@ -49,7 +49,7 @@ def test_each_bazel_attribute_has_a_row():
 def test_each_bazel_rule_and_flag_is_documented():
     names = re.findall(r"(?m)^(?:def )?([a-z]\w+)(?:\(name|\(\n| = )", text("rules/defs.bzl"))
     headings = " ".join(re.findall(r"(?m)^## .*", text("docs/bazel.md")))
-    assert len(names) == 5 and all(name in headings for name in names)
+    assert len(names) == 6 and all(name in headings for name in names)
     for flag in re.findall(r'_flag\(\s*name = "(\w+)"', text("rules/BUILD.bazel")):
         assert f"--@rules_pytorch//rules:{flag}=" in text("docs/bazel.md")
 

@@ -15,6 +15,12 @@ class MulAddTest(unittest.TestCase):
         with self.assertRaisesRegex(RuntimeError, "the shapes differ"):
             torch.ops.example.muladd(torch.ones(1), torch.ones(2), 0)
 
+    def test_kernel(self):
+        with self.assertRaisesRegex(RuntimeError, "must be on a GPU"):
+            torch.ops.example.twice(torch.ones(1))
+        if torch.cuda.is_available():
+            self.assertEqual(torch.ops.example.twice(torch.ones(2).cuda()).tolist(), [2.0, 2.0])
+
 
 if __name__ == "__main__":
     unittest.main()

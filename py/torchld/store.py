@@ -14,9 +14,9 @@ import zlib
 from collections.abc import Callable
 from pathlib import Path
 
-from torchld import __version__
-
 _SECONDS_KEPT = 30 * 24 * 3600
+# An entry serves only the code that has chosen what to keep in it.
+_WHAT_FILLS_IT = ("binaries/*.py", "images/*.py", "inputs/wheels.py")
 
 
 class Store:
@@ -29,9 +29,10 @@ class Store:
                     cache / "unpacked" if os.access(cache / "unpacked", os.W_OK) else scratch
                 )
         self._folder = self._folder.resolve()
-        # What is kept of a library depends on the code that reads it.
-        readers = sorted(Path(__file__).with_name("binaries").glob("*.py"))
-        self._suffix = f"{__version__}-{zlib.crc32(b''.join(map(Path.read_bytes, readers))):08x}"
+        code = (
+            file for each in _WHAT_FILLS_IT for file in sorted(Path(__file__).parent.glob(each))
+        )
+        self._suffix = f"{zlib.crc32(b''.join(map(Path.read_bytes, code))):08x}"
 
     def find(self, key: str) -> Path | None:
         """None also if some of its files have since been deleted or cut short."""

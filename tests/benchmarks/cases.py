@@ -90,6 +90,19 @@ def run(scratch):
     yield compare("`torchld run`, importing torch", ours, "Python, flat install", flat, pairs=31)
 
 
+def toolkit(scratch):
+    paths = [f"--path={root}" for root in stacks.newest_with_toolkit().values()]
+    command = (_torchld(scratch), "run", *paths, "--", tools.bare_python())
+    for what, code, pairs in (("torch", "import torch", 15), ("nothing", "", 51)):
+        ours, peer = (
+            process(*command, "-c", code, env={"TORCHLD_TOOLKIT": mode})
+            for mode in ("locked", "host")
+        )
+        yield compare(
+            f"`torchld run` with a toolkit, importing {what}", ours, "without", peer, pairs=pairs
+        )
+
+
 _BUILD = """
 load("@rules_python//python:defs.bzl", "py_binary", "py_library")
 load("@rules_pytorch//rules:defs.bzl", "py_torch_binary")
@@ -184,5 +197,5 @@ def roots(scratch):
 
 GROUPS = {
     each.__name__: each
-    for each in (check, gpus, image, wheels, run, binary, roots, scale, many, large)
+    for each in (check, gpus, image, wheels, run, toolkit, binary, roots, scale, many, large)
 }

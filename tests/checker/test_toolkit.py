@@ -39,7 +39,8 @@ def test_missing_or_mismatched_part(wheels, under, change, pin):
 
 
 def test_locked_needs_a_compiler(wheels, under):
-    assert not faults(*(roots := wheels.toolkit()[1:]))
+    roots = wheels.toolkit()[1:]
+    assert not faults(*roots)
     fault = only_fault(*roots, under("locked"))
     assert fault["severity"] == "error" and "nvidia-cuda-nvcc==13.2.*" in fault["fix"]
 

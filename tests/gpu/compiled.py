@@ -1,6 +1,7 @@
 """Compiles a kernel with the toolkit that the launcher offers, and runs it if there is a GPU."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -27,7 +28,7 @@ folder.mkdir(exist_ok=True)
 if not torch.cuda.is_available():
     os.environ["TORCH_CUDA_ARCH_LIST"] = "9.0"
 cpp_extension.load("twice", [folder / "twice.cu"], build_directory=folder, is_python_module=False)
-print("loaded", torch.ops.proof.twice)
+print("loaded", torch.ops.proof.twice, "built with", shutil.which("ninja"))
 
 read = subprocess.check_output(["ninja", "-t", "deps"], cwd=folder, text=True).split()
 headers = {os.path.realpath(each) for each in read if Path(each).name.startswith(("cu", "nv"))}

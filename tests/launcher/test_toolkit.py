@@ -10,7 +10,7 @@ import pytest
 from harness import tools, wheel
 from harness.commands import TORCHLD, environment, launched, output, plain, refusal, run, torchld
 
-SHOW = "import os; print(os.environ.get('CUDA_HOME'))"
+SHOW = "import os; print(os.environ.get('CUDA_HOME'), flush=True)"
 CHILD = "import subprocess; subprocess.run('nvcc && ninja && echo $CUDA_PATH', shell=True)"
 
 

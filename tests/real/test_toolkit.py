@@ -20,6 +20,7 @@ from harness.commands import (
 
 COMPILED = tools.REPOSITORY / "tests/gpu/compiled.py"
 exhaustive = pytest.mark.exhaustive
+OLDER = ("nvidia-cuda-nvcc==13.0.88", "nvidia-nvvm==13.0.88", "nvidia-cuda-runtime==13.0.96")
 HOSTS = ["present", pytest.param("hidden", marks=exhaustive)]
 BUILD = """
 load("@rules_python//python:defs.bzl", "py_library")
@@ -27,7 +28,7 @@ load("@rules_pytorch//rules:defs.bzl", "py_torch_binary", "torch_cuda_library")
 
 [py_library(
     name = "wheel_" + name,
-    data = glob([name + "/**"], exclude = ["**/__pycache__/**", "**/RECORD", "**/* *"]),
+    data = glob([name + "/**"], exclude = ["**/__pycache__/**", "**/RECORD"]),
     imports = [name],
 ) for name in WHEELS]
 
@@ -38,9 +39,17 @@ py_torch_binary(
     deps = ["wheel_" + name for name in WHEELS],
 )
 
-PARTS = ["wheel_nvidia-" + x for x in ["cuda-nvcc", "nvvm", "cuda-crt", "cuda-runtime", "cuda-cccl"]]
+PARTS = ["wheel_nvidia-nvvm"] + [
+    "wheel_nvidia-cuda-" + x for x in ["nvcc", "crt", "runtime", "cccl"]
+]
 
-torch_cuda_library(name = "kernel", srcs = ["k.cu"], alwayslink = True, gpus = ["A100", "sm_90a"], toolkit = PARTS)
+torch_cuda_library(
+    name = "kernel",
+    srcs = ["k.cu"],
+    alwayslink = True,
+    gpus = ["A100", "sm_90a"],
+    toolkit = PARTS,
+)
 
 torch_cuda_library(name = "lost_part", srcs = ["k.cu"], gpus = ["A100"], toolkit = PARTS[:-1])
 
@@ -70,7 +79,18 @@ def on(host, *command):
     """The command, with any CUDA of this machine's hidden or not."""
     folders = {os.path.realpath(each) for each in glob.glob("/usr/local/cuda*")}
     script = "".join(f"mount -t tmpfs none {each} && " for each in folders) + 'exec "$@"'
-    hiding = ("unshare", "--map-root-user", "--mount", "sh", "-c", script, "")
+    path = ":".join(x for x in os.get_exec_path() if not shutil.which("nvcc", path=x))
+    hiding = (
+        "unshare",
+        "--map-root-user",
+        "--mount",
+        "sh",
+        "-c",
+        script,
+        "",
+        "env",
+        f"PATH={path}",
+    )
     return (*hiding, *command) if host == "hidden" else command
 
 
@@ -82,7 +102,8 @@ def test_without_the_launcher_torch_finds_no_toolkit(roots, tmp_path):
 @pytest.mark.parametrize("host", HOSTS)
 def test_cpp_extension(roots, tmp_path, host):
     command = on(host, *launch_command(roots, COMPILED, tmp_path))
-    assert "loaded proof.twice" in output(run(*command, env={"TORCHLD_STRICT": 1}))
+    text = output(run(*command, env={"TORCHLD_STRICT": 1}))
+    assert "loaded proof.twice" in text and "torchld-toolkits" in text.partition("built with")[2]
 
 
 def test_pathfinder_finds_the_locked_headers_and_tools(roots):
@@ -103,7 +124,7 @@ print(os.path.realpath(str(pathfinder.find_nvidia_binary_utility("nvcc"))))
     [
         ((), "cub/cub.cuh"),
         (("nvidia-nvvm==13.5.79",), "cuda_runtime.h"),
-        (("nvidia-cuda-crt==13.5.79",), "cuda_runtime.h"),
+        (("nvidia-cuda-crt==13.5.79", *OLDER), "cuda_runtime.h"),
         (("nvidia-cuda-runtime==13.0.96",), "cub/cub.cuh"),
     ],
 )
@@ -183,7 +204,11 @@ def test_cpp_extension_in_a_pex(pex, tmp_path, host):
 @exhaustive
 @pytest.mark.parametrize("host", HOSTS)
 def test_flashinfer_builds_a_module(tmp_path, host):
-    code = "from flashinfer.jit.quantization import gen_quantization_module as g; (m := g()).build(False); print(m.jit_library_path)"
+    code = """
+from flashinfer.jit.quantization import gen_quantization_module
+(module := gen_quantization_module()).build(False)
+print(module.jit_library_path)
+"""
     env = {"FLASHINFER_CUDA_ARCH_LIST": "9.0", "FLASHINFER_WORKSPACE_BASE": tmp_path}
     command = on(host, *launch_command(stacks.vllm().values(), "-c", code))
     assert os.path.isfile(output(run("unshare", "-rn", *command, env=env)).splitlines()[-1])

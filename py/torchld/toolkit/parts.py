@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
 NVCC, RUNTIME = "nvidia-cuda-nvcc", "nvidia-cuda-runtime"
-# nvcc pins none of these. It compiles nothing if one of the first two is of another release.
+# nvcc pins none of these. The first two must be of its own release.
 OF_ITS_RELEASE = ("nvidia-nvvm", "nvidia-cuda-crt")
 _PARTS = (*OF_ITS_RELEASE, RUNTIME, "nvidia-cuda-cccl")
 _FIRST_CUDA = 13  # Before that, the wheel named for nvcc holds only ptxas.
@@ -62,7 +62,7 @@ def find(roots: Roots) -> Toolkit | None:
 
 
 def problems(toolkit: Toolkit, roots: Roots) -> Iterator[Problem]:
-    """What keeps it from compiling anything for these wheels."""
+    """What keeps it from being whole and matching."""
     nvcc, release = f"nvcc {toolkit.version(NVCC)}".strip(), toolkit.release() or toolkit.cuda
     for package, cuda in _frameworks(roots):
         if cuda != toolkit.cuda:
@@ -81,7 +81,8 @@ def problems(toolkit: Toolkit, roots: Roots) -> Iterator[Problem]:
     releases = (toolkit.release(), "")
     if others := [x for x in OF_ITS_RELEASE if releases[0] and toolkit.release(x) not in releases]:
         named = " and ".join(f"{each} {toolkit.version(each)}" for each in others)
-        yield Problem(f"The locked {nvcc} cannot compile with {named}.", tuple(map(pin, others)))
+        text = f"The locked {nvcc} is not made for {named}, and may well fail to compile."
+        yield Problem(text, tuple(map(pin, others)))
 
 
 def absence(roots: Roots) -> Problem:
