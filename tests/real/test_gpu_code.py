@@ -60,8 +60,10 @@ def test_reader_agrees_with_cuobjdump(stack):
         ours = set()
         for entries in parse(str(path), gpu_code.read):
             ours |= {(code.architecture, bool(code.isa)) for code in entries}
-        listed = run(program, "--list-elf", "--list-ptx", path).stdout
-        rows = re.findall(r"(?m)^(ELF|PTX) file.*\.sm_(\d+)", listed)
+        listed = run(program, "--list-elf", "--list-ptx", path)
+        if "Invalid ELF" in listed.stderr and path.name.startswith("libcufile."):
+            continue  # cuobjdump refuses it, though it loads.
+        rows = re.findall(r"(?m)^(ELF|PTX) file.*\.sm_(\d+)", listed.stdout)
         assert ours == {(int(number), kind == "PTX") for kind, number in rows}, path
         with_code += bool(ours)
     assert with_code > 10

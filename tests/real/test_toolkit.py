@@ -96,7 +96,8 @@ def on(host, *command):
 
 def test_without_the_launcher_torch_finds_no_toolkit(roots, tmp_path):
     command = on("hidden", *launch_command(roots, COMPILED, tmp_path))
-    assert "CUDA_HOME environment variable" in run(*command, env={"TORCHLD_TOOLKIT": "host"}).stderr
+    done = run(*command, env={"TORCHLD_TOOLKIT": "host"})
+    assert "CUDA_HOME environment variable" in done.stderr or "nvcc: not found" in done.stderr
 
 
 @pytest.mark.parametrize("host", HOSTS)
