@@ -35,6 +35,7 @@ class Request:
     wording: FixWording = field(default_factory=dict)  # For the fixes that depend on the tool.
     on_this_host: bool = False  # It takes the place of any image.
     store: Path | None = None  # Where an image stays unpacked, in place of the user's cache folder.
+    strategy: str | None = None  # From a flag. Unlike the settings', it also goes for a PEX.
 
 
 def check(request: Request, *, use_cache: bool = False) -> Report:
@@ -113,6 +114,7 @@ def _report(request: Request, tables: Tables | None = None) -> Report:
 def _analysed(request: Request, tables: Tables | None = None) -> Iterator[Analysis]:
     """What has to be unpacked stays so until the block ends."""
     from torchld.checker.analysis import Tables, analyse
+    from torchld.launcher.entry.pex import STRATEGY, TOOLKIT
     from torchld.preparation import Preparation
 
     settings, is_live = request.settings, request.live_seconds is not None
@@ -120,6 +122,11 @@ def _analysed(request: Request, tables: Tables | None = None) -> Iterator[Analys
         found = preparation.prepare(
             request.given, request.python, on_this_host=request.on_this_host
         )
+        if (variables := found[0].pex_variables) is not None:  # A PEX reads no settings.
+            strategy = request.strategy or (
+                "env" if variables.get(STRATEGY) == "env" else "preload"
+            )
+            settings = settings.overridden(strategy=strategy, toolkit=variables.get(TOOLKIT))
         yield analyse(*found, settings, tables or Tables(), launcher=request.launcher)
 
 

@@ -107,7 +107,13 @@ def _check(options: argparse.Namespace, chosen: settings.Settings) -> int:
         gpus, driver = nvidia_smi.ask()
         chosen = chosen.overridden(gpus=options.gpus or gpus, driver=options.driver or driver)
     request = checks.Request(
-        options.paths, chosen, options.python, options.launcher, seconds, on_this_host=options.host
+        options.paths,
+        chosen,
+        options.python,
+        options.launcher,
+        seconds,
+        on_this_host=options.host,
+        strategy=options.strategy,
     )
     report = checks.check(request, use_cache=True)
     if options.format == "json":

@@ -33,7 +33,7 @@ def check_test(name, kwargs, **check_attrs):
         name = name,
         srcs = [main],
         main = main,
-        deps = extended(kwargs.pop("deps", None), [Label("@torchld_checker_deps")]),
+        deps = [Label("@torchld_checker_deps")],
         legacy_create_init = 0,
         **kwargs
     )

@@ -4,12 +4,13 @@ import gzip
 import io
 import json
 import shutil
+import subprocess
 import tarfile
 
 import pytest
 
 import torchld as api
-from harness import fat_binaries, images
+from harness import fat_binaries, images, tools
 from harness.commands import check, faults, only_fault, output, refusal, torchld
 from harness.images import LIBRARIES, below, glibc, hard_link, layer, layout, link
 from harness.wheel import compile_elf
@@ -200,6 +201,17 @@ def test_tar_of_a_layout_or_of_a_root(app, dep, tmp_path):
     assert verdict(app, root) == []
     root.write_bytes(gzip.compress(layer(glibc()), 1))
     assert verdict(app, root) == MISSING
+
+
+def test_zstd_in_several_frames_or_damaged(app, dep, tmp_path):
+    tools.system_packages({"zstd": "zstd"})
+    tar = layer({"zeros": "\0" * (9 << 20), **glibc(), DEP: dep})
+    frames = (subprocess.check_output(["zstd"], input=x) for x in (tar[: 8 << 20], tar[8 << 20 :]))
+    (image := tmp_path / "root.tar.zst").write_bytes(data := b"".join(frames))
+    assert verdict(app, image) == []
+    for damaged in (data[:-2], data[:-9000] + bytes(100) + data[-8900:]):
+        image.write_bytes(damaged)
+        assert "not a readable image" in refusal(torchld("check", app.root, "--image", image))
 
 
 def test_image_is_cached_by_digest(app, dep, tmp_path):

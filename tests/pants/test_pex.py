@@ -98,6 +98,33 @@ def test_check_covers_first_party_libraries(build, tmp_path, layout):
     assert only_fault(pex)["needed_by"] == "ops/op.so"
 
 
+@pytest.mark.parametrize("layout", ["zipapp", "packed", "loose"])
+def test_check_finds_what_pex_keeps_apart(build, tmp_path, layout):
+    app = wheel.Wheel(tmp_path / "app", "app", "1.0")
+    app.text("app-1.0.data/purelib/app/__init__.py", "from . import core")
+    module = app.extension("app.core", needs=["libdep.so.1", "libgone-0123abcd.so.1"])
+    module.rename(app.root / "app-1.0.data/purelib/app" / module.name)
+    app.library("app-1.0.data/data/lib/libdep.so.1")
+    pex = build(
+        NEWEST, f"--layout={layout}", wheel.pack(app.root, tmp_path), "torchld", "-m", "app.core"
+    )
+    assert "libgone" in run(tools.python(), pex, env={"PEX_ROOT": tmp_path / "root"}).stderr
+    fault = only_fault(pex)
+    assert only_fault(next(tmp_path.glob("*.whl")))["message"] == fault["message"]
+    assert (fault["library"], fault["severity"]) == ("libgone-0123abcd.so.1", "error")
+
+
+def test_check_takes_the_strategy_that_the_pex_has(build, wheels, tmp_path):
+    app, dep = wheels.split(soname="libother.so.1")
+    dep.text("dep/api.py")  # With code of its own, its folder is not on the search path.
+    app.text("app/__init__.py", "from . import core")
+    files = [wheel.pack(root, tmp_path / "dist") for root in wheels.roots]
+    assert check(build(NEWEST, *files, "--inject-env=TORCHLD_STRATEGY=env", name="env.pex"))["ok"]
+    (tmp_path / "torchld.toml").write_text('strategy = "env"')
+    assert only_fault(pex := build(NEWEST, *files), cwd=tmp_path)["code"] == "cannot-preload"
+    assert check(pex, "--strategy=env")["ok"]
+
+
 def test_damaged_pex(build, tmp_path):
     packed = build(NEWEST, "--layout=packed", "torch", name="packed.pex")
     next(packed.glob(".deps/torch-*")).unlink()

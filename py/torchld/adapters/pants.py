@@ -12,8 +12,6 @@ from pathlib import Path
 from torchld import checks, inputs, settings
 from torchld.checker import fixes
 from torchld.errors import InputError, exit_status
-from torchld.inputs import pex
-from torchld.launcher.entry.pex import STRATEGY, TOOLKIT
 from torchld.reports import text, wording
 
 _RELOCK = "and run `pants generate-lockfiles`."
@@ -59,12 +57,8 @@ def _check(options: argparse.Namespace, store: Path) -> int:
     chosen = chosen.overridden(image=options.has_image and _image(entries), **declared)
     status = 0
     for binary in binaries:
-        env = pex.info(binary)["env"]
-        launched = chosen._replace(strategy=env.get(STRATEGY, "preload")).overridden(
-            toolkit=env.get(TOOLKIT)
-        )
         request = checks.Request(
-            [str(binary)], launched.validated(), shares_settings=True, wording=_WORDING, store=store
+            [str(binary)], chosen, shares_settings=True, wording=_WORDING, store=store
         )
         report = checks.check(request)
         print(f"{binary}\n{text.render(report)}")

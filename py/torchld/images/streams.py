@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-import importlib
 import queue
-import sys
 import tarfile
 import threading
 import zlib
@@ -13,7 +11,7 @@ from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from typing import IO, Any, cast
 
-from torchld.images import limits
+from torchld.images import limits, zstd
 
 _CHUNK = 4 << 20
 _GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
@@ -60,7 +58,7 @@ def chunks(source: IO[bytes], size: int, digest: str = "", diff_id: str = "") ->
         raise ValueError("its content does not match its digest")
 
 
-def _as_it_is(source: Any) -> Iterator[bytes]:
+def _as_it_is(source: _Hashing) -> Iterator[bytes]:
     return iter(lambda: source.read(_CHUNK), b"")
 
 
@@ -76,15 +74,7 @@ def _gunzip(source: _Hashing) -> Iterator[bytes]:
 
 
 def _unzstd(source: _Hashing) -> Iterator[bytes]:
-    package = "compression" if sys.version_info >= (3, 14) else "backports"
-    try:
-        zstd = importlib.import_module(f"{package}.zstd")
-    except ImportError as error:
-        raise ValueError("to read zstd takes Python 3.14, or the package backports.zstd") from error
-    try:
-        yield from _as_it_is(zstd.ZstdFile(source))
-    except zstd.ZstdError as error:
-        raise ValueError(str(error)) from error
+    return zstd.decompress(iter(lambda: source.read(_CHUNK // 4), b""), _CHUNK)
 
 
 class _Forward:

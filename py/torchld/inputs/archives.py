@@ -19,6 +19,7 @@ def unpack(packed: Sequence[Path], scratch: Path, platform: str | None, *, whole
         for path in packed:
             if is_pex(path):
                 install += pex.unpack(path, unpacker, platform)
+                install += Install(pex_variables=pex.info(path)["env"])
             else:
                 install += Install((unpacker.wheel(path),))
     finally:

@@ -25,6 +25,7 @@ class Install(Record):
     python_abi: str | None = None  # As in "311" or "313t".
     # The projects of a lock that only a build would give, each with a clause that says why.
     unchecked: tuple[tuple[str, str], ...] = ()
+    pex_variables: dict[str, str] | None = None  # Those that it injects, if it is a PEX.
 
     def __add__(self, other: Install) -> Install:  # type: ignore[override]
         return Install(
@@ -36,6 +37,7 @@ class Install(Record):
             self.python or other.python,
             self.python_abi or other.python_abi,
             self.unchecked + other.unchecked,
+            other.pex_variables if self.pex_variables is None else self.pex_variables,
         )
 
     def all_roots(self) -> Roots:

@@ -16,9 +16,9 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from torchld import platforms
 from torchld.errors import InputError
-from torchld.inputs import wheels
+from torchld.inputs import pex_layout, wheels
 from torchld.inputs.install import Install
-from torchld.loader.dist_info import text_of
+from torchld.loader.dist_info import text_of, text_or_nothing
 
 _MAX_INFO_BYTES = 16 << 20
 
@@ -33,7 +33,7 @@ def info(pex: Path) -> dict[str, Any]:
         data = json.loads(text)
         return {
             "distributions": list(map(str, data["distributions"])),
-            "env": dict(data.get("inject_env", {})),
+            "env": {key: str(value) for key, value in dict(data.get("inject_env", {})).items()},
         }
     except InputError:
         raise
@@ -48,7 +48,9 @@ def unpack(pex: Path, unpacker: wheels.Unpacker, platform: str | None) -> Instal
         for path in paths:
             if not path.exists():
                 raise InputError(f"{pex}: it lists {path.name}, but does not hold it")
-        roots = [str(path) if path.is_dir() else unpacker.wheel(path) for path in paths]
+        roots = [
+            _loose(path, unpacker) if path.is_dir() else unpacker.wheel(path) for path in paths
+        ]
         return Install((*roots, str(pex)))
     roots = []
     with wheels.opened(pex, "PEX") as archive:
@@ -63,6 +65,21 @@ def unpack(pex: Path, unpacker: wheels.Unpacker, platform: str | None) -> Instal
             roots.append(unpacker.wheel(inner))
             inner.unlink()
         return Install((*roots, unpacker.own_code(pex, archive)))
+
+
+def _loose(wheel: Path, unpacker: wheels.Unpacker) -> str:
+    """If PEX puts more of its folders on the import path, links merge them into one root."""
+    layout = pex_layout.PexLayout.parse(wheel, text_or_nothing(str(wheel), pex_layout.FILE))
+    if not layout.more_roots:
+        return str(wheel)
+    root = unpacker.new_root(wheel)
+    for file in (Path(folder, name) for folder, _, names in os.walk(wheel) for name in names):
+        link = wheels.destination(wheel, file.relative_to(wheel).as_posix(), root, layout)
+        link.parent.mkdir(parents=True, exist_ok=True)
+        if not link.is_symlink():
+            link.symlink_to(file)
+    wheels.update_record(wheel, root, layout)
+    return str(root)
 
 
 def _for_one_target(pex: Path, platform: str | None) -> list[str]:

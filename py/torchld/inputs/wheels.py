@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import itertools
 import os
+import re
 import shutil
 import sys
 import zipfile
@@ -18,7 +19,9 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from torchld.binaries import thinning
 from torchld.binaries.names import is_library_name
 from torchld.errors import InputError
-from torchld.loader.dist_info import MAX_TEXT_BYTES
+from torchld.inputs import pex_layout
+from torchld.inputs.pex_layout import PexLayout
+from torchld.loader.dist_info import MAX_TEXT_BYTES, text_or_nothing
 
 _BAR_WIDTH = 30
 _ZIP_ERRORS = (zipfile.BadZipFile, zipfile.LargeZipFile, zlib.error)
@@ -100,13 +103,22 @@ class Unpacker:
         members = {each.filename: each for each in archive.infolist() if each.filename[:1] != "."}
         return self._unpack(path, archive, members)
 
+    def new_root(self, origin: Path) -> Path:
+        root = self.scratch / f"{next(self._numbers)}-{origin.name}" / "site-packages"
+        root.mkdir(parents=True)
+        return root
+
     def _unpack(
         self, origin: Path, archive: zipfile.ZipFile, members: Mapping[str, zipfile.ZipInfo]
     ) -> str:
-        root = self.scratch / f"{next(self._numbers)}-{origin.name}" / "site-packages"
-        root.mkdir(parents=True)
+        root, text = self.new_root(origin), b""
+        if pex_layout.FILE in members:
+            text = archive.open(members[pex_layout.FILE]).read(MAX_TEXT_BYTES)
+        layout = PexLayout.parse(origin, text)
         paths = {
-            m: _destination(origin, name, root) for name, m in members.items() if not m.is_dir()
+            m: destination(origin, name, root, layout)
+            for name, m in members.items()
+            if not m.is_dir()
         }
         for member, path in paths.items():
             if self._progress:
@@ -117,6 +129,7 @@ class Unpacker:
             with archive.open(member) as source:  # To its end, where the checksum is tested.
                 while source.read(1 << 20):
                     pass
+        update_record(origin, root, layout)
         return str(root)
 
     def _write(
@@ -157,7 +170,7 @@ def _may_be_native(path: Path) -> bool:
     return is_library_name(path.name) or "." not in path.name
 
 
-def _destination(wheel: Path, name: str, root: Path) -> Path:
+def destination(wheel: Path, name: str, root: Path, layout: PexLayout) -> Path:
     parts = PurePosixPath(name).parts
     on_windows = PureWindowsPath(name)
     if (
@@ -170,9 +183,26 @@ def _destination(wheel: Path, name: str, root: Path) -> Path:
     if len(parts) > 2 and parts[0].endswith(".data"):
         base = root if parts[1] in ("purelib", "platlib") else root.parent / parts[1]
         return base.joinpath(*parts[2:])
-    if parts[0] == ".prefix":  # Where PEX pre-installs a wheel's data.
+    for entry in layout.more_roots:
+        if parts[: len(entry)] == entry and len(parts) > len(entry):
+            return root.joinpath(*parts[len(entry) :])
+    if parts[0] == layout.stash:
         return root.parent.joinpath("data", *parts[2 if parts[1:2] == ("data",) else 1 :])
     return root.joinpath(*parts)
+
+
+def update_record(wheel: Path, root: Path, layout: PexLayout) -> None:
+    """As installers do, so that it names the files that have moved by their new paths."""
+
+    def moved(row: re.Match[str]) -> str:
+        return Path(os.path.relpath(destination(wheel, row[0], root, layout), root)).as_posix()
+
+    pattern = re.compile(rf"(?m)^([^/,\n]+\.data|{re.escape(layout.stash)})/[^,\n]+")
+    for record in root.glob("*.dist-info/RECORD"):
+        text = text_or_nothing(str(record.parent), record.name)
+        if pattern.search(text):
+            record.unlink()  # It may be a link.
+            record.write_text(pattern.sub(moved, text), "utf-8")
 
 
 class Progress:
