@@ -119,7 +119,7 @@ def test_bad_paths(stack, tmp_path):
     assert "/no/such: no such file or folder" in line(*stack.roots, "/no/such")
     (empty := tmp_path / "empty").mkdir()
     assert f"{empty}: nothing of Python there" in line(empty)
-    (text := tmp_path / "notes.txt").touch()
+    (text := tmp_path / "notes.md").touch()
     assert f"{text}: not a wheel" in line(text)
     assert "no-python: no such program" in line("--python=no-python")
     assert "does not answer as a Python" in line("--python=true")
