@@ -9,6 +9,7 @@ from harness.commands import assert_fails_to_load, check, faults, launched, only
 from harness.wheel import compile_elf, merge
 
 NEW_ABI_FUNCTION = "_ZNK5torch8autograd4Node4nameB5cxx11Ev"
+_OPEN_IMAGE = "import ctypes, os\nctypes.CDLL(os.path.dirname(__file__) + '/image.so')"
 
 
 def test_healthy_stack_is_green_and_repairs_are_notes(stack):
@@ -163,6 +164,16 @@ def test_built_for_another_cuda(stack):
     fault = only_fault(*stack.roots)
     assert fault["library"] == "libcudart.so.11.0" and "`torchvision==0.20.1`" in fault["fix"]
     assert "built for CUDA 11, but torch 2.5.1 uses CUDA 12" in fault["message"]
+
+
+def test_second_file_for_another_cuda_is_the_same_finding_until_that_is_waived(stack, tmp_path):
+    wheel = mini.torchvision(stack, "0.15.1", torch="2.0.0", cudart="11.0")
+    wheel.extension("torchvision._C", needs=["libc10.so"], calls=["_ZN2at5olderEv"])
+    wheel.text("torchvision/__init__.py", "import torch\nfrom . import _C\n" + _OPEN_IMAGE)
+    assert_fails_to_load(stack.roots, "undefined symbol: _ZN2at5olderEv")
+    assert only_fault(*stack.roots)["library"] == "libcudart.so.11.0"
+    (tmp_path / "torchld.toml").write_text('[[waivers]]\ncode = "missing-library"\nreason = "No."')
+    assert only_fault(*stack.roots, cwd=tmp_path)["code"] == "torch-mismatch"
 
 
 def test_cuda_package_on_a_cpu_torch(stack):

@@ -190,3 +190,4 @@ def torchvision(stack, version="0.20.1", torch="2.5.1", calls=(TORCH_FUNCTION,),
         runpath="$ORIGIN:$ORIGIN/../torchvision.libs",
         soname=False,
     )
+    return wheel

@@ -49,7 +49,7 @@ class Prediction(NamedTuple):
 def predicted(graph, launcher):
     install = inputs.Install(other_roots=tuple(map(str, graph.roots)), files=(str(graph.top),))
     settings = Settings(required=("top.so",))
-    made = analysis.analyse(install, settings, analysis.Tables(), launcher=launcher)
+    made = analysis.analyse(install, None, settings, analysis.Tables(), launcher=launcher)
     faults, top = [each for each in rules.faults(made) if each.severity == "error"], made.scopes[0]
     # Without the launcher, a package is taken to open its own libraries by path. These do not.
     by_path = [n for n in top.needs if not launcher and n.provider and not n.link.loader_path]

@@ -7,7 +7,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from torchld.checker.faults import Fault
-from torchld.checker.fixes import Advice
+from torchld.checker.fixes import Advice, MatchFramework
 from torchld.checker.severities import SEVERITIES, Severity
 from torchld.loader.policy import Patterns
 from torchld.settings import Settings, Waiver
@@ -22,6 +22,7 @@ def graded(faults: Iterable[Fault], settings: Settings, *, report_unused: bool) 
     faults += map(_unused, unused if report_unused else ())
     optional = Patterns(settings.optional)
     faults = [_regraded(fault, settings.severity, optional) for fault in faults]
+    faults = [fault for fault in faults if not _is_repeat(fault, faults)]
     if settings.strict:
         faults = [replace(f, severity="error") if f.severity == "warning" else f for f in faults]
     return sorted(faults, key=_rank)
@@ -33,6 +34,18 @@ def _regraded(fault: Fault, severities: Mapping[str, Severity], optional: Patter
     if fault.code not in severities or is_excused:
         return fault
     return replace(fault, severity=severities[fault.code])
+
+
+def _is_repeat(fault: Fault, faults: Sequence[Fault]) -> bool:
+    """A package for another framework may lack a library and symbols too. One pin mends both."""
+    return fault.kind.endswith("-mismatch/framework") and any(
+        other.code == "missing-library"
+        and other.fixes == fault.fixes
+        and isinstance(other.fixes[0], MatchFramework)
+        and _rank(other) <= _rank(fault)
+        and not fault.waived
+        for other in faults
+    )
 
 
 def _rank(fault: Fault) -> int:
