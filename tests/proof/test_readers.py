@@ -166,7 +166,7 @@ def test_every_elf_file_of_a_torch_stack():
 
 @pytest.mark.real
 def test_every_pe_file_of_a_torch_stack_and_of_python():
-    torch = stacks.split("torch==2.4.1", "torchvision==0.19.1", platform=stacks.WINDOWS).values()
+    torch = stacks.split("torch==2.16.0", "torchvision==0.29.2", platform=stacks.WINDOWS).values()
     dlls = [*files(torch, b"MZ"), *wine.python_home().glob("*.dll")]
     has_forwarders = [any(compare_pe(path)[1].exports.values()) for path in dlls]
     assert len(dlls) > 60 and sum(has_forwarders) > 10

@@ -25,6 +25,7 @@ def test_lightgbm_needs_libgomp(tmp_path):
     assert not agreed(tmp_path / "with", "trixie", (*CXX, "libgomp1"), roots, "lightgbm")
 
 
+@pytest.mark.exhaustive
 def test_opencv_needs_libgl_unless_it_is_headless(tmp_path):
     roots = stacks.split("opencv-python==4.12.0.88").values()
     fixes = {f["library"]: f["fix"] for f in agreed(tmp_path / "a", "trixie", CXX, roots, "cv2")}

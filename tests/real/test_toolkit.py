@@ -125,7 +125,7 @@ print(os.path.realpath(str(pathfinder.find_nvidia_binary_utility("nvcc"))))
     [
         ((), "cub/cub.cuh"),
         (("nvidia-nvvm==13.5.79",), "cuda_runtime.h"),
-        (("nvidia-cuda-crt==13.5.79", *OLDER), "cuda_runtime.h"),
+        pytest.param(("nvidia-cuda-crt==13.5.79", *OLDER), "cuda_runtime.h", marks=exhaustive),
         (("nvidia-cuda-runtime==13.0.96",), "cub/cub.cuh"),
     ],
 )

@@ -17,10 +17,10 @@ def split(torch, torchvision=None):
 @pytest.mark.parametrize(
     "releases",
     [
-        ("2.4.1", "0.19.1"),
         ("2.16.0", "0.29.2"),
         pytest.param(("2.0.1", "0.15.2"), marks=pytest.mark.exhaustive),
         pytest.param(("2.3.1", "0.18.1"), marks=pytest.mark.exhaustive),
+        pytest.param(("2.4.1", "0.19.1"), marks=pytest.mark.exhaustive),
         pytest.param(("2.9.1", "0.24.1"), marks=pytest.mark.exhaustive),
     ],
     ids=" ".join,
@@ -31,6 +31,7 @@ def test_healthy_release(releases):
     assert report["minimum_host"]["vc_runtime"].startswith("14.")
 
 
+@pytest.mark.exhaustive
 def test_openmp_that_only_visual_studio_has():
     roots = split("2.4.0").values()
     fault = only_fault(*roots)
@@ -43,16 +44,16 @@ def test_openmp_that_only_visual_studio_has():
 
 
 def test_torchvision_without_its_jpeg(tmp_path):
-    roots = split("2.4.1", "0.19.1")
+    roots = split("2.16.0", "0.29.2")
     roots["torchvision"] = stacks.merge([roots["torchvision"]], tmp_path / "torchvision")
     (roots["torchvision"] / "torchvision/jpeg8.dll").unlink()
     fault = only_fault(*roots.values())
-    assert (fault["needed_by"], fault["library"]) == ("torchvision/image.pyd", "jpeg8.dll")
+    assert (fault["needed_by"], fault["library"]) == ("torchvision/image_stable.pyd", "jpeg8.dll")
     assert fault["severity"] == "error" and "should have shipped it" in fault["message"]
 
 
 def test_torchvision_for_another_torch():
-    roots = split("2.4.1", "0.19.1")
+    roots = split("2.16.0", "0.29.2") | {"requests": stacks.root("requests")}
     roots["torchvision"] = stacks.root("torchvision==0.15.2", platform=stacks.WINDOWS)
     (fault,) = (each for each in faults(*roots.values()) if each["severity"] == "error")
     assert fault["code"] == "torch-mismatch" and "built for torch 2.0.1" in fault["message"]
