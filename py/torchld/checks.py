@@ -5,13 +5,15 @@ The checker is imported only when it runs, since a cached report takes less time
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from torchld import cache, inputs, locks
+from torchld import cache, inputs, locks, platforms
+from torchld.inputs import archive_names, runfiles_trees
 from torchld.loader.windows import dll_folders
 from torchld.reports.findings import MINIMUM_HOST
 from torchld.reports.report import Report
@@ -19,7 +21,9 @@ from torchld.settings import Settings
 
 if TYPE_CHECKING:
     from torchld.checker.analysis import Analysis, Tables
+    from torchld.preparation import Preparation
     from torchld.reports.wording import FixWording
+    from torchld.targets.real_hosts import RealHost
 
 LIVE_SECONDS = 120
 
@@ -119,9 +123,7 @@ def _analysed(request: Request, tables: Tables | None = None) -> Iterator[Analys
 
     settings, is_live = request.settings, request.live_seconds is not None
     with Preparation(settings, is_live=is_live, store=request.store) as preparation:
-        found = preparation.prepare(
-            request.given, request.python, on_this_host=request.on_this_host
-        )
+        found = _prepared(preparation, request)
         if (variables := found[0].pex_variables) is not None:  # A PEX reads no settings.
             strategy = request.strategy or (
                 "env" if variables.get(STRATEGY) == "env" else "preload"
@@ -130,7 +132,51 @@ def _analysed(request: Request, tables: Tables | None = None) -> Iterator[Analys
         yield analyse(*found, settings, tables or Tables(), launcher=request.launcher)
 
 
+def _prepared(preparation: Preparation, request: Request) -> tuple[inputs.Install, RealHost | None]:
+    """Shipped programs, in archives or in the image, are read here. `prepare` does the rest."""
+    given, settings, python = request.given, request.settings, request.python
+    image = None if request.on_this_host else settings.image
+    paths = [] if isinstance(given, inputs.Install) else given
+    here = [each for each in paths if not (image and _is_elsewhere(each))]
+    if here == paths and not any(archive_names.holding(Path(each)) for each in paths):
+        install, host = preparation.prepare(given, python, on_this_host=request.on_this_host)
+        return runfiles_trees.as_started(install) if image and given == [] else install, host
+
+    from torchld.images.programs import Archives
+
+    is_live, pinned = request.live_seconds is not None, list(filter(locks.is_lock, here))
+    archives = Archives(preparation._scratch, settings.platform, whole=is_live)
+    local = [each for each in here if each not in pinned]
+    install = inputs.resolve(local, None, archives.unpack, deep=True) if local else inputs.Install()
+    if image and here != paths and not is_live:
+        from torchld.targets import environments
+        from torchld.targets.real_hosts import RealHost
+
+        def machine() -> str:
+            return platforms.machine_name(preparation._machine(install))
+
+        inside = [each for each in paths if each not in here]
+        unpacked, theirs = archives.in_image(image, inside, preparation._store, machine)
+        install += theirs
+        if not pinned:
+            host = RealHost(f"the image {Path(os.path.abspath(image)).name}", *unpacked)
+            version = python and (environments.python_version(host, python) or python)
+            abi = version.replace(".", "") if version and version[0].isdigit() else None
+            return inputs.Install(python_abi=abi) + install, host
+    found, host = preparation.prepare(pinned or install, python, on_this_host=request.on_this_host)
+    return found + install if pinned else found, host
+
+
+def _is_elsewhere(path: str) -> bool:
+    return os.path.isabs(path) and not (os.path.lexists(path) or archive_names.holding(Path(path)))
+
+
 def _as_on_target(analysis: Analysis) -> Callable[[str], str]:
-    """Names an image's files in a text by their paths in the image."""
+    """Names the files of an archive or an image in a text by their paths there."""
     root = analysis.target.host.root if analysis.target.host else ""
-    return lambda text: text.replace(f"{root}/", "/").replace(root, "/") if root else text
+
+    def reword(text: str) -> str:
+        text = analysis.install.as_given(text)
+        return text.replace(f"{root}/", "/").replace(root, "/") if root else text
+
+    return reword

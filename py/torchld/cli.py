@@ -16,8 +16,8 @@ from torchld.launcher.children import Inexpressible
 
 _PATH_HELP = (
     "an import root, a venv or conda prefix, a .whl, a folder of wheels, a PEX, a runfiles"
-    " tree, a shared library, a pinned requirements.txt or a pylock.toml (default: the sys.path of"
-    " --python, or the environment in --image)"
+    " tree, a program's .tar, .zip or .pyz, a shared library, a pinned requirements.txt or a"
+    " pylock.toml (default: the sys.path of --python, or the environment in --image)"
 )
 _PYTHON_HELP = "an interpreter, or a version such as 3.12 (default: the image's, or this one)"
 _OVERRIDES = ("strategy", "platform", "strict", "image", "gpus", "driver")

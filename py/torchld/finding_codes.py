@@ -5,7 +5,7 @@ from __future__ import annotations
 from torchld.loader import policy
 
 _CODES = """
-    cannot-preload damaged-library damaged-metadata driver-too-old duplicate-library
+    badly-packed cannot-preload damaged-library damaged-metadata driver-too-old duplicate-library
     executable-stack host-library host-too-old import-order live-crash live-failure live-mismatch
     live-timeout missing-library missing-symbol no-gpu-code no-variant-loads not-checked numpy-abi
     overwritten-file path-too-long python-abi repaired split-package unmet-requirement

@@ -8,12 +8,15 @@ import os
 import posixpath
 import re
 import shutil
+import stat
+import zipfile
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import IO
 
 from torchld.binaries import thinning
-from torchld.binaries.names import is_so_name
+from torchld.binaries.names import is_library_name, is_so_name
 from torchld.images import limits, streams
 from torchld.images.tree import Node, Tree
 from torchld.loader.dist_info import MAX_TEXT_BYTES
@@ -23,15 +26,29 @@ _OF_THE_SYSTEM = re.compile(r"ld\.so\.(cache|conf)$|ld\.so\.conf\.d/|os-release$
 _OF_PYTHON = re.compile(
     r"/(?!__editable___)[^/]*\.pyx?$|\.pth$|\.(dist|egg)-info/[A-Z-]+$|/pyvenv\.cfg$"
     r"|/conda-meta/[^/]*\.json$|/crt/host_config\.h$"
+    r"|/(PEX-INFO|\.layout\.json|_repo_mapping)$"
 )
+_OF_A_PROGRAM = re.compile(r"(-packages|runfiles)/")
+_BOOTSTRAP, _BOOTSTRAP_BYTES = re.compile(rb"python_imports|STAGE2_BOOTSTRAP"), 4 << 20
 _MOUNTED = ("proc", "sys", "dev")
 _ELF = b"\x7fELF"
 
 
 class Unpacker:
-    def __init__(self, contents: Path, *, with_python: bool) -> None:
+    """The members of an image stay below its root. Those of another archive must do so."""
+
+    def __init__(
+        self,
+        contents: Path,
+        *,
+        with_python: bool,
+        is_image: bool = True,
+        whole: Callable[[str], bool] = lambda path: False,
+    ) -> None:
+        """`whole` chooses files that are kept as they are, whatever their kind."""
         self.tree = Tree()
         self._contents, self._with_python = contents, with_python
+        self._is_image, self._is_whole = is_image, whole
         self._members = self._unpacked = self._kept = 0
 
     def add_tar(self, pieces: Iterator[bytes]) -> None:
@@ -39,17 +56,31 @@ class Unpacker:
         with contextlib.closing(streams.members(pieces)) as members:
             for archive, member in members:
                 self._count(member.name, member.size, member.linkname)
-                path, node = _names(member.name), None
+                path, node = self._names(member.name), None
                 if member.isdir():
                     node = Node()
                 elif member.issym() and member.linkname:
                     node = Node(link=member.linkname)
                 elif member.islnk():
-                    node = self.tree.copy_of(_names(member.linkname))
+                    node = self.tree.copy_of(self._names(member.linkname))
                 elif member.isreg():
                     node = self._file(path, member.size, lambda: archive.extractfile(member))  # noqa: B023
                 if path:
                     self.tree.put(path, node)
+
+    def add_zip(self, archive: zipfile.ZipFile) -> None:
+        for member in archive.infolist():
+            self._count(member.filename, member.file_size)
+            path, node = self._names(member.filename), None
+            if member.is_dir():
+                node = Node()
+            elif stat.S_ISLNK(member.external_attr >> 16):
+                link = archive.open(member).read(limits.PATH_BYTES)
+                node = Node(link=os.fsdecode(link)) if link else None
+            else:
+                node = self._file(path, member.file_size, partial(archive.open, member))
+            if path:
+                self.tree.put(path, node)
 
     def add_folder(self, top: Path) -> None:
         pending: list[list[str]] = [[]]
@@ -68,6 +99,32 @@ class Unpacker:
                         size = entry.stat().st_size
                         self.tree.put(path, self._file(path, size, lambda: open(entry, "rb")))  # noqa: B023, SIM115
 
+    def write(self, root: Path) -> None:
+        """A program's broken links to libraries and wheels stay, so that a check can name them."""
+        broken: set[str] = set()
+        for path, link in self.tree.broken_links() if self._with_python else ():
+            is_programs, name = _OF_A_PROGRAM.search(path), posixpath.basename(path)
+            if is_library_name(name) or name.endswith(".dist-info"):
+                broken.update([path] if is_programs or not self._is_image else ())
+            elif not self._is_image and (
+                path.endswith(".dist-info/METADATA") or (is_programs and name.endswith(".py"))
+            ):
+                end = posixpath.normpath(posixpath.join(posixpath.dirname(path), link))
+                if end.startswith(("/", "../")):
+                    raise ValueError(
+                        f"its member {path} is a link to {link}, which is outside it. Pack the"
+                        " files themselves, as `tar --dereference` does"
+                    )
+        self.tree.write(root, broken)
+
+    def _names(self, path: str) -> list[str]:
+        """As in a container, `..` at the top leads nowhere."""
+        if not self._is_image:
+            climbs = posixpath.normpath(path.lstrip("/")).partition("/")[0] == ".."
+            if climbs or (os.name == "nt" and re.search(r"[\\:]", path)):
+                raise ValueError(f"its member {path!r} lies outside it")
+        return [name for name in posixpath.normpath(f"/{path}").split("/") if name]
+
     def _count(self, name: str, size: int, link: str = "") -> None:
         self._members, self._unpacked = self._members + 1, self._unpacked + max(size, 0)
         if self._members > limits.MEMBERS:
@@ -82,19 +139,25 @@ class Unpacker:
     ) -> Node | None:
         name = "/" + "/".join(path)
         is_text = _OF_THE_SYSTEM.search(name) or (self._with_python and _OF_PYTHON.search(name))
-        is_library = bool(path) and is_so_name(path[-1])
-        if (is_text and size > MAX_TEXT_BYTES) or not (is_text or is_library or _may_be_elf(name)):
+        is_library = (is_so_name if self._is_image else is_library_name)(posixpath.basename(name))
+        is_wanted = size <= MAX_TEXT_BYTES if is_text else is_library or _may_be_elf(name)
+        if not ((is_whole := self._is_whole(name)) or is_wanted):
             return None
         content = self._contents / str(self._members)
         source = opener()
-        assert isinstance(source, io.BufferedReader)
+        assert isinstance(source, (io.BufferedReader, zipfile.ZipExtFile))
         with source:
-            if is_text:
+            start = source.peek(len(_ELF))
+            if is_text or is_whole:
                 with content.open("wb") as target:
                     shutil.copyfileobj(source, target)
-                self._kept += size
-            elif is_library or source.peek(len(_ELF)).startswith(_ELF):
+                self._kept += 0 if is_whole else size
+            elif is_library or start.startswith(_ELF):
                 self._kept += thinning.copy(source, size, content, name)
+            elif self._with_python and start.startswith(b"#!") and size <= _BOOTSTRAP_BYTES:
+                if not _BOOTSTRAP.search(script := source.read()):
+                    return None
+                self._kept += content.write_bytes(script)
             else:
                 return None
         if self._kept > limits.KEPT_BYTES:
@@ -105,8 +168,3 @@ class Unpacker:
 def _may_be_elf(name: str) -> bool:
     """Any other file may be a program, or what a library's link leads to."""
     return not name.endswith((".py", ".pyc", ".pyi", ".h", ".hpp", ".gz", ".mo", ".json", ".o"))
-
-
-def _names(path: str) -> list[str]:
-    """As in a container, `..` at the top leads nowhere."""
-    return [name for name in posixpath.normpath(f"/{path}").split("/") if name]

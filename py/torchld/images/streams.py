@@ -7,14 +7,15 @@ import queue
 import tarfile
 import threading
 import zlib
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from typing import IO, Any, cast
 
 from torchld.images import limits, zstd
 
 _CHUNK = 4 << 20
-_GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
+_GZIP, _ZSTD, _XZ = b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ\0"
+_BZIP2 = tuple(b"BZh%d1AY&SY" % level for level in range(1, 10))
 
 
 class _Hashing:
@@ -29,21 +30,21 @@ class _Hashing:
 
 
 def is_compressed(source: IO[bytes]) -> bool:
-    return _magic(source).startswith((_GZIP, _ZSTD))
+    return _reader(source) is not _as_it_is
 
 
-def _magic(source: IO[bytes]) -> bytes:
-    magic = source.read(len(_ZSTD))
+def _reader(source: IO[bytes]) -> Callable[[_Hashing], Iterator[bytes]]:
+    magic = source.read(len(_BZIP2[0]))
     source.seek(0)
-    return magic
+    readers = {(_GZIP,): _gunzip, (_ZSTD,): _unzstd, (_XZ,): _unxz, _BZIP2: _bunzip2}
+    return next((read for starts, read in readers.items() if magic.startswith(starts)), _as_it_is)
 
 
 def chunks(source: IO[bytes], size: int, digest: str = "", diff_id: str = "") -> Iterator[bytes]:
     """Decompressed. `digest` is that of the bytes as they are stored, `diff_id` that of the tar."""
-    magic, algorithm = _magic(source), (digest or diff_id).partition(":")[0]
+    read, algorithm = _reader(source), (digest or diff_id).partition(":")[0]
     stored = _Hashing(source, algorithm if digest else None)
     plain = hashlib.new(algorithm) if diff_id and not digest else None
-    read = _gunzip if magic.startswith(_GZIP) else _unzstd if magic == _ZSTD else _as_it_is
     total = 0
     for chunk in read(stored):
         total += len(chunk)
@@ -75,6 +76,27 @@ def _gunzip(source: _Hashing) -> Iterator[bytes]:
 
 def _unzstd(source: _Hashing) -> Iterator[bytes]:
     return zstd.decompress(iter(lambda: source.read(_CHUNK // 4), b""), _CHUNK)
+
+
+def _unxz(source: _Hashing) -> Iterator[bytes]:
+    try:
+        import lzma
+    except ImportError as error:
+        raise ValueError("this Python was built without lzma") from error
+    try:
+        with lzma.LZMAFile(cast(IO[bytes], source)) as file:
+            yield from iter(lambda: file.read(_CHUNK), b"")
+    except lzma.LZMAError as error:
+        raise ValueError(str(error)) from error
+
+
+def _bunzip2(source: _Hashing) -> Iterator[bytes]:
+    try:
+        import bz2
+    except ImportError as error:
+        raise ValueError("this Python was built without bz2") from error
+    with bz2.BZ2File(cast(IO[bytes], source)) as file:
+        yield from iter(lambda: file.read(_CHUNK), b"")
 
 
 class _Forward:

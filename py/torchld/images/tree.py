@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 
 from torchld.images import limits
 
 _WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
+_NOWHERE = f"{_WHITEOUT}nowhere"  # No file can have this name.
 _MOST_LINKS = 40  # In one path, as in Linux.
 
 
@@ -55,20 +56,29 @@ class Tree:
         node = found[-1][1].children.get(path[-1]) if found and path else None
         return Node(link=node.link, content=node.content) if node and not node.is_folder else None
 
-    def write(self, root: Path) -> None:
-        """Each link is written as a relative path straight to its end."""
+    def broken_links(self) -> Iterator[tuple[str, str]]:
+        """The path and text of each link that leads to nothing that is kept."""
+        for path, node in self._leaves(self._root, ()):
+            if node.link and not self._walk(path):
+                yield "/".join(path), node.link
+
+    def write(self, root: Path, broken: Container[str]) -> None:
+        """Each link is written as a relative path straight to its end.
+
+        A link with no end is left out, unless its path is among the `broken`.
+        """
         root.mkdir()
         made = {root}
         for path, node in self._leaves(self._root, ()):
             end = self._walk(path) if node.link else None
-            if node.link and not end:
+            if node.link and not end and "/".join(path) not in broken:
                 continue
             file, target = root.joinpath(*path), root.joinpath(*(name for name, _ in end or ()))
             for folder in {file.parent, target if end and end[-1][1].is_folder else root} - made:
                 folder.mkdir(parents=True, exist_ok=True)
                 made.add(folder)
             if node.link:
-                file.symlink_to(os.path.relpath(target, file.parent))
+                file.symlink_to(os.path.relpath(target, file.parent) if end else _NOWHERE)
             else:
                 os.link(node.content, file)
 

@@ -9,7 +9,7 @@ import shutil
 import sys
 import tarfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -29,28 +29,37 @@ class Unpacked(NamedTuple):
     variables: Mapping[str, str]
 
 
-def unpack(text: str, store: Store, machine: Callable[[], str], *, with_python: bool) -> Unpacked:
-    """`text` is PATH, or PATH:TAG."""
+def unpack(
+    text: str,
+    store: Store,
+    machine: Callable[[], str],
+    *,
+    with_python: bool,
+    whole: Sequence[str] = (),
+) -> Unpacked:
+    """`text` is PATH, or PATH:TAG. Files with the names in `whole` are kept as they are."""
     path, tag = _path_and_tag(text)
     if sys.platform == "win32":
         raise InputError(f"{text}: an image cannot be read on Windows; check it from Linux")
-    with _naming(f"{text}: not a readable image"), ExitStack() as stack:
+    with naming(f"{text}: not a readable image"), ExitStack() as stack:
         layout = formats.layout_at(path, store.scratch, stack)
         image = layout and formats.choose(layout, tag, machine)
 
         def fill(folder: Path) -> None:
             (contents := folder / "contents").mkdir()
-            unpacker = Unpacker(contents, with_python=with_python)
+            unpacker = Unpacker(
+                contents, with_python=with_python, whole=lambda x: os.path.basename(x) in whole
+            )
             if layout and image:
                 for layer in image.layers:
-                    with _naming(f"{text}: cannot read its layer {layer.name}"):
+                    with naming(f"{text}: cannot read its layer {layer.name}"):
                         _add_layer(unpacker, layout, layer)
             elif path.is_dir():
                 unpacker.add_folder(path)
             else:
                 with path.open("rb") as file:
                     unpacker.add_tar(streams.chunks(file, formats.size_of(file)))
-            unpacker.tree.write(folder / "root")
+            unpacker.write(folder / "root")
             shutil.rmtree(contents)
 
         if image:
@@ -59,7 +68,7 @@ def unpack(text: str, store: Store, machine: Callable[[], str], *, with_python: 
             identity, store = None, Store(None, store.scratch)
         else:
             identity = disk.signature(str(path))
-        key = hashlib.sha256(repr((identity, with_python)).encode()).hexdigest()
+        key = hashlib.sha256(repr((identity, with_python, whole)).encode()).hexdigest()
         root = store.entry(f"image-{key[:32]}", fill) / "root"
         return Unpacked(str(root), image.variables if image else {})
 
@@ -84,7 +93,7 @@ def _path_and_tag(text: str) -> tuple[Path, str]:
 
 
 @contextmanager
-def _naming(subject: str) -> Iterator[None]:
+def naming(subject: str) -> Iterator[None]:
     try:
         yield
     except InputError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -24,4 +25,5 @@ def unpack(packed: Sequence[Path], scratch: Path, platform: str | None, *, whole
                 install += Install((unpacker.wheel(path),))
     finally:
         progress.clear()
-    return install
+    # A wheel inside a PEX passes through the scratch folder itself.
+    return install + Install(names=(*unpacker.origins.items(), (f"{scratch}{os.sep}", "")))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from torchld.disk import listdir
@@ -11,6 +11,15 @@ from torchld.loader import dist_info
 from torchld.loader.folders import data_base
 from torchld.loader.roots import Roots
 from torchld.standins import Record
+
+
+class Unreachable(Record):
+    """What the packing of a program has put out of its reach."""
+
+    # "venv" for a file that its venv has no link to, "absent" for a wheel that is not in its tree,
+    # and "zip" for the top of a zip that Python imports from.
+    why: str
+    path: str
 
 
 class Install(Record):
@@ -26,6 +35,9 @@ class Install(Record):
     # The projects of a lock that only a build would give, each with a clause that says why.
     unchecked: tuple[tuple[str, str], ...] = ()
     pex_variables: dict[str, str] | None = None  # Those that it injects, if it is a PEX.
+    unreachable: tuple[Unreachable, ...] = ()
+    # Each scratch folder, and what it was unpacked from. The inner of two archives comes first.
+    names: tuple[tuple[str, str], ...] = ()
 
     def __add__(self, other: Install) -> Install:  # type: ignore[override]
         return Install(
@@ -38,7 +50,15 @@ class Install(Record):
             self.python_abi or other.python_abi,
             self.unchecked + other.unchecked,
             other.pex_variables if self.pex_variables is None else self.pex_variables,
+            self.unreachable + other.unreachable,
+            self.names + other.names,
         )
+
+    def as_given(self, text: str) -> str:
+        """With the files of scratch folders named by their place in what the user has given."""
+        for folder, name in self.names:
+            text = text.replace(folder, name)
+        return text
 
     def all_roots(self) -> Roots:
         return Roots(self.roots + self.other_roots)
@@ -50,13 +70,19 @@ def of_root(path: Path) -> Install:
     return Install((str(path),), conda_prefixes=(str(base),) if is_conda else ())
 
 
-def descend(top: Path) -> Iterator[tuple[str, list[str], bool]]:
-    """Each folder down to the import roots, with its files and whether it is such a root."""
+def descend(
+    top: Path, is_end: Callable[[Path], bool] | None = None
+) -> Iterator[tuple[str, list[str], bool]]:
+    """Each folder down to the import roots, with its files and whether it is such a root.
+
+    A folder for which `is_end` holds counts as one.
+    """
     pending = [str(top)]
     while pending:  # Before Python 3.12, `os.walk` recurses.
         folder, subfolders, names = next(os.walk(pending[-1]), (pending[-1], [], []))
         pending.pop()
         is_root = any(name.endswith(".dist-info") for name in subfolders)
+        is_root = is_root or bool(is_end and is_end(Path(folder)))
         yield folder, sorted(names), is_root
         for path in [] if is_root else [Path(folder, name) for name in sorted(subfolders)][::-1]:
             # A link to an import root is followed only that far. Bazel 7 repeats every repository

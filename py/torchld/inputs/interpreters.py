@@ -70,7 +70,8 @@ def sites_of(prefix: Path) -> list[Path]:
     ]
 
 
-def of_prefix(prefix: Path) -> Install:
+def of_prefix(prefix: Path, top: Path | None = None) -> Install:
+    """If it is in an archive or an image, no `.pth` file leads out of that `top`."""
     if not (sites := sites_of(prefix)):
         raise InputError(f"{prefix}: it has no lib/python3.*/site-packages or Lib/site-packages")
     pythons = (prefix / name for name in ("bin/python", "python.exe", "Scripts/python.exe"))
@@ -81,16 +82,21 @@ def of_prefix(prefix: Path) -> Install:
         python_abi=abi and f"3{abi[1]}",
     )
     for site in sites:
-        install += of_root(site) + Install(tuple(_pth_folders(site)))
+        install += of_root(site) + Install(tuple(_pth_folders(site, top)))
     return install
 
 
-def _pth_folders(site: Path) -> list[str]:
+def _pth_folders(site: Path, top: Path | None) -> list[str]:
     lines = [
         line.strip()
         for file in sorted(site.glob("*.pth"))
         if os.access(file, os.R_OK) and file.is_file()
         for line in file.read_text("utf-8-sig", errors="replace").splitlines()
     ]
-    folders = (os.path.normpath(site / line) for line in lines if line and line[0] != "#")
-    return list(filter(os.path.isdir, folders))
+    places = (
+        top / line.lstrip("/") if top and line[0] == "/" else site / line
+        for line in lines
+        if line and line[0] != "#"
+    )
+    folders = filter(os.path.isdir, map(os.path.normpath, places))
+    return [each for each in folders if not top or Path(os.path.realpath(each)).is_relative_to(top)]

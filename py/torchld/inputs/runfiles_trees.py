@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from torchld.binaries.names import is_library_name
 from torchld.disk import listdir
-from torchld.inputs.install import Install, descend, is_interpreter
+from torchld.errors import InputError
+from torchld.inputs import bootstraps, venv_links
+from torchld.inputs.install import Install, Unreachable, descend, is_interpreter
 from torchld.launcher.entry.runfiles import Runfiles, read_manifest
 from torchld.loader.folders import has_distributions, walk
 
@@ -44,7 +46,20 @@ def of_files(runfiles: Runfiles, imports: Sequence[str], files: Sequence[str]) -
     )
 
 
+def is_tree(folder: Path) -> bool:
+    is_of_a_zip = folder.name == "runfiles" and os.path.exists(folder.with_name("__main__.py"))
+    return folder.suffix == ".runfiles" or is_of_a_zip or os.path.exists(folder / "_repo_mapping")
+
+
+def lacks_runfiles(script: Path) -> InputError:
+    return InputError(
+        f"{script}: this Bazel program cannot start, since {script.name}.runfiles is not beside it."
+        " With pkg_tar, set `include_runfiles = True`"
+    )
+
+
 def of_tree(tree: Path) -> Install:
+    """What the tree's program will import. If its bootstrap does not say, all that is there."""
     has_tree = any((tree / name).is_dir() for name in listdir(str(tree)))
     for manifest in () if has_tree else (tree / "MANIFEST", Path(f"{tree}_manifest")):
         if manifest.is_file():
@@ -52,13 +67,61 @@ def of_tree(tree: Path) -> Install:
             return of_files(runfiles, [], list(runfiles.listed))
     wheels: list[str] = []
     files: list[str] = []
+    venvs: list[Path] = []
     for folder, names, is_root in descend(tree):
         relative = Path(folder).relative_to(tree).as_posix()
         if is_root or _is_wheel_repository(relative):
             wheels.append(relative)
         else:
             files += [f"{relative}/{name}" for name in names if is_library_name(name)]
-    return of_files(Runfiles(str(tree), {}), wheels, files)
+            venvs += (Path(folder, name) for name in listdir(folder) if name.endswith(".venv"))
+    repositories = list(filter(_is_wheel_repository, wheels))
+    starts = bootstraps.read(tree, venvs)
+    lost = [each for start in starts for each in _unreachable(tree, start, repositories)]
+    if len(starts) == 1:
+        wheels = _import_path(tree, starts[0], wheels, is_whole=not lost)
+        unused = tuple(f"{x.partition('/')[0]}/" for x in repositories if x not in wheels)
+        files = [name for name in files if not name.startswith(unused)]
+    install = of_files(Runfiles(str(tree), {}), wheels, files)
+    return install + Install(unreachable=tuple(dict.fromkeys(lost)))
+
+
+def as_started(install: Install) -> Install:
+    """With the roots that lie in a runfiles tree replaced by what its program will import."""
+    trees = {root: next(filter(is_tree, Path(root).parents), None) for root in install.roots}
+    rest = install._replace(roots=tuple(root for root, tree in trees.items() if not tree))
+    return sum(map(of_tree, dict.fromkeys(filter(None, trees.values()))), Install()) + rest
+
+
+def _import_path(
+    tree: Path, start: bootstraps.Bootstrap, roots: Sequence[str], *, is_whole: bool
+) -> list[str]:
+    """Where a venv has lost links, the wheels stand in for it, so that the loss is one finding."""
+    linked = _linked(tree, start, roots)
+    if start.site and linked and is_whole:
+        linked = [start.site.relative_to(tree).as_posix()]
+    imports = (name for name in start.imports if os.path.isdir(tree / name))
+    # The program itself may put these on its import path.
+    vendored = (name for name in roots if not _is_wheel_repository(name))
+    return list(dict.fromkeys([*linked, *imports, *vendored]))
+
+
+def _linked(tree: Path, start: bootstraps.Bootstrap, roots: Sequence[str]) -> list[str]:
+    return [x for x in roots if start.site and venv_links.has_wheel(start.site, tree / x)]
+
+
+def _unreachable(
+    tree: Path, start: bootstraps.Bootstrap, repositories: Sequence[str]
+) -> Iterator[Unreachable]:
+    for name in filter(_is_wheel_repository, start.imports):
+        yield from () if os.path.isdir(tree / name) else [Unreachable("absent", name)]
+    if start.site:
+        for link in venv_links.absent_wheels(start.site):
+            yield Unreachable("absent", os.path.basename(link))
+        for name in _linked(tree, start, repositories):
+            yield from (
+                Unreachable("venv", x) for x in venv_links.unlinked(start.site, tree / name)
+            )
 
 
 def _is_wheel_repository(folder: str) -> bool:

@@ -82,6 +82,7 @@ class Unpacker:
         self.scratch, self._progress, self._whole = scratch, progress, whole
         self._numbers = itertools.count()
         self._written = 0
+        self.origins: dict[str, str] = {}  # What each new folder was unpacked from.
 
     def wheel(self, path: Path) -> str:
         with opened(path, "wheel") as archive:
@@ -96,7 +97,9 @@ class Unpacker:
         }
         if not any(name.endswith(".dist-info/METADATA") for name in members):
             raise InputError(f"{path / folder}: not a wheel (it has no .dist-info/METADATA)")
-        return self._unpack(path, archive, members)
+        root = self._unpack(path, archive, members)
+        self.origins[root] = self.origins[os.path.dirname(root)] = str(path / folder)
+        return root
 
     def own_code(self, path: Path, archive: zipfile.ZipFile) -> str:
         """All that is not in a hidden folder."""
@@ -106,6 +109,7 @@ class Unpacker:
     def new_root(self, origin: Path) -> Path:
         root = self.scratch / f"{next(self._numbers)}-{origin.name}" / "site-packages"
         root.mkdir(parents=True)
+        self.origins[str(root)] = self.origins[str(root.parent)] = str(origin)
         return root
 
     def _unpack(

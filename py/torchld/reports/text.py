@@ -12,7 +12,7 @@ from torchld.checker.severities import SEVERITIES
 from torchld.reports.findings import MINIMUM_HOST, OPTIONAL, Finding, Result
 
 _WIDTH = 100
-_OF_GPUS = ("no-gpu-code", "driver-too-old")
+_OF_FILES = ("no-gpu-code", "driver-too-old", "badly-packed")  # Not of a library that they need.
 _STYLES = {"error": "1;31", "warning": "1;33", "note": "36", "fix": "1;32", "ok": "1;32"}
 
 
@@ -73,7 +73,7 @@ def _details(first: Finding, rest: Sequence[Finding]) -> Iterator[str]:
         yield f"also missing: {', '.join(f'{each.library} for {each.needed_by}' for each in rest)}"
     if others := first.also_needed_by:
         more = f" and {len(others) - 3} more" if len(others) > 3 else ""
-        label = "the same goes for" if first.code in _OF_GPUS else "also needed by"
+        label = "the same goes for" if first.code in _OF_FILES else "also needed by"
         yield f"{label}: {', '.join(others[:3])}{more}"
     if first.searched:
         yield f"looked in: {', '.join(first.searched)}"

@@ -12,6 +12,7 @@ from torchld.checker.rules import (
     import_order,
     libraries,
     locks,
+    packing,
     split_packages,
     symbols,
     variants,
@@ -52,6 +53,7 @@ def faults(analysis: Analysis) -> list[Fault]:
     return [
         *found,
         *map(roles.graded, import_order.faults(scopes, catalog, packages, roles, system)),
+        *map(roles.graded, packing.faults(analysis.install, catalog, files)),
         *GpuRules(analysis.gpu_builds, target, packages).faults(),
         *ToolkitRules(search.roots, catalog, target).faults(),
         *split_packages.faults(analysis.install, search.roots, catalog),
