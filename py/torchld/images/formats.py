@@ -84,6 +84,13 @@ def size_of(file: IO[bytes]) -> int:
     return size
 
 
+def starts_as_an_image(file: IO[bytes]) -> bool:
+    """Whether a tar's first member is one that an image's archive has."""
+    with closing(streams.members(streams.chunks(file, size_of(file)))) as members:
+        tops = (part for _, member in members for part in PurePosixPath(member.name).parts[:1])
+        return _OF_AN_ARCHIVE.fullmatch(next(tops, "")) is not None
+
+
 def layout_at(path: Path, scratch: Path, stack: ExitStack) -> Layout | None:
     """None for a root file system, as a folder or as a tar."""
     if path.is_dir():
@@ -93,10 +100,8 @@ def layout_at(path: Path, scratch: Path, stack: ExitStack) -> Layout | None:
         )
         return Layout(path) if is_layout and not is_root else None
     file: IO[bytes] = stack.enter_context(path.open("rb"))
-    with closing(streams.members(streams.chunks(file, size_of(file)))) as members:
-        tops = (part for _, member in members for part in PurePosixPath(member.name).parts[:1])
-        if not _OF_AN_ARCHIVE.fullmatch(next(tops, "")):
-            return None
+    if not starts_as_an_image(file):
+        return None
     size = size_of(file)
     if streams.is_compressed(file):  # Its index may come last, and its layers in any order.
         pieces, file = (

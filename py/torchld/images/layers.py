@@ -30,6 +30,7 @@ _OF_PYTHON = re.compile(
 )
 _OF_A_PROGRAM = re.compile(r"(-packages|runfiles)/")
 _BOOTSTRAP, _BOOTSTRAP_BYTES = re.compile(rb"python_imports|STAGE2_BOOTSTRAP"), 4 << 20
+_RUNNABLE_ZIP = re.compile(rb"#![^\0]*\nPK\x03\x04")
 _MOUNTED = ("proc", "sys", "dev")
 _ELF = b"\x7fELF"
 
@@ -154,10 +155,14 @@ class Unpacker:
                 self._kept += 0 if is_whole else size
             elif is_library or start.startswith(_ELF):
                 self._kept += thinning.copy(source, size, content, name)
-            elif self._with_python and start.startswith(b"#!") and size <= _BOOTSTRAP_BYTES:
-                if not _BOOTSTRAP.search(script := source.read()):
+            elif self._with_python and start.startswith(b"#!"):
+                script = source.read(_BOOTSTRAP_BYTES)
+                is_zip = not self._is_image and _RUNNABLE_ZIP.match(script)
+                if not (is_zip or (size <= _BOOTSTRAP_BYTES and _BOOTSTRAP.search(script))):
                     return None
-                self._kept += content.write_bytes(script)
+                with content.open("wb") as target:
+                    self._kept += target.write(script)
+                    shutil.copyfileobj(source, target)
             else:
                 return None
         if self._kept > limits.KEPT_BYTES:

@@ -95,6 +95,10 @@ class Archives:
         with naming(f"{' and '.join(map(str, files))}: cannot unpack it"):
             unpacker.write(top)
         shutil.rmtree(contents)
+        if not os.listdir(top) and archive_names.is_tar(files[0].name):
+            with files[0].open("rb") as source:
+                if formats.starts_as_an_image(source):
+                    raise InputError(f"{files[0]}: it is an image, so give it with --image")
 
     def _is_kept_whole(self, path: str) -> bool:
         return self.whole or path.endswith((".whl", ".pex", ".pyz"))
