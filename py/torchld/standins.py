@@ -60,13 +60,15 @@ else:
 
 
 class _JsonOptions:
-    strict, object_hook, object_pairs_hook = True, None, None
-    parse_float, parse_int, parse_constant = float, int, float
+    strict, parse_float, parse_int, parse_constant = True, float, int, float
+
+    def __getattr__(self, hook: str) -> None:
+        """No hook is set. Which ones the scanner asks for depends on Python's release."""
 
 
 def parse_json(text: str) -> Any:
     """As `json.loads`, through the C scanner that it uses."""
-    options: Any = _JsonOptions
+    options: Any = _JsonOptions()
     return _json.make_scanner(options)(text, 0)[0]
 
 

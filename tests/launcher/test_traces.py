@@ -43,7 +43,7 @@ def test_pythonpath_with_no_room_for_more():
     assert output(done) == "0" and "PYTHONPATH has no room" in done.stderr
 
 
-@pytest.mark.parametrize("python", ["3.9", "3.11"])
+@pytest.mark.parametrize("python", ["3.9", "3.11", "3.15"])
 def test_first_load_imports_no_module_that_a_user_could_have(wheels, python):
     app, _ = wheels.split()
     next(app.root.glob("app/core*")).rename(app.root / "app/core.so")
