@@ -1,4 +1,4 @@
-"""Makes whatever depends on torch depend on `torchld` too, whose `.pth` starts the launcher."""
+"""Makes whatever depends on torch depend on `torchld` too, whose wheel starts the launcher."""
 
 from __future__ import annotations
 

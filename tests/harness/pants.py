@@ -7,6 +7,14 @@ import subprocess
 from harness import tools
 
 PEX_VERSION = "2.1.137"
+NEWEST_PEX = "2.105.2"
+PEX_MODES = {
+    "zipapp": [],
+    "packed": ["--layout=packed"],
+    "loose": ["--layout=loose"],
+    "venv-symlinks": ["--venv=prepend"],
+    "venv-copies": ["--venv=prepend", "--venv-site-packages-copies"],
+}
 # PEX takes wheels from folders only. A constraints file in pip's configuration would break that.
 NO_PIP_CONFIG = {"XDG_CONFIG_DIRS": "/nonexistent", "PIP_CONFIG_FILE": os.devnull}
 

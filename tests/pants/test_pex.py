@@ -9,14 +9,7 @@ from harness import pants, tools, wheel
 from harness.commands import check, only_fault, output, refusal, run, torchld
 from harness.small import Wheels
 
-NEWEST = "2.105.2"
-MODES = {
-    "zipapp": [],
-    "packed": ["--layout=packed"],
-    "loose": ["--layout=loose"],
-    "venv-symlinks": ["--venv=prepend"],
-    "venv-copies": ["--venv=prepend", "--venv-site-packages-copies"],
-}
+NEWEST, MODES = pants.NEWEST_PEX, pants.PEX_MODES
 
 
 @pytest.fixture(scope="module")
@@ -133,10 +126,3 @@ def test_damaged_pex(build, tmp_path):
     assert f"{packed}: its PEX-INFO is missing or damaged" in refusal(torchld("check", packed))
     (cut := tmp_path / "cut.pex").write_text("#!/usr/bin/env python\n")
     assert f"{cut}: not a readable PEX" in refusal(torchld("check", cut))
-
-
-def test_ordinary_venv_is_left_alone():
-    """This one has torchld, and its `.pth`, installed."""
-    python = tools.CACHE / "venv/bin/python"
-    assert list(python.parents[1].glob("lib/*/site-packages/torchld_pex.pth"))
-    assert output(run(python, "-c", "import sys; print('torchld' in sys.modules)")) == "False"

@@ -21,6 +21,7 @@ _EXTENDS_PATH = re.compile(
     r"extend_path|declare_namespace|__path__ *(\+?=|\.(append|extend|insert))"
 )
 _QUOTED_NAME = re.compile(r"""["'](\w+)["']""")
+_ENTRY_POINT = re.compile(r"(?m)^[ \t\ufeff]*([\w.]+):[\w.]+\s*$")
 _DEEPEST = 4
 
 
@@ -35,7 +36,7 @@ def faults(install: Install, roots: Roots, catalog: Catalog) -> list[Fault]:
     for root, owner in by_root.items():
         prefix = folders.data_base(root)
         if not (prefix and folders.is_prefix(prefix)):
-            found += _unread_pth_files(root, owner, roots, by_root)
+            found += _unread_startup_files(root, owner, roots, by_root)
     merged = set().union(*map(_projects, found))
     names = (name for root in by_root for name in roots.names_in(root) if name.isidentifier())
     for name in sorted(set(names) - STRAY_NAMES - {"__pycache__"}):
@@ -84,32 +85,50 @@ def _modules_lacking(first: str, other: str, roots: Roots, depth: int = 0) -> It
             yield from [stem] if is_code or is_extension_name(name) else ()
 
 
-def _unread_pth_files(
+def _unread_startup_files(
     root: str, owner: Distribution, roots: Roots, by_root: dict[str, Distribution]
 ) -> Iterator[Fault]:
-    """Python reads them only in its own `site-packages`."""
-    for name in (each for each in roots.names_in(root) if each.endswith(".pth")):
-        for relative in _folders_added(source(os.path.join(root, name)), roots):
-            parts = list(filter(disk.isdir, roots.merged(relative)))
-            names = (n.removesuffix(".py") for path in parts for n in roots.names_in(path))
-            packages = sorted({n for n in names if n.isidentifier() and n[0] != "_"})
-            packages = [each for each in packages if not roots.merged(each)]
-            if packages and not any(path in roots.folders for path in parts):
-                others = (by_root.get(path[: -len(relative) - 1]) for path in parts)
-                projects = dict.fromkeys(each.name for each in (owner, *others) if each)
-                facts = {"package": ", ".join(packages[:3]), "pth": name}
-                fixes = (MergeWheels(tuple(projects), relative),)
-                yield Fault(
-                    "split-package/pth", "warning", fixes, NamedFile("", owner), None, facts
-                )
+    """Python reads `.pth` and `.start` files only in its own `site-packages`."""
+    added: dict[str, str] = {}  # A wheel may have one of each, for old and new Pythons.
+    for name in sorted(roots.names_in(root)):
+        if name.endswith((".pth", ".start")):
+            read = _added_by_pth if name.endswith(".pth") else _added_by_start
+            for relative in read(source(os.path.join(root, name)), roots):
+                added.setdefault(relative, name)
+    for relative, name in added.items():
+        parts = list(filter(disk.isdir, roots.merged(relative)))
+        names = (n.removesuffix(".py") for path in parts for n in roots.names_in(path))
+        packages = sorted({n for n in names if n.isidentifier() and n[0] != "_"})
+        packages = [each for each in packages if not roots.merged(each)]
+        if packages and not any(path in roots.folders for path in parts):
+            others = (by_root.get(path[: -len(relative) - 1]) for path in parts)
+            projects = dict.fromkeys(each.name for each in (owner, *others) if each)
+            facts = {"package": ", ".join(packages[:3]), "pth": name}
+            fixes = (MergeWheels(tuple(projects), relative),)
+            yield Fault("split-package/pth", "warning", fixes, NamedFile("", owner), None, facts)
 
 
-def _folders_added(text: str, roots: Roots) -> Iterator[str]:
-    """By their paths below the import root. A line of code names them in quotes."""
+def _added_by_pth(text: str, roots: Roots) -> Iterator[str]:
+    """Folders, by their paths below the import root."""
     for line in map(str.strip, text.splitlines()):
         if line.startswith(("import ", "import\t")):
-            quoted = _QUOTED_NAME.findall(line) if "sys.path" in line else []
-            packages = [each for each in re.findall(r"\w+", line) if roots.merged(each)]
-            yield from dict.fromkeys(f"{package}/{name}" for package in packages for name in quoted)
+            yield from _added_by_code(line, roots)
         elif line and not (line.startswith(("#", "..")) or os.path.isabs(line)):
             yield os.path.normpath(line).replace(os.sep, "/")
+
+
+def _added_by_start(text: str, roots: Roots) -> Iterator[str]:
+    """Each line names a function for Python to call, as `package.module:function` (PEP 829)."""
+    for module in _ENTRY_POINT.findall(text):
+        stem = module.replace(".", "/")
+        for file in (f"{stem}.py", f"{stem}/__init__.py"):
+            for path in roots.merged(file):
+                yield from _added_by_code(source(path), roots, file.rpartition("/")[0])
+
+
+def _added_by_code(code: str, roots: Roots, own_folder: str = "") -> Iterator[str]:
+    """Code names them in quotes. They lie beside it, or in a package that it names."""
+    if "sys.path" in code:
+        packages = [each for each in dict.fromkeys(re.findall(r"\w+", code)) if roots.merged(each)]
+        for folder in filter(None, (own_folder, *packages)):
+            yield from (f"{folder}/{name}" for name in _QUOTED_NAME.findall(code))

@@ -1,4 +1,4 @@
-"""Starts the launcher in a PEX. `torchld_pex.pth` calls this while the PEX sets up its path."""
+"""Starts the launcher in a PEX. `_torchld_pex` calls this while the PEX sets up its path."""
 
 from __future__ import annotations
 
