@@ -152,6 +152,7 @@ class _Loader:
         self._strategy: Strategy = strategy
         self._covered: set[str] = set()
         self._realpath = cache(disk.realpath)
+        self._after_import = cache(lambda name: search.on(search.host._replace(imported=(name,))))
 
     def covers(self, path: str) -> bool:
         return self._realpath(path) in self._covered
@@ -175,6 +176,8 @@ class _Loader:
         search, strategy, header = self._search, self._strategy, self._search.header(root)
         if strategy == "preload" and header and header.is_program:
             strategy = "env"  # As the launcher serves helper programs.
+        if before.framework and search.can_add_folders:
+            search = self._after_import(before.framework.package)
         made = plan(search, root, Process(before.loaded.get, before.prepared), strategy)
         after = before.after(made)
         linked = members(search, root, after.loaded.get)

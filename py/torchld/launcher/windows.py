@@ -30,7 +30,7 @@ _added: dict[str, object] = {}
 
 
 def host() -> Host:
-    return SYSTEM.host(os.environ.get("PATH", ""), requester())
+    return SYSTEM.host(os.environ.get("PATH", ""), requester())._replace(imported=sys.modules)
 
 
 def requester() -> str:

@@ -20,7 +20,7 @@ from torchld.standins import Record, cache, matches
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Iterator, Mapping
+    from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 
 # A file, the file that linked it, and so on up to the one that the program asked for.
 Chain = tuple[str, ...]
@@ -39,6 +39,8 @@ class Host(Record):
     expand: Callable[[str, str], str] | None = None
     # Whether a plan goes on into the host's own library of this name, as only a check's does.
     is_followed: Callable[[str], bool] = lambda name: False
+    # The packages that have been imported. On Windows a framework's import adds to the search.
+    imported: Container[str] = ()
 
 
 class Step(Record):

@@ -26,11 +26,11 @@ class Patterns:
     """Globs. One with a slash matches the path below the import root, any other the file name."""
 
     def __init__(self, globs: Iterable[str] = ()) -> None:
-        self._globs = tuple(globs)
+        self.globs = tuple(globs)
         self._answers: dict[str, bool] = {}
         self._starts = tuple(
             glob.lower().replace("?", "*").replace("[", "*").partition("*")[0]
-            for glob in self._globs
+            for glob in self.globs
         )
 
     def __contains__(self, path: str) -> bool:
@@ -46,7 +46,7 @@ class Patterns:
         whole, name = starts if ignores_case else (path, path.rpartition("/")[2])
         return any(
             matches(whole if "/" in glob else name, glob.lower() if ignores_case else glob)
-            for glob, start in zip(self._globs, self._starts)
+            for glob, start in zip(self.globs, self._starts)
             if starts["/" not in glob].startswith(start)
         )
 
@@ -61,6 +61,8 @@ class Framework(Record):
     global_loads: Sequence[str]  # Those of them that it opens with RTLD_GLOBAL.
     symbols: str  # A regular expression for the names that it exports.
     companions: Mapping[str, Mapping[str, str]]  # For a project, what goes with each release.
+    finder: str = ""  # The folder of a package that its import may ask to load DLLs.
+    found: Patterns = Patterns()  # Those that it asks for.
 
 
 class Policy(Record):
@@ -152,10 +154,12 @@ def default() -> Policy:
         optional=patterns("optional"),
         variants=tuple(Patterns(entry["match"]) for entry in entries("variants")),
         opens=tuple((Patterns(entry["match"]), entry["names"]) for entry in entries("opens")),
-        frameworks=tuple(
-            Framework(*(each[field] for field in Framework._fields))._replace(
-                libraries=Patterns(each["libraries"])
-            )
-            for each in frameworks
-        ),
+        frameworks=tuple(map(_framework, frameworks)),
     )
+
+
+def _framework(entry: dict[str, Any]) -> Framework:
+    fields = {key: entry[key] for key in Framework._fields if key in entry}
+    for key in ("libraries", "found"):
+        fields[key] = Patterns(entry.get(key, ()))
+    return Framework(**fields)

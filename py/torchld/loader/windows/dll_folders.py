@@ -9,7 +9,7 @@ from torchld.loader.search import Search
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Iterable, Iterator
 
 
 def of_wheels(search: Search) -> list[str]:
@@ -20,7 +20,15 @@ def of_wheels(search: Search) -> list[str]:
         for path in paths
         if name.endswith(".dll") and search.roots.relative(path) not in search.policy.private
     )
-    return list(dict.fromkeys(map(os.path.dirname, paths)))
+    return list(dict.fromkeys((*_for_finders(search), *map(os.path.dirname, paths))))
+
+
+def _for_finders(search: Search) -> Iterator[str]:
+    """A finder knows nothing of a framework's own CUDA, and would take the host's from PATH."""
+    for framework in search.policy.frameworks:
+        for folder in search.roots.merged(framework.folder):
+            if any(name in framework.found for name in search.roots.names_in(folder)):
+                yield folder
 
 
 def of_host(entries: Iterable[str]) -> list[str]:

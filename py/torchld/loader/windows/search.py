@@ -10,6 +10,7 @@ from torchld.loader.folders import data_base, is_prefix
 from torchld.loader.policy import Framework, Policy
 from torchld.loader.roots import Roots
 from torchld.loader.search import Chain, Host, Search, Step
+from torchld.loader.windows import frameworks
 from torchld.standins import cache
 
 TYPE_CHECKING = False
@@ -18,13 +19,11 @@ if TYPE_CHECKING:
 
 
 class WindowsSearch(Search):
-    """A framework is taken to load its DLLs itself, unseen by the launcher, as torch does."""
-
     can_add_folders = True
     read = staticmethod(pe.read)
 
     def __init__(self, roots: Roots, policy: Policy, host: Host) -> None:
-        super().__init__(roots, policy, host)
+        super().__init__(roots, frameworks.as_locked(policy, roots), host)
         self._spellings = cache(lambda folder: {n.lower(): n for n in disk.listdir(folder)})
 
     def path_in(self, folder: str, name: str) -> str:
@@ -33,7 +32,10 @@ class WindowsSearch(Search):
     def steps(self, chain: Chain, name: str) -> Iterator[Step]:
         if name in self.policy.known_dlls:
             return
-        host, first, framework = self.host, chain[-1], self._framework(chain)
+        host, first = self.host, chain[-1]
+        if finder := self._finder(chain, name):  # By now it has loaded the first of these.
+            yield from (Step(f"searched by {finder}", f) for f in self._site_folders(name))
+            yield from (Step(f"PATH, for {finder}", folder) for folder in host.library_path)
         # Delay imports and `LoadLibrary` take the old search: PATH, but no folder of a DLL.
         is_import = name in self.needed(chain[0])
         if is_import:
@@ -43,14 +45,21 @@ class WindowsSearch(Search):
             yield Step("the folder of Python", home)
             if is_import and disk.isdir(os.path.join(home, "conda-meta")):
                 yield Step("added by conda's Python", os.path.join(home, "Library", "bin"))
-        if is_import and framework:
+        for framework in self._imported(chain) if is_import else ():
             yield from (Step(f"added by {framework.package}", f) for f in self._added_by(framework))
         yield from (Step("System32", folder) for folder in host.system_folders(name))
-        if not is_import or framework:  # A framework tries again, the old way.
+        if not is_import or self._is_unseen(chain):  # Such a framework tries again, the old way.
             yield from (Step("PATH", folder) for folder in host.library_path)
 
     def locked_folders(self, chain: Chain) -> Iterator[str]:
         yield from dict.fromkeys(map(os.path.dirname, reversed(chain)))
+
+    def _candidates(
+        self, chain: Chain, name: str, thorough: bool, caller: str | None, taken: str | None
+    ) -> Iterator[str]:
+        if self._finder(chain, name):
+            yield from (self.path_in(folder, name) for folder in self._site_folders(name))
+        yield from super()._candidates(chain, name, thorough, caller, taken)
 
     def _by_file_name(
         self, chain: Chain, name: str, thorough: bool, askers: Chain
@@ -63,15 +72,36 @@ class WindowsSearch(Search):
                 yield self.path_in(os.path.join(place.root, folder), name)
         bare = self.roots.bare_libraries.get(name, ())
         yield from (path for path in bare if not self.offers.is_private(path))
-        if thorough and not self._framework(chain):
+        for framework in self._imported(chain):
+            yield from (self.path_in(each, name) for each in self.roots.merged(framework.folder))
+        if thorough and not self._is_unseen(chain):
             yield from self.offers.copies(name, askers)
 
     def _nearby(self, chain: Chain) -> Iterator[str]:
-        if not self._framework(chain):  # Only the added folders can serve what it loads.
+        if not self._is_unseen(chain):
             yield from super()._nearby(chain)
 
-    def _framework(self, chain: Chain) -> Framework | None:
+    def _holder(self, chain: Chain) -> Framework | None:
         return self.policy.framework_holding(self.roots.relative(chain[-1]))
+
+    def _is_unseen(self, chain: Chain) -> bool:
+        """Whether the launcher gets no chance to preload, so that only its folders can serve."""
+        framework = self._holder(chain)
+        return bool(framework and frameworks.loads_every_dll(framework))
+
+    def _imported(self, chain: Chain) -> list[Framework]:
+        holder, names = self._holder(chain), self.host.imported
+        return [each for each in self.policy.frameworks if each is holder or each.package in names]
+
+    def _finder(self, chain: Chain, name: str) -> str | None:
+        framework = self._holder(chain)
+        return framework.finder.replace("/", ".") if framework and name in framework.found else None
+
+    def _site_folders(self, name: str) -> Iterator[str]:
+        """A finder looks in Python's own `site-packages`, and in no other import root."""
+        for place in filter(None, map(self.roots.locate, self.roots.bare_libraries.get(name, ()))):
+            if place.root.lower().endswith(os.path.join(os.sep, "lib", "site-packages")):
+                yield os.path.dirname(place.path)
 
     def _added_by(self, framework: Framework) -> Iterator[str]:
         yield from self.roots.merged(framework.folder)
