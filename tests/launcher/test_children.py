@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from harness import mini, tools
-from harness.commands import launch_command, launched, output, plain
+from harness.commands import launch_command, launched, output, plain, run
 from harness.wheel import FOREIGN, LOCKED, compile_elf
 
 FAMILY = """
@@ -27,6 +27,22 @@ if __name__ == "__main__":
             print(pool.apply(marks))
     assert sys.argv[1] == "self" or "torch" not in sys.modules
 """
+ISOLATED = """
+import ctypes, multiprocessing, sys
+from concurrent.futures import ProcessPoolExecutor
+
+def load(depth):
+    if not depth:
+        return ctypes.CDLL({library!r}) and sys.flags.isolated
+    with ProcessPoolExecutor(1, multiprocessing.get_context(sys.argv[1])) as pool:
+        return pool.submit(load, depth - 1).result()
+
+if __name__ == "__main__":
+    sys.path += {roots!r}
+    import torchld
+    torchld.activate()
+    print(load(2))
+"""
 SHOW = "import os, torch; print([os.environ.get(n) for n in ('PYTHONPATH', 'LD_LIBRARY_PATH')])"
 
 
@@ -35,6 +51,17 @@ def test_python_child_of_a_parent_without_torch(stack, strategy, tmp_path, metho
     (script := tmp_path / "family.py").write_text(FAMILY)
     assert "cannot open shared object file" in plain(stack.roots, script, method).stderr
     assert output(launched(stack.roots, script, method, strategy=strategy)) == str({LOCKED})
+
+
+@pytest.mark.parametrize("python", ["3.9", "3.11", "3.15"])
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_worker_of_a_python_that_ignores_the_environment(stack, tmp_path, method, python):
+    roots = [*map(str, stack.roots), str(tools.REPOSITORY / "py")]
+    text = ISOLATED.format(roots=roots, library=str(stack.file("libtorch_cuda.so")))
+    (script := tmp_path / "isolated.py").write_text(text)
+    command = tools.bare_python(python), "-I", "-bb", script, method
+    assert "cannot open shared object file" in run(*command, env={"TORCHLD_DISABLE": 1}).stderr
+    assert output(run(*command, env={"PYTHONHOME": "/absent"})) == "1"
 
 
 def test_users_sitecustomize_still_runs_in_parent_and_child(stack):

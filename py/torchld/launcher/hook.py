@@ -50,6 +50,10 @@ def install(check_command: str | None) -> bool:
             return False
         ExtensionFileLoader.create_module = _CreateModule()  # type: ignore[assignment]
         children.set_python_hook(switches.exporting())
+        if sys.flags.ignore_environment and os.name == "posix" and switches.exporting():
+            from torchld.launcher import isolation
+
+            isolation.serve_workers()
         switches.log("active")
     if os.name == "nt":  # Native code there asks for DLLs unseen, so this cannot wait for a load.
         call(RuntimeError, "current_search")

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _STEPS = ("", "run", "site", "main", "env")
 _STEP = "_TORCHLD_STEP"  # The one that has started this interpreter, and the venv that it has seen.
 _FOLDERS = "_TORCHLD_FOLDERS"  # It stays set for children that get their import path only later.
-_ADOPT_PARENTS_PATH = (b"from multiprocessing.spawn ", b"from multiprocessing.forkserver ")
+_OF_WORKERS = (b".spawn import spawn_main; ", b".forkserver import main; ")
 
 _done, _seen_venv = "", ""
 offered_folders: list[str] = []  # Those that this process searches first.
@@ -62,6 +62,11 @@ def apply(step: str, strategy: str = "preload", more_roots: Sequence[str] = ()) 
 def is_starting() -> bool:
     """Whether the program's own code has yet to run, so that a restart repeats none of it."""
     return not any(frame.f_globals.get("__name__") == "__main__" for frame in stack())
+
+
+def starts_worker(code: bytes) -> bool:
+    """Whether it is the command of a child of `multiprocessing`, or of a fork of that package."""
+    return any(part in code for part in _OF_WORKERS)
 
 
 def stack() -> Iterator[FrameType]:
@@ -134,7 +139,7 @@ def _has_wheels(entry: str) -> bool:
 
 
 def _adopts_parents_path() -> bool:
-    return any(word.startswith(_ADOPT_PARENTS_PATH) for word in _command_line())
+    return any(map(starts_worker, _command_line()))
 
 
 def _can_restart() -> bool:

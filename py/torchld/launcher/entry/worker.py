@@ -1,0 +1,10 @@
+"""Starts the launcher in a worker whose command `isolation` has extended."""
+
+from torchld import launcher
+from torchld.launcher import restart
+
+
+def start() -> None:
+    launcher.hide_frames()
+    restart.apply("site")
+    launcher.start()
