@@ -51,7 +51,7 @@ def py_torch_test(name, strategy = None, opens = {}, check = True, settings = No
     """
     launch = {"dll_folders": dll_folders, "opens": opens, "strategy": strategy}
     where = {"driver": driver, "gpus": gpus, "image": image}
-    launched(py_rule, name, launch, check, settings, where, dict(kwargs, testonly = True))
+    launched(py_rule, name, launch, check, settings, where, dict(kwargs, testonly = True), is_test = True)
 
 def torch_check_test(
         name,
@@ -82,7 +82,7 @@ def torch_check_test(
       image: The container image that they will run in, such as an `oci_image` or a tar.
       gpus: The GPUs that they must run on, such as "H100" or "sm_90".
       driver: The oldest NVIDIA driver that they must run with, such as "535.104.05".
-      **kwargs: Passed on to `py_test`.
+      **kwargs: The attributes of any test, or of `py_test`.
     """
     launch = {"dll_folders": dll_folders, "opens": opens, "strategy": strategy}
     where = {"driver": driver, "gpus": gpus, "image": image, "platform": platform}

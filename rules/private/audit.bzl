@@ -1,25 +1,31 @@
 """The aspect behind `torch_audit`: a check as a build action, for targets that declare none."""
 
-load("@rules_python//python:py_info.bzl", "PyInfo")
 load(":common.bzl", "TOOL_ATTRS", "image_file", "run_tool", "write_places")
-load(":shipped_files.bzl", "ShippedInfo", "shipped_files", "write_listing")
+load(":listing.bzl", "write_listing")
+load(":shipped_files.bzl", "ShippedInfo", "shipped_files")
 
 def _audit_impl(target, ctx):
-    is_program = PyInfo in target and target[DefaultInfo].files_to_run.executable
-    if not is_program or ShippedInfo not in target or "torchld-check" in ctx.rule.attr.tags:
+    if "torchld-check" in ctx.rule.attr.tags:
         return []
     name = target.label.name + ".torchld-audit"
-    listing, files = write_listing(ctx, name + ".listing", [target])
-    places = write_places(ctx, name + ".places", files)
     report = ctx.actions.declare_file(name + ".txt")
-    arguments = [listing, places, (ctx.files._settings + [None])[0], image_file(ctx.attr._image)]
-    layers = ctx.attr._image[DefaultInfo].default_runfiles.files
-    inputs = depset([listing, places] + ctx.files._settings + ctx.files._image, transitive = [files, layers])
-    run_tool(ctx, "audit", [file.path if file else "" for file in arguments], inputs, report)
+    if ShippedInfo in target and target[ShippedInfo].imports != None:
+        listing, files = write_listing(ctx, name + ".listing", [target])
+        places = write_places(ctx, name + ".places", files)
+        inputs = [listing, places, (ctx.files._settings + [None])[0], image_file(ctx.attr._image)]
+        arguments = [file.path if file else "" for file in inputs]
+        arguments.append("program" if target[DefaultInfo].files_to_run.executable and "library" not in ctx.rule.kind else "library")
+        layers = ctx.attr._image[DefaultInfo].default_runfiles.files
+        inputs = depset([listing, places] + ctx.files._settings + ctx.files._image, transitive = [files, layers])
+        run_tool(ctx, "audit", arguments, inputs, report)
+    else:
+        text = "{} was skipped: a {} is no Python binary, test or library.".format(str(target.label).lstrip("@"), ctx.rule.kind)
+        ctx.actions.write(report, text + "\n")
+        print(text)  # buildifier: disable=print
     return [OutputGroupInfo(torch_audit = depset([report]))]
 
 torch_audit = aspect(
-    doc = "Checks Python binaries and tests as they are. Build the output group `torch_audit`.",
+    doc = "Checks Python binaries, tests and libraries as they are. Build the output group `torch_audit`.",
     implementation = _audit_impl,
     requires = [shipped_files],
     attrs = TOOL_ATTRS | {

@@ -1,38 +1,56 @@
 """The macro behind `torch_check_test` and `NAME.check`."""
 
 load("@rules_python//python:py_test.bzl", "py_test")
-load(":check_main.bzl", "check_main")
+load(":check_rules.bzl", "check_main", "torchld_check_test")
 load(":common.bzl", "extended", "helper_attrs")
 
+# With any other attribute, such as `python_version`, the check is a `py_test`.
+_OF_ANY_TEST = [
+    "args",
+    "compatible_with",
+    "deprecation",
+    "exec_properties",
+    "features",
+    "flaky",
+    "local",
+    "restricted_to",
+    "size",
+    "tags",
+    "target_compatible_with",
+    "testonly",
+    "timeout",
+    "visibility",
+]
+_LINUX_OR_WINDOWS = Label(":linux_or_windows")
+
 def check_test(name, kwargs, **check_attrs):
-    """Declares a `py_test` that runs the checker.
+    """Declares a test that runs the checker.
 
     Args:
       name: The test's name.
-      kwargs: The attributes for `py_test`.
-      **check_attrs: The attributes for `check_main`.
+      kwargs: The attributes that any test or a `py_test` takes.
+      **check_attrs: Those of the check itself.
     """
     kwargs = dict(kwargs, testonly = True)
-
-    if check_attrs.get("live") and check_attrs.get("image"):
+    is_live = check_attrs.get("live")
+    if is_live and check_attrs.get("image"):
         fail("{}: a live check runs on this host, so it takes no `image`".format(name))
 
     # What a live check finds depends on the host, which no cache key holds.
-    uncached = ["external", "no-cache"] if check_attrs.get("live") else []
-    kwargs["tags"] = extended(kwargs.get("tags"), ["torchld-check"] + uncached)
-    kwargs["data"] = extended(kwargs.get("data"), [name + ".torchld"])
-    kwargs["target_compatible_with"] = extended(
-        kwargs.get("target_compatible_with"),
-        [Label(":linux_or_windows")],
-    )
-    is_long = uncached or check_attrs.get("image") or type(check_attrs["targets"]) == "select" or len(check_attrs["targets"]) > 10
+    kwargs["tags"] = extended(kwargs.get("tags"), ["torchld-check"] + (["external", "no-cache"] if is_live else []))
+    kwargs["target_compatible_with"] = extended(kwargs.get("target_compatible_with"), [_LINUX_OR_WINDOWS])
+    is_long = is_live or check_attrs.get("image") or type(check_attrs["targets"]) == "select" or len(check_attrs["targets"]) > 10
     kwargs.setdefault("size", "medium" if is_long else "small")
+    if not is_live and all([attr in _OF_ANY_TEST for attr in kwargs]):
+        torchld_check_test(name = name, **(check_attrs | kwargs))
+        return
     main = name + ".torchld.py"
     check_main(name = name + ".torchld", out = main, **(check_attrs | helper_attrs(kwargs)))
     py_test(
         name = name,
         srcs = [main],
         main = main,
+        data = extended(kwargs.pop("data", None), [name + ".torchld"]),
         deps = [Label("@torchld_checker_deps")],
         legacy_create_init = 0,
         **kwargs

@@ -1,53 +1,44 @@
-"""Fetches the checker's hash-pinned dependencies, apart from the user's own lock.
+"""The repository of the checker's dependencies, which stay out of the user's own lock.
 
-It asks the host's pip, so that the index, mirror and credentials are the user's own. `pip.parse`
-would not do: its attributes differ between releases of rules_python, and it wants a toolchain
-for one fixed Python version.
+rules_python pins the same two wheels for its own tools. They are fetched by its URLs and hashes, so
+a mirror, a distdir or a repository cache that serves rules_python serves the checker too. Its own
+repositories of them cannot be named here, because each release declares them in another way.
 """
+
+_PROJECTS = ["packaging", "tomli"]
+_PIN_FILES = ["python/private/pypi/deps.bzl", "python/pip_install/repositories.bzl"]
 
 _BUILD = """\
 load("@rules_python//python:py_library.bzl", "py_library")
 
 py_library(
     name = "torchld_checker_deps",
-    srcs = glob(["lib/**/*.py"]),
+    srcs = glob(["lib/**/*.py"], allow_empty = True),
     imports = ["lib"],
     visibility = ["//visibility:public"],
+    deps = {},
 )
 """
 
-def _pip(repository_ctx):
-    for program, arguments in [("python3", ["-m", "pip"]), ("python", ["-m", "pip"]), ("pip3", [])]:
-        path = repository_ctx.which(program)
-        if path and repository_ctx.execute([path] + arguments + ["--version"]).return_code == 0:
-            return [path] + arguments
-    fail("rules_pytorch fetches its checker's dependencies with pip, and PATH has no Python with " +
-         "pip. Install one, or name its folder with --repo_env=PATH=...")
+def _pin(text, project):
+    """The URL and the hash, which are the two strings that follow the repository's name."""
+    url, sha256 = (text.partition('"pypi__{}",'.format(project))[2].split('"') + [""] * 4)[1:4:2]
+    if not url.endswith(".whl"):
+        fail(("This release of rules_python does not say where to get {}, which the checker of " +
+              "rules_pytorch needs. Supply it with `torchld.checker(deps = [...])` in MODULE.bazel. " +
+              "docs/bazel.md shows how.").format(project))
+    return {"sha256": sha256, "url": url}
 
 def _checker_deps_impl(repository_ctx):
-    result = repository_ctx.execute(_pip(repository_ctx) + [
-        "download",
-        "--disable-pip-version-check",
-        "--no-deps",
-        "--require-hashes",
-        "--only-binary=:all:",
-        "--implementation=py",
-        "--platform=any",
-        "--python-version=3.9",
-        "--dest=wheels",
-        "--requirement",
-        repository_ctx.path(repository_ctx.attr.requirements),
-    ])
-    if result.return_code:
-        fail("pip could not fetch the checker's dependencies:\n" + result.stdout + result.stderr)
-    for wheel in repository_ctx.path("wheels").readdir():
-        archive = "wheels/{}.zip".format(wheel.basename)  # Bazel goes by the ending.
-        repository_ctx.symlink(wheel, archive)
-        repository_ctx.extract(archive, "lib")
-    repository_ctx.delete("wheels")
-    repository_ctx.file("BUILD.bazel", _BUILD)
+    if not repository_ctx.attr.deps:
+        top = repository_ctx.path(Label("@rules_python//:MODULE.bazel")).dirname
+        files = [top.get_child(name) for name in _PIN_FILES]
+        text = "".join([repository_ctx.read(file) for file in files if file.exists])
+        for project in _PROJECTS:
+            repository_ctx.download_and_extract(output = "lib", type = "zip", **_pin(text, project))
+    repository_ctx.file("BUILD.bazel", _BUILD.format(repr(repository_ctx.attr.deps)))
 
 checker_deps = repository_rule(
     implementation = _checker_deps_impl,
-    attrs = {"requirements": attr.label(mandatory = True, allow_single_file = True)},
+    attrs = {"deps": attr.string_list(doc = "The user's own, in place of the downloads.")},
 )

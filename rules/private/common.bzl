@@ -1,4 +1,14 @@
-"""What the generated mains and their macros share."""
+"""What the rules and their macros share."""
+
+CheckerInfo = provider(
+    "How to run the checker.",
+    fields = {
+        "folder": "The folder that Python runs.",
+        "host_python": "The path of the interpreter, if the toolchain takes it from the host.",
+        "is_windows": "Whether it runs on Windows.",
+        "own_python": "Otherwise, the path of the interpreter below the folder.",
+    },
+)
 
 LaunchInfo = provider(
     "How a program is launched.",
@@ -8,16 +18,22 @@ LaunchInfo = provider(
     },
 )
 
-MAIN_ATTRS = {
+LAUNCH_ATTRS = {
     "dll_folders": attr.string_list(),
     "opens": attr.string_list_dict(),
-    "out": attr.output(mandatory = True),
     "strategy": attr.string(values = ["", "preload", "env"]),
+}
+
+MAIN_ATTRS = {
+    "out": attr.output(mandatory = True),
     "_runtime": attr.label(default = "//:_runtime"),
     "_template": attr.label(default = ":main.py.tpl", allow_single_file = True),
 }
 
-TOOL_ATTRS = {"_tool": attr.label(default = ":tool", executable = True, cfg = "exec")}
+TOOL_ATTRS = {"_checker": attr.label(default = ":checker", cfg = "exec")}
+
+# The checker takes nothing from the environment or from `site-packages`, and writes no bytecode.
+PYTHON_FLAGS = ["-I", "-S", "-B"]
 
 def launch_attributes(ctx):
     """Those that are set, as a JSON object. Empty if none is."""
@@ -63,16 +79,18 @@ def write_main(ctx, entry, **arguments):
         } | {"{arguments}": json.encode(arguments)},  # Last, so that nothing in it is replaced.
     )
 
-def run_tool(ctx, job, arguments, inputs, output):
-    """Runs a function of `torchld.adapters.bazel.actions`. The rule or aspect must have `TOOL_ATTRS`."""
+def run_tool(ctx, job, arguments, inputs, output, tool = None):
+    """Runs a job of `torchld.adapters.bazel.actions`, by default with the checker of `TOOL_ATTRS`."""
+    checker = (tool or ctx.attr._checker)[CheckerInfo]
     ctx.actions.run(
-        executable = ctx.executable._tool,
-        arguments = [job, output.path] + arguments,
+        executable = checker.host_python or checker.folder.path + "/" + checker.own_python,
+        arguments = PYTHON_FLAGS + [checker.folder.path, job, output.path] + arguments,
         inputs = inputs,
+        tools = [checker.folder],
         outputs = [output],
         mnemonic = "Torchld",
         progress_message = "torchld: " + job + " of %{label}",
-        use_default_shell_env = True,  # A bootstrap may look for Python on PATH.
+        use_default_shell_env = True,  # A toolchain may look for Python on PATH.
     )
 
 def _place(file):

@@ -1,11 +1,15 @@
 """The macro behind `py_torch_binary` and `py_torch_test`."""
 
+load("@rules_python//python:py_binary.bzl", "py_binary")
+load("@rules_python//python:py_test.bzl", "py_test")
 load(":check_test.bzl", "check_test")
 load(":common.bzl", "extended", "helper_attrs")
 load(":launch_settings.bzl", "launch_settings")
 load(":launcher_main.bzl", "launcher_main")
 
-def launched(py_rule, name, launch, check, settings, where, kwargs):
+_VALIDATOR = Label("@torchld_main_validator//:if_enabled")
+
+def launched(py_rule, name, launch, check, settings, where, kwargs, is_test = False):
     """Declares a real `py_binary` or `py_test` with a generated main, and its check.
 
     Args:
@@ -16,6 +20,7 @@ def launched(py_rule, name, launch, check, settings, where, kwargs):
       settings: See `py_torch_binary`.
       where: The attributes `image`, `gpus` and `driver`.
       kwargs: The attributes for `py_rule`.
+      is_test: Whether `py_rule` declares a test.
     """
     main = name + ".torchld.py"
     if settings:
@@ -28,6 +33,8 @@ def launched(py_rule, name, launch, check, settings, where, kwargs):
         srcs = kwargs.get("srcs"),
         main = kwargs.pop("main", None),
         main_module = kwargs.pop("main_module", None),
+        is_lenient = py_rule not in (py_binary, py_test),
+        validator = _VALIDATOR if is_test else None,
         check_command = "bazel test //{}:{}.check".format(native.package_name(), name) if check else "torchld check",
         **(launch | helper_attrs(kwargs))
     )

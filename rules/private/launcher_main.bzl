@@ -3,7 +3,8 @@
 It is a rule, and not part of the macro, so that `main` and `srcs` may be a `select()`.
 """
 
-load(":common.bzl", "LaunchInfo", "MAIN_ATTRS", "launch_attributes", "runfiles_path", "write_main")
+load(":common.bzl", "LAUNCH_ATTRS", "LaunchInfo", "MAIN_ATTRS", "launch_attributes", "runfiles_path", "write_main")
+load(":main_validator.bzl", "validations")
 
 def _real_main(ctx):
     """Picks the main as `py_binary` does."""
@@ -15,6 +16,9 @@ def _real_main(ctx):
         return ctx.files.main[0]
     name = ctx.attr.main.label.name if ctx.attr.main else ctx.attr.program + ".py"
     matches = [src for src in ctx.files.srcs if ("/" + src.short_path).endswith("/" + name)]
+    alone = ctx.files.main or ctx.files.srcs
+    if ctx.attr.is_lenient and not matches and len(alone) == 1:
+        return alone[0]
     if len(matches) != 1:
         fail("{}: {} in srcs named '{}'. Say which one runs with the main attribute.".format(
             ctx.attr.program,
@@ -40,16 +44,19 @@ def _launcher_main_impl(ctx):
     return [
         DefaultInfo(runfiles = own.merge(ctx.attr._runtime[DefaultInfo].default_runfiles)),
         LaunchInfo(attributes = launch_attributes(ctx), stored = stored),
+        OutputGroupInfo(_validation = validations(ctx, ctx.attr.validator, main, str(ctx.label).removesuffix(".torchld"))),
     ]
 
 launcher_main = rule(
     implementation = _launcher_main_impl,
-    attrs = MAIN_ATTRS | {
+    attrs = LAUNCH_ATTRS | MAIN_ATTRS | {
         "check_command": attr.string(),
+        "is_lenient": attr.bool(doc = "Whether, as in rules_py, a lone source is the main, and a main need be no source."),
         "main": attr.label(allow_files = True),
         "main_module": attr.string(),
         "program": attr.string(),
         "srcs": attr.label_list(allow_files = True),
         "stored": attr.label(default = ":repository_settings_if_any"),
+        "validator": attr.label(),
     },
 )

@@ -4,13 +4,30 @@ It is an aspect so that each wheel's 20,000 files are gone through once, however
 use it. Being applied to the built target, it sees the wheels of that target's `python_version`.
 """
 
+load("@bazel_skylib//lib:paths.bzl", "paths")
 load("@rules_python//python:py_info.bzl", "PyInfo")
-load(":common.bzl", "LaunchInfo", "TOOL_ATTRS", "run_tool", "runfiles_path", "write_places")
+load(":common.bzl", "LaunchInfo", "TOOL_ATTRS", "run_tool", "write_places")
 
 ShippedInfo = provider(
     "What a check needs to know of a target.",
-    fields = {"files": "A depset.", "launch": "Its LaunchInfo, or None if it has no launcher."},
+    fields = {
+        "files": "A depset.",
+        "imports": "A depset of its import roots, or None if it is no Python target.",
+        "launch": "Its LaunchInfo, or None if it has no launcher.",
+    },
 )
+
+# Besides those of rules_python, these are the attributes and rules of aspect's rules_py.
+_DEPS = ["deps", "resolutions", "venv"]
+_SUMS_OF_THEIR_PARTS = [
+    "py_binary",
+    "py_library",
+    "py_test",
+    "py_venv_exec",
+    "py_venv_exec_test",
+    "_py_venv",
+    "_py_venv_lib",
+]
 
 def _is_library(file):
     name = file.basename
@@ -50,54 +67,44 @@ def _all_files(target):
     runfiles = [info.default_runfiles.files] if info.default_runfiles else []
     return depset(transitive = [info.files] + runfiles).to_list()
 
+def _targets(ctx, *names):
+    """Those in these attributes, whatever types the rule gives them."""
+    values = [getattr(ctx.rule.attr, name, None) for name in names]
+    lists = [value if type(value) in ("dict", "list") else [value] for value in values]
+    return [each for value in lists for each in value if type(each) == "Target"]
+
+def _imports(target, ctx, deps):
+    if PyInfo in target:
+        return target[PyInfo].imports
+    if ctx.rule.kind not in _SUMS_OF_THEIR_PARTS:
+        return None
+
+    # rules_py 2 has a provider of its own, which cannot be loaded where that module is absent.
+    package = paths.join(target.label.workspace_name or ctx.workspace_name, target.label.package)
+    own = [paths.normalize(paths.join(package, each)) for each in getattr(ctx.rule.attr, "imports", [])]
+    below = [each[ShippedInfo].imports for each in deps if ShippedInfo in each]
+    return depset(own, transitive = [each for each in below if each])
+
 def _shipped_files_impl(target, ctx):
     # A C++ graph is deep, so only its top is looked at, by the target above it.
     if ctx.rule.kind.startswith("cc_") or LaunchInfo in target:
         return []
-    data = getattr(ctx.rule.attr, "data", [])
-    data = [each for each in data if type(each) == "Target"] if type(data) == "list" else []
+    deps, data = _targets(ctx, *_DEPS), _targets(ctx, "data")
     launches = [each[LaunchInfo] for each in data if LaunchInfo in each]
     own, below = [], []
-    if ctx.rule.kind in ("py_binary", "py_library", "py_test"):
+    if ctx.rule.kind in _SUMS_OF_THEIR_PARTS:
         own += ctx.rule.files.srcs
-        for each in ctx.rule.attr.deps + data:
+        for each in deps + data:
             if ShippedInfo in each:
                 below.append(each[ShippedInfo].files)
             elif LaunchInfo not in each:
                 own += _all_files(each)
     else:
         own = _all_files(target)
-    files = depset(_of_interest(own) + _packed_sources(ctx, own), transitive = below)
-    return [ShippedInfo(files = files, launch = launches[0] if launches else None)]
+    return [ShippedInfo(
+        files = depset(_of_interest(own) + _packed_sources(ctx, own), transitive = below),
+        imports = _imports(target, ctx, deps),
+        launch = launches[0] if launches else None,
+    )]
 
-shipped_files = aspect(implementation = _shipped_files_impl, attr_aspects = ["data", "deps"], attrs = TOOL_ATTRS)
-
-def _line(file):
-    return "file " + file.short_path
-
-def write_listing(ctx, name, targets):
-    """Describes some targets for `torchld.adapters.bazel.listing`.
-
-    Args:
-      ctx: That of a rule or an aspect.
-      name: The listing's file name.
-      targets: Python targets to which `shipped_files` was applied.
-
-    Returns:
-      The listing, and a depset of the files that it names.
-    """
-    lines = ctx.actions.args().set_param_file_format("multiline")
-    lines.add("workspace " + ctx.workspace_name)
-    stored = []
-    for target in targets:
-        lines.add("target " + str(target.label).lstrip("@"))
-        launch = target[ShippedInfo].launch
-        if launch:
-            stored += [launch.stored] if launch.stored else []
-            path = runfiles_path(ctx, launch.stored) if launch.stored else ""
-            lines.add("launch " + json.encode({"attributes": launch.attributes, "stored": path}))
-        lines.add_all(target[PyInfo].imports, format_each = "import %s")
-        lines.add_all(target[ShippedInfo].files, map_each = _line, expand_directories = False)
-    listing = ctx.actions.declare_file(name)
-    ctx.actions.write(listing, lines)
-    return listing, depset(stored, transitive = [each[ShippedInfo].files for each in targets])
+shipped_files = aspect(implementation = _shipped_files_impl, attr_aspects = _DEPS + ["data"], attrs = TOOL_ATTRS)

@@ -186,15 +186,18 @@ def test_runfiles_that_are_only_a_manifest(workspace, built, tmp_path):
     """What Bazel leaves on Windows by default. The bootstrap's part is done here by hand."""
     assert workspace.logged("build", "//:preload.check", "//:dropped.check")[0] == 0
 
-    def start(name, *arguments):
-        manifest = shutil.copy(built / f"{name}.runfiles_manifest", tmp_path)
-        tree = built / f"{name}.runfiles"
-        imports = [*tree.glob("*/site-packages"), *tree.glob("*checker_deps/lib")]
-        imports = [tmp_path / each.relative_to(built) for each in imports]
-        env = {"RUNFILES_MANIFEST_FILE": manifest}
-        return plain(imports, built / f"{name}.torchld.py", *arguments, env=env)
+    manifest = shutil.copy(built / "preload.runfiles_manifest", tmp_path)
+    imports = (built / "preload.runfiles").glob("*/site-packages")
+    imports = [tmp_path / each.relative_to(built) for each in imports]
+    env = {"RUNFILES_MANIFEST_FILE": manifest}
+    done = plain(imports, built / "preload.torchld.py", "children", env=env)
+    assert output(done) == f"({LOCKED}, '{LOCKED}')"
+    assert check(manifest)["distributions"] == 11
 
-    assert output(start("preload", "children")) == f"({LOCKED}, '{LOCKED}')"
+    def start(name):
+        (tmp_path / f"{name}.runfiles").mkdir()
+        shutil.copy(built / f"{name}.runfiles_manifest", tmp_path / f"{name}.runfiles/MANIFEST")
+        return run(shutil.copy(built / name, tmp_path))
+
     assert "11 distributions" in output(start("preload.check"))
     assert "nvidia-cudnn-cu12==9.1.0.70" in start("dropped.check").stdout
-    assert check(tmp_path / "preload.runfiles_manifest")["distributions"] == 11

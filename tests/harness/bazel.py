@@ -71,7 +71,7 @@ class Workspace:
 
     def __init__(self, folder, wheels, output_base, override=""):
         """Without an `override` for `MODULE.bazel`, it takes the rules from this checkout."""
-        self.folder = folder
+        self.folder, self.env = folder, dict(os.environ)
         home, python = installation(), tools.bare_python()
         (folder / "MODULE.bazel").write_text(
             _MODULE.format(wheels=wheels, python=python) + override
@@ -124,7 +124,7 @@ class Workspace:
 
     def bazel(self, *arguments, **options):
         # conda's Bazel looks for its `zipper` on PATH.
-        env = {**os.environ, "PATH": f"{os.environ['PATH']}:{self._command[0].parent}"}
+        env = {**self.env, "PATH": f"{self.env['PATH']}:{self._command[0].parent}"}
         return subprocess.run([*self._command, *arguments], cwd=self.folder, env=env, **options)
 
 

@@ -68,8 +68,7 @@ def torchld(*arguments, **options):
     """The command itself, on Windows, with nothing of it on the import path of what it runs."""
 
     def install(folder):
-        pins = tools.REPOSITORY / "rules/private/checker_requirements.txt"
-        tools.run(tools.venv("pip"), "-m", "pip", "install", "--target", folder, "-r", pins)
+        tools.run(tools.venv("pip"), "-m", "pip", "install", "--target", folder, "packaging")
 
     folders = [windows_path(tools.REPOSITORY / "py"), windows_path(tools.cached("pure", install))]
     main = f"import runpy, sys; sys.path += {folders}; runpy.run_module('torchld')"

@@ -11,6 +11,7 @@ from torchld.disk import listdir
 from torchld.errors import InputError
 from torchld.inputs import bootstraps, venv_links
 from torchld.inputs.install import Install, Unreachable, descend, is_interpreter
+from torchld.inputs.interpreters import sites_of
 from torchld.launcher.entry.runfiles import Runfiles, read_manifest
 from torchld.loader.folders import has_distributions, walk
 
@@ -23,15 +24,22 @@ def of_files(runfiles: Runfiles, imports: Sequence[str], files: Sequence[str]) -
     # A venv that rules_python builds only links to what the repositories hold.
     files = [path for path in files if not path.startswith(interpreters) and ".venv/" not in path]
     installed = [path.rsplit("/", 2)[0] for path in files if path.endswith(".dist-info/METADATA")]
+    # aspect's rules_py installs each wheel into a folder that is laid out as a prefix.
+    prefixes = {path: sites_of(Path(locate(path))) for path in files if os.path.isdir(locate(path))}
+    sites = [
+        f"{path}/{site.relative_to(locate(path)).as_posix()}"
+        for path, found in prefixes.items()
+        for site in found
+    ]
     wheels = [
         folder
-        for folder in dict.fromkeys([*imports, *filter(_is_wheel_repository, installed)])
+        for folder in dict.fromkeys([*imports, *filter(_is_wheel_repository, installed), *sites])
         if _is_wheel_repository(folder) or has_distributions(locate(folder))
     ]
     theirs = tuple(
         f"{w.removesuffix('/site-packages') if _is_wheel_repository(w) else w}/" for w in wheels
     )
-    own = [path for path in files if not path.startswith(theirs)]
+    own = [path for path in files if not (path.startswith(theirs) or prefixes.get(path))]
     libraries = [
         file
         for path in map(locate, own)

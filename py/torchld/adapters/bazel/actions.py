@@ -1,13 +1,15 @@
-"""The rules' build actions. Each writes one output, and returns an exit status."""
+"""The jobs that the rules give the checker. All but `test` write the output that is named first."""
 
 from __future__ import annotations
 
 import os
+import runpy
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
 from torchld import settings
-from torchld.adapters.bazel import layout, listing, nvcc
+from torchld.adapters.bazel import check_test, layout, listing, nvcc
 from torchld.binaries.elf_symbols import Symbols
 from torchld.binaries.file import Unloadable, parse
 from torchld.checker import framework_builds
@@ -27,15 +29,18 @@ _ABI_HEADER = """\
 """
 
 
-def main(job: str, output: str, *arguments: str) -> int:
+def main(job: str, *arguments: str) -> int:
     jobs: dict[str, Callable[..., int]] = {
         "abi": _abi,
         "audit": _audit,
         "nvcc": nvcc.compile_one,
         "settings": _settings,
         "sources": _sources,
+        "validation": _validation,
     }
-    return exit_status(lambda: jobs[job](Path(output), *arguments))
+    if job == "test":
+        return exit_status(lambda: check_test.from_script(*arguments))
+    return exit_status(lambda: jobs[job](Path(arguments[0]), *arguments[1:]))
 
 
 def _sources(output: Path, places_file: str) -> int:
@@ -60,14 +65,21 @@ def _abi(output: Path, library: str) -> int:
 
 
 def _audit(
-    output: Path, listing_file: str, places_file: str, settings_file: str, image: str
+    output: Path, listing_file: str, places_file: str, settings_file: str, image: str, kind: str
 ) -> int:
     chosen = settings.load(settings_file) if settings_file else settings.Settings()
     with layout.laid_out(layout.read_places(places_file)) as runfiles:
         ((target, report),) = listing.reports(listing.read(listing_file), runfiles, chosen, image)
-    is_unserved = not target.launch and any(each.code == "repaired" for each in report.findings)
+    needs_launcher = any(each.code == "repaired" for each in report.findings)
+    is_unserved = needs_launcher and kind == "program" and not target.launch
     text = listing.render(target, report) + _NEEDS_LAUNCHER * is_unserved
     output.write_text(text, encoding="utf-8")
     if is_unserved or any(each.severity != "note" for each in report.findings):
         print(text, end="")
     return int(not report.ok)
+
+
+def _validation(output: Path, script: str, *arguments: str) -> int:
+    sys.argv = [script, *arguments, "--output", str(output)]
+    runpy.run_path(script, run_name="__main__")
+    return 0

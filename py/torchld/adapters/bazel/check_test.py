@@ -12,34 +12,46 @@ from torchld import settings as settings_files
 from torchld.adapters.bazel import layout
 from torchld.adapters.bazel import listing as listings
 from torchld.errors import exit_status
-from torchld.launcher.entry.runfiles import Runfiles
+from torchld.launcher.entry.runfiles import Runfiles, read_manifest
 from torchld.reports import structured
 
 
-def main(_: object, runfiles: Runfiles, **attributes: Any) -> NoReturn:
-    sys.exit(exit_status(lambda: _check(runfiles, **attributes)))
+def main(_: object, runfiles: Runfiles, *, listing: str) -> NoReturn:
+    """What the generated main of a `py_test` calls."""
+    sys.exit(exit_status(lambda: _check_listed(runfiles, listing)))
+
+
+def from_script(tree: str, listing: str, *_: str) -> int:
+    tree = os.path.abspath(tree)
+    has_links = os.path.exists(os.path.join(tree, listing))
+    listed = {} if has_links else read_manifest(os.path.join(tree, "MANIFEST"))
+    return _check_listed(Runfiles(tree, listed), listing)
+
+
+def _check_listed(runfiles: Runfiles, listing: str) -> int:
+    targets = listings.read(runfiles.locate(listing))
+    return _check(runfiles, targets, **targets.options)
 
 
 def _check(
     runfiles: Runfiles,
+    targets: listings.Listing,
     *,
-    listing: str,
     settings: str,
     launch: str,
     image: str,
     declared: dict[str, Any],
-    modes: list[str],
+    live: bool,
 ) -> int:
     stored = (
         settings_files.load(runfiles.locate(settings)) if settings else settings_files.Settings()
     )
-    chosen = stored.overridden(strict="strict" in modes, **declared)
-    targets, status = listings.read(runfiles.locate(listing)), 0
-    places, is_live = {name: runfiles.locate(name) for name in targets.files}, "live" in modes
-    with nullcontext(runfiles) if is_live else layout.laid_out(places) as tree:
+    chosen, status = stored.overridden(**declared), 0
+    places = {name: runfiles.locate(name) for name in targets.files}
+    with nullcontext(runfiles) if live else layout.laid_out(places) as tree:
         reports = list(
             listings.reports(
-                targets, tree, chosen, image and runfiles.locate(image), launch, live=is_live
+                targets, tree, chosen, image and runfiles.locate(image), launch, live=live
             )
         )
     for target, report in reports:

@@ -1,4 +1,4 @@
-"""Checks the targets that `rules/private/shipped_files.bzl` lists."""
+"""Checks the targets that `rules/private/listing.bzl` lists."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from torchld import checks
 from torchld.checker import fixes
@@ -42,6 +43,7 @@ class Program:
 @dataclass
 class Listing:
     workspace: str = ""
+    options: dict[str, Any] = field(default_factory=dict)  # Those of a test.
     targets: list[Program] = field(default_factory=list)
 
     def runfiles_path(self, short_path: str) -> str:
@@ -60,6 +62,8 @@ def read(path: str) -> Listing:
         kind, _, value = line.partition(" ")
         if kind == "workspace":
             listing.workspace = value
+        elif kind == "options":
+            listing.options = json.loads(value)
         elif kind == "target":
             listing.targets.append(Program(value))
         elif kind == "launch":

@@ -1,0 +1,84 @@
+"""The two forms of a check. The runfiles of each are the part of the targets' that it reads.
+
+`torchld_check_test` runs the checker of the execution platform, so any machine can check any
+target. `check_main` generates the main of a `py_test`, which runs on the target's own Python.
+"""
+
+load("@bazel_skylib//lib:shell.bzl", "shell")
+load(":common.bzl", "CheckerInfo", "LAUNCH_ATTRS", "MAIN_ATTRS", "PYTHON_FLAGS", "image_file", "launch_attributes", "runfiles_path", "write_main")
+load(":listing.bzl", "write_listing")
+load(":shipped_files.bzl", "shipped_files")
+
+_ATTRS = LAUNCH_ATTRS | {
+    "driver": attr.string(),
+    "gpus": attr.string_list(),
+    "image": attr.label(default = "//rules:image", allow_files = True),
+    "live": attr.bool(),
+    "platform": attr.string(),
+    "settings": attr.label(default = "//rules:settings", allow_files = True),
+    "strict": attr.bool(),
+    "targets": attr.label_list(aspects = [shipped_files], allow_empty = False),
+}
+
+def _inputs(ctx, more):
+    """The listing's place in the runfiles, and those runfiles with the files in `more`."""
+    settings = ctx.files.settings[:1]
+    image = None if ctx.attr.live else image_file(ctx.attr.image)
+    options = {
+        "declared": {name: getattr(ctx.attr, name) for name in ("driver", "gpus", "platform", "strict")},
+        "image": runfiles_path(ctx, image) if image else "",
+        "launch": launch_attributes(ctx),
+        "live": ctx.attr.live,
+        "settings": runfiles_path(ctx, settings[0]) if settings else "",
+    }
+    listing, files = write_listing(ctx, ctx.label.name + ".listing", ctx.attr.targets, options)
+    runfiles = ctx.runfiles([listing] + settings + more + (ctx.files.image if image else []), transitive_files = files)
+    if image:  # Its layers may be links to other outputs.
+        runfiles = runfiles.merge(ctx.attr.image[DefaultInfo].default_runfiles)
+    return runfiles_path(ctx, listing), runfiles
+
+def _batch_quote(text):
+    return '"{}"'.format(text.replace("%", "%%"))
+
+def _torchld_check_test_impl(ctx):
+    checker = ctx.attr._checker[CheckerInfo]
+    listing, runfiles = _inputs(ctx, [checker.folder])
+    if checker.is_windows:
+        template, suffix, quote, own = ctx.file._batch, ".bat", _batch_quote, '"%checker%/{}"'
+    else:
+        template, suffix, quote, own = ctx.file._shell, "", shell.quote, '"$checker/{}"'
+    python = own.format(checker.own_python) if checker.own_python else quote(checker.host_python)
+    script = ctx.actions.declare_file(ctx.label.name + suffix)
+    ctx.actions.expand_template(
+        template = template,
+        output = script,
+        substitutions = {
+            "{checker}": runfiles_path(ctx, checker.folder),
+            "{python}": " ".join([python] + PYTHON_FLAGS),
+        } | {"{listing}": quote(listing)},  # Last, so that nothing in it is replaced.
+        is_executable = True,
+    )
+    return [DefaultInfo(executable = script, runfiles = runfiles)]
+
+torchld_check_test = rule(
+    implementation = _torchld_check_test_impl,
+    attrs = _ATTRS | {
+        "_batch": attr.label(default = ":check.bat.tpl", allow_single_file = True),
+        "_checker": attr.label(default = ":checker", cfg = config.exec("test")),
+        "_shell": attr.label(default = ":check.sh.tpl", allow_single_file = True),
+    },
+    # Bazel's own group for tests would want a machine of the target platform.
+    exec_groups = {"test": exec_group()},
+    test = True,
+)
+
+def _check_main_impl(ctx):
+    listing, runfiles = _inputs(ctx, [])
+    write_main(ctx, "torchld.adapters.bazel.check_test", listing = listing)
+    whole = [ctx.attr._runtime, ctx.attr._rest] + (ctx.attr.targets if ctx.attr.live else [])
+    return [DefaultInfo(runfiles = runfiles.merge_all([t[DefaultInfo].default_runfiles for t in whole]))]
+
+check_main = rule(
+    implementation = _check_main_impl,
+    attrs = _ATTRS | MAIN_ATTRS | {"_rest": attr.label(default = "//:_checker")},
+)

@@ -1,0 +1,50 @@
+"""The checker as one folder: torchld, its dependencies, and the interpreter that runs them.
+
+A `py_binary` would add thousands of links to the runfiles of every check, and its bootstrap may
+want a Python on the host. A folder is one link.
+"""
+
+load("@rules_python//python:py_info.bzl", "PyInfo")
+load(":common.bzl", "CheckerInfo", "PYTHON_FLAGS", "runfiles_path", "write_places")
+
+_TOOLCHAIN = "@rules_python//python:toolchain_type"
+
+def _checker_impl(ctx):
+    runtime = ctx.toolchains[_TOOLCHAIN].py3_runtime
+    parts = [each[DefaultInfo].default_runfiles.files for each in ctx.attr.torchld + [ctx.attr.deps]]
+    if runtime.interpreter:
+        parts.append(depset([runtime.interpreter], transitive = [runtime.files]))
+    files = depset(transitive = parts)
+    folder = ctx.actions.declare_directory(ctx.label.name)
+    places = write_places(ctx, ctx.label.name + ".places", files)
+    (script,) = [file for file in ctx.files.torchld if file.short_path.endswith("/bazel/bundle.py")]
+    roots = [ctx.label.workspace_name or ctx.workspace_name] + ctx.attr.deps[PyInfo].imports.to_list()
+    ctx.actions.run(
+        executable = runtime.interpreter or runtime.interpreter_path,
+        arguments = PYTHON_FLAGS + [script.path, folder.path, places.path] + roots,
+        inputs = depset([places], transitive = [files]),
+        outputs = [folder],
+        mnemonic = "TorchldChecker",
+        progress_message = "torchld: assembling the checker",
+        use_default_shell_env = True,  # A toolchain may look for Python on PATH.
+    )
+    return [
+        DefaultInfo(files = depset([folder])),
+        CheckerInfo(
+            folder = folder,
+            own_python = runfiles_path(ctx, runtime.interpreter) if runtime.interpreter else "",
+            host_python = runtime.interpreter_path or "",
+            is_windows = ctx.target_platform_has_constraint(ctx.attr._windows[platform_common.ConstraintValueInfo]),
+        ),
+    ]
+
+checker = rule(
+    doc = "Depend on it with `cfg = \"exec\"`, so that it runs whatever the target platform is.",
+    implementation = _checker_impl,
+    attrs = {
+        "deps": attr.label(providers = [PyInfo]),
+        "torchld": attr.label_list(),
+        "_windows": attr.label(default = "@platforms//os:windows"),
+    },
+    toolchains = [_TOOLCHAIN],
+)
