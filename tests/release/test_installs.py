@@ -1,10 +1,9 @@
-"""Each way of getting the project works outside the checkout."""
+"""What a tag builds, and each other way of getting the project, works outside the checkout."""
 
-import base64
-import hashlib
 import json
+import os
+import re
 import shutil
-import tarfile
 
 import pytest
 
@@ -12,28 +11,28 @@ import torchld
 from harness import bazel, tools
 from harness.commands import output, run
 
+VERSION = torchld.__version__
+TAG = f"v{VERSION}"
+ARCHIVE = f"rules_pytorch-{TAG}.tar.gz"
+PACKAGES = {"wheel": f"torchld-{VERSION}-py3-none-any.whl", "sdist": f"torchld-{VERSION}.tar.gz"}
+
+
+def build_release(repository, tag, folder):
+    path = f"{tools.development_python().parent}:{os.environ['PATH']}"
+    script = repository / ".github/release.sh"
+    return run(script, "someone/rules_pytorch", tag, folder, cwd=repository, env={"PATH": path})
+
 
 @pytest.fixture(scope="module")
-def repository(tmp_path_factory):
-    """A git repository of the working tree, as if it had been pushed."""
-    folder = tmp_path_factory.mktemp("release") / "rules_pytorch"
-    listed = tools.run("git", "ls-files", "-co", "--exclude-standard", cwd=tools.REPOSITORY)
-    for name in listed.splitlines():
-        if (tools.REPOSITORY / name).exists():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(tools.REPOSITORY / name, folder / name)
-    for step in ("init", "add -A", "-c user.name=test -c user.email= commit -m release"):
-        tools.run("git", *step.split(), cwd=folder)
-    return folder
+def release(repository, tmp_path_factory):
+    """The folder of files, and the notes."""
+    folder = tmp_path_factory.mktemp("dist")
+    return folder, output(build_release(repository, TAG, folder))
 
 
 @pytest.mark.parametrize("kind", ["wheel", "sdist", "git"])
-def test_python_package(repository, stack, tmp_path, kind):
-    source = f"git+{repository.as_uri()}"
-    if kind != "git":
-        build = [tools.development_python(), "-m", "build", f"--{kind}"]
-        tools.run(*build, "--outdir", tmp_path / "dist", repository)
-        (source,) = (tmp_path / "dist").iterdir()
+def test_python_package(repository, release, stack, tmp_path, kind):
+    source = f"git+{repository.as_uri()}" if kind == "git" else release[0] / PACKAGES[kind]
     tools.run(tools.python(), "-m", "venv", "--without-pip", tmp_path / "venv")
     tools.run(tools.venv("pip"), "-m", "pip", "--python", tmp_path / "venv", "install", source)
     command, paths = tmp_path / "venv/bin/torchld", [f"--path={root}" for root in stack.roots]
@@ -43,30 +42,36 @@ def test_python_package(repository, stack, tmp_path, kind):
     assert list(tmp_path.glob("venv/lib/*/site-packages/torchld-*/licenses/LICENSE"))
 
 
-def test_bazel_module(repository, tmp_path):
-    with tarfile.open(archive := tmp_path / "release.tar.gz", "w:gz") as file:
-        file.add(
-            repository, "rules_pytorch-0.1.0", filter=lambda m: None if "/.git/" in m.name else m
-        )
-    digest = base64.b64encode(hashlib.sha256(archive.read_bytes()).digest()).decode()
+def test_bazel_module(repository, release, tmp_path):
+    files, notes = release
     commit = tools.run("git", "rev-parse", "HEAD", cwd=repository).strip()
-    overrides = {
-        "git": f'remote = "{repository.as_uri()}", commit = "{commit}"',
-        "archive": f'urls = ["{archive.as_uri()}"], integrity = "sha256-{digest}",'
-        ' strip_prefix = "rules_pytorch-0.1.0"',
-    }
+    remote = f'remote = "{repository.as_uri()}", commit = "{commit}"'
+    overrides = [
+        f'git_override(module_name = "rules_pytorch", {remote})',
+        re.search(r"(?ms)^archive_override.*?^\)", notes)[0],
+    ]
     folder = shutil.copytree(repository / "tests/smoke", tmp_path / "smoke")
     (folder / "requirements_lock.txt").touch()
-    for kind, arguments in overrides.items():
-        line = f'{kind}_override(module_name = "rules_pytorch", {arguments})'
+    for line in overrides:
         with bazel.Workspace(folder, tmp_path, tmp_path / "output", override=line) as workspace:
             status, log = workspace.test(
-                f"--distdir={tmp_path}", "//...", "@rules_pytorch//rules:defs"
+                f"--distdir={files}", "//...", "@rules_pytorch//rules:defs"
             )
         assert status == 0 and "//:smoke.check" in log and "Checked 0 native files" in log, log
 
 
-def test_versions_and_templates_agree():
-    assert f'version = "{torchld.__version__}"' in (tools.REPOSITORY / "MODULE.bazel").read_text()
-    for template in tools.REPOSITORY.glob(".bcr/*.json"):
-        assert "{OWNER}/{REPO}" in json.dumps(json.loads(template.read_text()))
+def test_the_notes_and_the_registry_template_name_the_files_that_were_built(release):
+    files, notes = release
+    assert {file.name for file in files.iterdir()} == {ARCHIVE, *PACKAGES.values()}
+    assert f"/{TAG}/{PACKAGES['wheel']}\n" in notes
+    source = json.loads((tools.REPOSITORY / ".bcr/source.template.json").read_text())
+    names = {"OWNER": "someone", "REPO": "rules_pytorch", "TAG": TAG, "VERSION": VERSION}
+    for key in ("url", "strip_prefix"):
+        assert f'"{source[key].format(**names)}"' in notes
+
+
+def test_a_tag_of_another_version_builds_nothing(repository, tmp_path):
+    tools.run("git", "tag", "v99.0.0", cwd=repository)
+    done = build_release(repository, "v99.0.0", tmp_path / "dist")
+    assert done.returncode == 1 and not (tmp_path / "dist").exists()
+    assert f"MODULE.bazel: the version is {VERSION}, but the tag is v99.0.0" in done.stderr

@@ -1,0 +1,8 @@
+- id: torchld-check
+  name: torchld check
+  description: Checks that the native libraries of a changed lock will load.
+  language: python
+  # With -I, no module of the user's repository can stand in for one of ours.
+  entry: python -I -m torchld.adapters.pre_commit
+  files: (?i)(^|/)(requirements[^/]*\.(txt|lock)|pylock[^/]*\.toml)$
+  require_serial: true
