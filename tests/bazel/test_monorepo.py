@@ -24,6 +24,13 @@ def test_audit_needs_no_edit(workspace):
     assert status and "nvidia-cudnn-cu12==9.1.0.70" in log, log
 
 
+def test_audit_covers_a_library_and_says_what_it_skipped(workspace):
+    status, log = workspace.logged("build", *AUDIT, "//:vendored_torch")
+    assert status and "libcudnn.so.9" in log, log
+    status, log = workspace.logged("build", *AUDIT, "//:optimized")
+    assert status == 0 and "//:optimized was skipped: a config_setting is no Python" in log, log
+
+
 def test_order_of_settings(workspace):
     def strategy(name, *flags):
         status, log = workspace.logged("run", *flags, f"//:{name}", "--", "strategy")

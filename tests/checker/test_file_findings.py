@@ -5,13 +5,7 @@ import struct
 import pytest
 
 from harness.commands import assert_fails_to_load, check, faults, imports, only_fault
-from harness.wheel import compile_elf
-
-
-def set_machine(path, number):
-    data = bytearray(path.read_bytes())
-    data[18:20] = number.to_bytes(2, "little")
-    path.write_bytes(data)
+from harness.wheel import compile_elf, set_machine
 
 
 def test_executable_stack(stack):

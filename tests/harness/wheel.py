@@ -124,6 +124,12 @@ class Wheel:
         return path
 
 
+def set_machine(path, number):
+    data = bytearray(path.read_bytes())
+    data[18:20] = number.to_bytes(2, "little")
+    path.write_bytes(data)
+
+
 def pack(root, folder):
     """The `.whl` of an import root."""
     info = next(Path(root).glob("*.dist-info"))

@@ -8,7 +8,8 @@ from harness.commands import run
 
 
 def test_each_changed_lock_is_checked_on_its_own(repository, wheels, tmp_path):
-    app, dep = (wheel.pack(root, tmp_path / "files") for root in wheels.split())
+    wheels.split()[0].text("app/__init__.py", "from . import core")
+    app, dep = (wheel.pack(root, tmp_path / "files") for root in wheels.roots)
     folder = tmp_path / "user"
     (folder / "serve").mkdir(parents=True)
     (folder / "requirements.txt").write_text(f"{app}\n{dep}\n")
