@@ -95,32 +95,31 @@ def test_the_user_supplies_the_checkers_dependencies(user):
     assert not (repository / "lib").exists()
 
 
+ARM = """
+platform(name = "arm", constraint_values = ["@platforms//os:linux", "@platforms//cpu:aarch64"])
+
+# rules_python asks for a C++ toolchain, and runs none.
+toolchain(
+    name = "any_cc",
+    toolchain = "@@bazel_tools~cc_configure_extension~local_config_cc//:cc-compiler-armeabi-v7a",
+    toolchain_type = "@bazel_tools//tools/cpp:toolchain_type",
+)
+"""
+
+
 def test_this_machine_checks_a_target_of_another(user):
-    constraints = ["@platforms//os:linux", "@platforms//cpu:aarch64"]
-    append(user, "BUILD.bazel", f'platform(name = "arm", constraint_values = {constraints})')
-    # rules_python asks for a C++ toolchain, and uses none.
-    append(user, "BUILD.bazel", CC_TOOLCHAIN)
+    append(user, "BUILD.bazel", ARM)
     for file in user.folder.glob("wheels/*/**/*.so*"):
         wheel.set_machine(file, 183)
-    for file in user.folder.glob("wheels/*/*.dist-info/WHEEL"):
-        file.write_text(file.read_text().replace("x86_64", "aarch64"))
     for file in user.folder.glob("wheels/*/**/*x86_64*"):
         file.rename(file.with_name(file.name.replace("x86_64", "aarch64")))
-    for file in user.folder.glob("wheels/*/*.dist-info/RECORD"):
+    for file in user.folder.glob("wheels/*/*.dist-info/*"):
         file.write_text(file.read_text().replace("x86_64", "aarch64"))
     flags = ["--platforms=//:arm", "--extra_toolchains=//:any_cc"]
     user.must("build", *flags, "//...")
     assert_checks_work(user, *flags)
     assert "_aarch64" in user.test(*flags, "//:whole.check")[1]
 
-
-CC_TOOLCHAIN = """
-toolchain(
-    name = "any_cc",
-    toolchain = "@bazel_tools//tools/cpp:toolchain",
-    toolchain_type = "@bazel_tools//tools/cpp:toolchain_type",
-)
-"""
 
 # In place of the validator of rules_python 2.3, which needs a newer Bazel than the tests have.
 VALIDATOR = """
@@ -134,7 +133,11 @@ open(options["--output"], "w").close()
 FLAG = """
 load("@bazel_skylib//rules:common_settings.bzl", flag = "string_flag")
 
-flag(name = "validate_test_main", build_setting_default = "auto", visibility = ["//visibility:public"])
+flag(
+    name = "validate_test_main",
+    build_setting_default = "auto",
+    visibility = ["//visibility:public"],
+)
 """
 
 
@@ -166,13 +169,21 @@ load(":rules_py.bzl", "py_library", "py_venv_exec")
     for name in ("app", "dep")
 ]
 
-WHOLE = {"srcs": ["job.py"], "deps": [":app"], "resolutions": {":dep": "dep"}}
+DEP = {":dep": "dep"}
 
-py_venv_exec(name = "plain", main = "job.py", **WHOLE)
+py_venv_exec(name = "plain", srcs = ["job.py"], main = "job.py", resolutions = DEP, deps = [":app"])
 
-py_torch_binary(name = "whole", py_rule = py_venv_exec, **WHOLE)
-
-py_torch_binary(name = "lossy", py_rule = py_venv_exec, **(WHOLE | {"resolutions": {}}))
+[
+    py_torch_binary(
+        name = name,
+        srcs = ["job.py"],
+        main = "job.py",
+        py_rule = py_venv_exec,
+        resolutions = resolutions,
+        deps = [":app"],
+    )
+    for name, resolutions in {"whole": DEP, "lossy": {}}.items()
+]
 """
 
 
