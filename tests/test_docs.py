@@ -59,7 +59,22 @@ def test_each_pants_field_has_a_row():
     assert fields <= set(re.findall(r"`(\w+)`", text("docs/pants.md")))
 
 
+PAGES = (REPOSITORY / "README.md", *REPOSITORY.glob("docs/**/*.md"))
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
 def test_links_lead_somewhere():
-    for page in (REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")):
-        for target in re.findall(r"\]\(([^)#:]+)[#)]", page.read_text()):
-            assert (page.parent / target).exists(), f"{page}: {target}"
+    for page in PAGES:
+        for file, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), f"{page}: {file}"
+            assert not anchor or anchor in anchors(target), f"{page}: {file}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    for page in PAGES[1:]:
+        assert f"]({page.relative_to(REPOSITORY)})" in text("README.md")
