@@ -1,0 +1,52 @@
+"""Runs the commands that the README shows, and compares what they print with what it shows."""
+
+import doctest
+import os
+import re
+import shutil
+
+import pytest
+
+from harness import images, stacks, tools
+from harness.commands import output, run
+
+README = (tools.REPOSITORY / "README.md").read_text()
+SHOWN = [
+    example
+    for block in re.findall(r"(?s)```console\n(.*?)```", README)
+    for example in re.findall(r"(?m)^\$ (.*)\n((?:[^$].*\n)*)", block)
+]
+INSTALL, *SCRIPTS = re.findall(r"(?m)^(\S.*?) +#", README.split("```sh\n")[1].split("```")[0])
+LOCK = "numpy==2.4.6 pandas==2.0.3 python-dateutil==2.9.0.post0 pytz==2025.2 six==1.17.0 tzdata==2025.2"
+
+
+@pytest.fixture(scope="module")
+def shell(tmp_path_factory):
+    """A shell in a folder that has all that the README speaks of."""
+    folder = tmp_path_factory.mktemp("readme")
+    clone = shutil.copytree(tools.REPOSITORY, folder / "clone", ignore=shutil.ignore_patterns(".*"))
+    tools.run(tools.python(), "-m", "venv", folder / "tool")
+    tools.run(tools.python(), "-m", "venv", "--without-pip", folder / ".venv")
+    roots = stacks.torch_2_5() | stacks.split("lightgbm==4.6.0")
+    stacks.merge(roots.values(), folder / ".venv/lib/python3.11/site-packages")
+    (folder / "requirements.txt").write_text("\n".join(LOCK.split()))
+    (folder / "base.tar").symlink_to(images.debian("trixie", "libstdc++6", "zlib1g"))
+    env = {
+        "PATH": f"{folder}/.venv/bin:{folder}/tool/bin:{os.environ['PATH']}",
+        "LD_LIBRARY_PATH": stacks.host_cuda(folder / "cuda", "nvidia-nvjitlink-cu12==12.1.105"),
+    }
+    output(run("sh", "-c", INSTALL, cwd=clone, env=env))
+    return lambda command: run("sh", "-c", f"{command} 2>&1", cwd=folder, env=env)
+
+
+@pytest.mark.parametrize(("command", "shown"), SHOWN, ids=[command for command, _ in SHOWN])
+def test_command_prints_what_is_shown(shell, command, shown):
+    done = shell(command)
+    flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+    assert doctest.OutputChecker().check_output(shown, done.stdout, flags), done.stdout
+    assert done.returncode == bool(re.search("Error|FAILED", shown))
+
+
+def test_ci_runs_the_other_commands():
+    assert len(SHOWN) >= 3 and SCRIPTS
+    assert set(SCRIPTS) <= set((tools.REPOSITORY / ".ci/run").read_text().splitlines())
