@@ -17,7 +17,14 @@ SHOWN = [
     for example in re.findall(r"(?m)^\$ (.*)\n((?:[^$].*\n)*)", block)
 ]
 INSTALL, *SCRIPTS = re.findall(r"(?m)^(\S.*?) +#", README.split("```sh\n")[1].split("```")[0])
-LOCK = "numpy==2.4.6 pandas==2.0.3 python-dateutil==2.9.0.post0 pytz==2025.2 six==1.17.0 tzdata==2025.2"
+LOCK = """
+numpy==2.4.6
+pandas==2.0.3
+python-dateutil==2.9.0.post0
+pytz==2025.2
+six==1.17.0
+tzdata==2025.2
+"""
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +36,7 @@ def shell(tmp_path_factory):
     tools.run(tools.python(), "-m", "venv", "--without-pip", folder / ".venv")
     roots = stacks.torch_2_5() | stacks.split("lightgbm==4.6.0")
     stacks.merge(roots.values(), folder / ".venv/lib/python3.11/site-packages")
-    (folder / "requirements.txt").write_text("\n".join(LOCK.split()))
+    (folder / "requirements.txt").write_text(LOCK)
     (folder / "base.tar").symlink_to(images.debian("trixie", "libstdc++6", "zlib1g"))
     env = {
         "PATH": f"{folder}/.venv/bin:{folder}/tool/bin:{os.environ['PATH']}",
