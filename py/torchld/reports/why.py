@@ -97,5 +97,5 @@ def _tried(search: Search, target: Target, need: GradedNeed) -> Iterator[str]:
                 return
             if folder not in seen:
                 yield f"  no    {folder}"
-        yield f"the launcher, by file name in all {len(search.roots.folders)} import roots:"
+        yield "the launcher, by file name in every import root:"
         yield f"  found {os.path.dirname(need.provider)}" if need.provider else "  no"

@@ -48,9 +48,10 @@ def _searched(search: Search, target: Target, link: Link) -> tuple[str, ...]:
     if not target.has_launcher:
         return tuple(folders)
     places = filter(None, map(search.roots.enclosing, folders))
+    count = len(search.roots.folders)
     return (
         *dict.fromkeys(place.relative or "." for place in places),
-        f"all {len(search.roots.folders)} import roots",
+        "the import root" if count == 1 else f"all {count} import roots",
         *_of_host(search, target, link),
     )
 
