@@ -1,7 +1,7 @@
 """The aspect behind `torch_audit`: a check as a build action, for targets that declare none."""
 
 load(":common.bzl", "TOOL_ATTRS", "image_file", "run_tool", "write_places")
-load(":listing.bzl", "write_listing")
+load(":listing.bzl", "LISTING_ATTRS", "write_listing")
 load(":shipped_files.bzl", "ShippedInfo", "shipped_files")
 
 def _audit_impl(target, ctx):
@@ -28,7 +28,7 @@ torch_audit = aspect(
     doc = "Checks Python binaries, tests and libraries as they are. Build the output group `torch_audit`.",
     implementation = _audit_impl,
     requires = [shipped_files],
-    attrs = TOOL_ATTRS | {
+    attrs = TOOL_ATTRS | LISTING_ATTRS | {
         "_image": attr.label(default = "//rules:image", allow_files = True),
         "_settings": attr.label(default = "//rules:settings", allow_files = True),
     },

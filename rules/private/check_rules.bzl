@@ -6,10 +6,10 @@ target. `check_main` generates the main of a `py_test`, which runs on the target
 
 load("@bazel_skylib//lib:shell.bzl", "shell")
 load(":common.bzl", "CheckerInfo", "LAUNCH_ATTRS", "MAIN_ATTRS", "PYTHON_FLAGS", "image_file", "launch_attributes", "runfiles_path", "write_main")
-load(":listing.bzl", "write_listing")
+load(":listing.bzl", "LISTING_ATTRS", "write_listing")
 load(":shipped_files.bzl", "shipped_files")
 
-_ATTRS = LAUNCH_ATTRS | {
+_ATTRS = LAUNCH_ATTRS | LISTING_ATTRS | {
     "driver": attr.string(),
     "gpus": attr.string_list(),
     "image": attr.label(default = "//rules:image", allow_files = True),

@@ -1,7 +1,10 @@
 """Describes the targets of a check, for `torchld.adapters.bazel.listing`."""
 
 load(":common.bzl", "runfiles_path")
+load(":platform_tag.bzl", "PlatformTagInfo")
 load(":shipped_files.bzl", "ShippedInfo")
+
+LISTING_ATTRS = {"_platform_tag": attr.label(default = ":platform_tag")}
 
 def _line(file):
     return "file " + file.short_path
@@ -10,7 +13,7 @@ def write_listing(ctx, name, targets, options = {}):
     """Writes that description.
 
     Args:
-      ctx: That of a rule or an aspect.
+      ctx: That of a rule or an aspect that has `LISTING_ATTRS`.
       name: The listing's file name.
       targets: Python targets to which `shipped_files` was applied.
       options: Those of a test.
@@ -20,6 +23,7 @@ def write_listing(ctx, name, targets, options = {}):
     """
     lines = ctx.actions.args().set_param_file_format("multiline")
     lines.add("workspace " + ctx.workspace_name)
+    lines.add("platform " + ctx.attr._platform_tag[PlatformTagInfo].tag)
     lines.add("options " + json.encode(options))
     stored = []
     for target in targets:

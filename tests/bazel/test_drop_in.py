@@ -109,13 +109,15 @@ toolchain(
 
 def test_this_machine_checks_a_target_of_another(user):
     append(user, "BUILD.bazel", ARM)
+    flags = ["--platforms=//:arm", "--extra_toolchains=//:any_cc"]
+    status, log = user.test(*flags, "//:whole.check")
+    assert status == 3 and "Lock or build it for linux_aarch64" in log, log
     for file in user.folder.glob("wheels/*/**/*.so*"):
         wheel.set_machine(file, 183)
     for file in user.folder.glob("wheels/*/**/*x86_64*"):
         file.rename(file.with_name(file.name.replace("x86_64", "aarch64")))
     for file in user.folder.glob("wheels/*/*.dist-info/*"):
         file.write_text(file.read_text().replace("x86_64", "aarch64"))
-    flags = ["--platforms=//:arm", "--extra_toolchains=//:any_cc"]
     user.must("build", *flags, "//...")
     assert_checks_work(user, *flags)
     assert "_aarch64" in user.test(*flags, "//:whole.check")[1]

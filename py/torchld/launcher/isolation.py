@@ -32,4 +32,4 @@ def serve_workers() -> None:
                 command = [*words[:at], _START.encode() + words[at], *words[at + 1 :]]
         return real(command, *rest)
 
-    _posixsubprocess.fork_exec = fork_exec  # type: ignore[assignment]
+    _posixsubprocess.fork_exec = fork_exec

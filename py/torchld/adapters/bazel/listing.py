@@ -5,9 +5,10 @@ from __future__ import annotations
 import json
 import os
 import posixpath
+import sysconfig
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,7 @@ class Program:
 @dataclass
 class Listing:
     workspace: str = ""
+    platform: str = ""  # The tag of Bazel's target platform, if it has one.
     options: dict[str, Any] = field(default_factory=dict)  # Those of a test.
     targets: list[Program] = field(default_factory=list)
 
@@ -62,6 +64,8 @@ def read(path: str) -> Listing:
         kind, _, value = line.partition(" ")
         if kind == "workspace":
             listing.workspace = value
+        elif kind == "platform":
+            listing.platform = value
         elif kind == "options":
             listing.options = json.loads(value)
         elif kind == "target":
@@ -108,7 +112,23 @@ def reports(
         )
 
     with tempfile.TemporaryDirectory(prefix="torchld-") as store:
-        yield from zip(listing.targets, checks.check_each(map(request, listing.targets)))
+        for target, report in zip(
+            listing.targets, checks.check_each(map(request, listing.targets))
+        ):
+            if _is_for_another_machine(report, listing.platform, settings):
+                again = request(target)
+                declared = again.settings._replace(platform=listing.platform)
+                yield target, checks.check(replace(again, settings=declared))
+            else:
+                yield target, report
+
+
+def _is_for_another_machine(report: Report, tag: str, settings: Settings) -> bool:
+    """In a cross build, pip may well have taken the wheels of the machine that Bazel runs on."""
+    is_cross_build = tag not in ("", sysconfig.get_platform().replace("-", "_"))
+    if not is_cross_build or settings.platform or settings.image:
+        return False
+    return not report.platform.endswith(tag.removeprefix("linux"))
 
 
 def render(target: Program, report: Report, *, verbose: bool = False) -> str:
