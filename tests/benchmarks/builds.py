@@ -65,7 +65,7 @@ def _rows(scratch, count, files, variants):
             return once
 
         # The analyses come first, and warm the server up for the builds.
-        for phase, flags, pairs in (("analysis", ["--nobuild"], 5), ("analysis and build", [], 1)):
+        for phase, flags, pairs in (("analysis", ["--nobuild"], 5), ("analysis and build", [], 5)):
             for name, what in variants.items():
                 ours, peer = build(name, *flags), build("plain", *flags)
                 title = f"{phase} of {count} `py_torch_binary` of {files:,} files, {what}"
