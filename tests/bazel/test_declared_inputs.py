@@ -18,7 +18,8 @@ def sealed(workspace):
     flags = [f"--sandbox_add_mount_pair={each}" for each in mounts if os.path.exists(each)]
     flags += ["--experimental_use_hermetic_linux_sandbox", "--spawn_strategy=linux-sandbox"]
     workspace.must("clean")
-    return lambda verb, *arguments: workspace.logged(verb, *flags, "--test_output=all", *arguments)
+    yield lambda verb, *arguments: workspace.logged(verb, *flags, "--test_output=all", *arguments)
+    workspace.must("clean")  # Other tests expect to see these actions run.
 
 
 def test_the_sandbox_hides_the_checkout(sealed):

@@ -1,6 +1,5 @@
 """What the macros add to the time that Bazel takes."""
 
-import os
 import time
 
 from benchmarks.measure import compare
@@ -59,7 +58,6 @@ def _rows(scratch, count, files, variants):
         def build(package, *flags):
             def once():
                 workspace.must("clean")
-                os.sync()  # Or this build would wait while the last one's files are deleted.
                 started = time.perf_counter()
                 workspace.must("build", *flags, f"//{package}:all")
                 return time.perf_counter() - started, 0
