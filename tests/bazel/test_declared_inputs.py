@@ -6,8 +6,6 @@ import pytest
 
 from harness import bazel, tools
 
-AUDIT = ("--aspects=@rules_pytorch//rules:defs.bzl%torch_audit", "--output_groups=torch_audit")
-
 
 @pytest.fixture(scope="module")
 def sealed(workspace):
@@ -34,6 +32,6 @@ def test_programs_and_checks_pass(sealed):
 
 
 def test_lost_wheel_fails_the_check_and_the_audit(sealed):
-    for command in (["test", "//:dropped.check"], ["build", *AUDIT, "//:plain_dropped"]):
+    for command in (["test", "//:dropped.check"], ["build", *bazel.AUDIT, "//:plain_dropped"]):
         status, log = sealed(*command)
         assert status and "error[missing-library]: libcudnn.so.9" in log, log

@@ -1,7 +1,8 @@
 """Adoption, shared checks, repository-wide settings and custom operators, under real Bazel."""
 
+from harness.bazel import AUDIT
+
 LOCKED = "[1]"
-AUDIT = ("--aspects=@rules_pytorch//rules:defs.bzl%torch_audit", "--output_groups=torch_audit")
 SETTINGS = "--@rules_pytorch//rules:settings=//:repository.toml"
 
 

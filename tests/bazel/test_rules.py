@@ -8,6 +8,7 @@ import pytest
 
 import torchld
 from harness import tools
+from harness.bazel import AUDIT
 from harness.commands import check, faults, output, plain, run
 
 BINARIES = ("plain", "preload", "env", "module", "vendored", "dropped", "by_name")
@@ -141,8 +142,7 @@ def test_gpus_driver_and_the_repositorys_image(workspace):
     assert status and "driver-too-old" in log and "H100 (sm_90)" in log and "zlib1g" not in log, log
     flag = "--@rules_pytorch//rules:image=//:bare_image"
     assert "zlib1g" in workspace.logged("test", "--test_output=all", flag, "//:on_fleet")[1]
-    aspect = ("--aspects=@rules_pytorch//rules:defs.bzl%torch_audit", "--output_groups=torch_audit")
-    status, log = workspace.logged("build", *aspect, flag, "//:zipper")
+    status, log = workspace.logged("build", *AUDIT, flag, "//:zipper")
     assert status and "zlib1g" in log, log
 
 

@@ -65,9 +65,9 @@ def _rows(scratch, count, files, variants):
             return once
 
         # The analyses come first, and warm the server up for the builds.
-        for phase, flags, pairs in (("analysis", ["--nobuild"], 5), ("analysis and build", [], 5)):
+        for phase, flags in (("analysis", ["--nobuild"]), ("analysis and build", [])):
             for name, what in variants.items():
                 ours, peer = build(name, *flags), build("plain", *flags)
                 title = f"{phase} of {count} `py_torch_binary` of {files:,} files, {what}"
-                options = {"pairs": pairs, "warm_up": bool(flags), "memory": False}
+                options = {"pairs": 5, "warm_up": bool(flags), "memory": False}
                 yield compare(title, ours, "`py_binary`", peer, **options)

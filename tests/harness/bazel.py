@@ -12,6 +12,8 @@ from pathlib import Path
 
 from harness import tools
 
+AUDIT = ("--aspects=@rules_pytorch//rules:defs.bzl%torch_audit", "--output_groups=torch_audit")
+
 _DEBIAN_SUITE = "forky"
 _GENUINE = {
     "platforms": ("bazel-platforms", "tools/platforms"),
