@@ -97,7 +97,7 @@ class Wheels:
         app.extension("app.core", needs=[library], calls=["answer"], runpath="$ORIGIN/../dep/lib")
         return app, dep
 
-    def host(self, library="libdep.so.1"):
+    def host(self, library="libdep.so.1", **options):
         """The variables of a host that has its own copy."""
-        compile_elf(self.folder / "host" / library, defines=["answer"], mark=FOREIGN)
+        compile_elf(self.folder / "host" / library, defines=["answer"], mark=FOREIGN, **options)
         return {"LD_LIBRARY_PATH": self.folder / "host"}

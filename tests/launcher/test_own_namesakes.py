@@ -32,7 +32,24 @@ def test_broken_copy_does_no_harm_if_it_is_never_opened(wheels, soname):
     assert not errors("--host", *wheels.roots, env=env)
 
 
-def test_broken_copy_is_an_error_if_it_is_named(wheels):
-    env = opener(wheels, "libown.so", needs=["libabsent.so"])
+@pytest.mark.parametrize("soname", [True, False])
+def test_broken_copy_is_refused_if_it_is_named(wheels, soname):
+    env = opener(wheels, "libown.so", soname=soname, needs=["libabsent.so"])
+    assert output(plain(wheels.roots, "-c", CODE, env=env)) == str(FOREIGN)
+    done = launched(wheels.roots, "-c", CODE, env=env)
+    assert done.returncode and "libabsent.so" in done.stderr.splitlines()[-1]
     (error,) = errors("--host", *wheels.roots, env=env)
     assert (error["code"], error["library"]) == ("missing-library", "libabsent.so")
+
+
+def test_broken_copy_does_no_harm_if_the_hosts_cannot_load_either(wheels):
+    opener(wheels, "libown.so", needs=["libcuda.so.1"])
+    env = wheels.host("libown.so", needs=["libcuda.so.1"])
+    assert output(launched(wheels.roots, "-c", "import app; print('ran')", env=env)) == "ran"
+
+
+def test_broken_copy_that_a_shared_library_hides_is_refused(wheels):
+    opener(wheels, "libown.so", soname=False, needs=["libabsent.so"])
+    wheels.add("nvidia-other").library("nvidia/other/lib/libown.so", defines=["answer"])
+    done = launched(wheels.roots, "-c", CODE)
+    assert done.returncode and "libabsent.so" in done.stderr.splitlines()[-1]

@@ -101,7 +101,7 @@ def analyse(
             search, catalog, files, target, tables.elf, packages, texts, requirements, python
         )
     severities = scopes.importance(search, files, rules.is_extension)
-    loads = scopes.cover(search, files, target, severities, texts)
+    loads = scopes.cover(search, files, target, severities)
     roles = Roles(loads, search, catalog, files, requirements, packages, rules)
     values = (install, search, catalog, files, target, requirements, rules, severities, loads)
     return Analysis(

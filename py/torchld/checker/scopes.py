@@ -13,7 +13,6 @@ from fnmatch import fnmatchcase
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from torchld.checker.native_texts import NativeTexts
 from torchld.checker.severities import SEVERITIES, Severity, mildest
 from torchld.inputs.native_files import NativeFiles
 from torchld.runtime import disk
@@ -114,11 +113,10 @@ def cover(
     files: NativeFiles,
     target: Target,
     severities: Mapping[str, Severity],
-    texts: NativeTexts,
 ) -> list[Scope]:
     """The scopes that cover all loadable files: the frameworks' first, then the most severe."""
     paths = [path for path, header in files.headers.items() if header.machine == target.machine]
-    loader = _Loader(search, files, target, texts)
+    loader = _Loader(search, files, target)
     imported: dict[str, _Before] = {}
     entries = []
     for framework in search.policy.frameworks:
@@ -147,10 +145,8 @@ def _loaded_by_import(search: Search, framework: Framework, paths: list[str]) ->
 
 
 class _Loader:
-    def __init__(
-        self, search: Search, files: NativeFiles, target: Target, texts: NativeTexts
-    ) -> None:
-        self._search, self._files, self._target, self._texts = search, files, target, texts
+    def __init__(self, search: Search, files: NativeFiles, target: Target) -> None:
+        self._search, self._files, self._target = search, files, target
         self._covered: set[str] = set()
         self._realpath = cache(disk.realpath)
         self._after_import = cache(lambda name: search.on(search.host._replace(imported=(name,))))
@@ -180,7 +176,7 @@ class _Loader:
         if before.framework and search.can_add_folders:
             search = self._after_import(before.framework.package)
         process = Process(before.loaded.get, before.prepared)
-        made = plan_load(search, root, process, loader, self._texts.has)
+        made = plan_load(search, root, process, loader, exact=True)
         after = before.after(made)
         linked = members(search, root, after.loaded.get)
         new = tuple(path for path in linked if not self.covers(path))

@@ -18,14 +18,12 @@ from torchld.checker.systems.interface import INTERPRETER, Unresolved
 from torchld.inputs.catalog import Catalog
 from torchld.inputs.distributions import Distribution
 from torchld.inputs.native_files import NativeFiles
-from torchld.runtime.formats.file import File, parse
+from torchld.runtime.model.glibc.search import mentions
 from torchld.runtime.model.search import Search
 from torchld.targets import known_hosts
 from torchld.targets.target import Target
 
 _SHORTEST_FAMILY_PREFIX = 4
-
-_BLOCK = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -177,7 +175,8 @@ class ElfBinding:
         openers = filter(
             self.search.may_open_siblings, self.files.of(asker) if asker == holder else ()
         )
-        return any(each != file and _mentions(each, os.path.basename(file)) for each in openers)
+        stem = os.path.basename(file).partition(".so")[0].removeprefix("lib")
+        return any(each != file and mentions(each, stem) for each in openers)
 
     def _likeliest_source(self, scope: Scope, path: str, name: bytes) -> str | None:
         """The linked library with the most names of this one's family, as `nccl` is."""
@@ -193,14 +192,3 @@ class ElfBinding:
         }
         best = max(counts, key=counts.__getitem__, default=None)
         return best if best and (counts[best] or len(counts) == 1) else None
-
-
-def _mentions(path: str, library: str) -> bool:
-    """Whether a file has the text that it would need to ask for a library: `foo` for libfoo.so."""
-    stem = os.fsencode(library.partition(".so")[0].removeprefix("lib"))
-
-    def scan(file: File) -> bool:
-        starts = range(0, file.size, _BLOCK)
-        return any(stem in file.read(at, min(_BLOCK + len(stem), file.size - at)) for at in starts)
-
-    return parse(path, scan)

@@ -8,6 +8,10 @@ import os
 from torchld.runtime.formats.file import MAX_NEEDS, MAX_SECTIONS, File, Header, Machine, Unloadable
 from torchld.runtime.stdlib import Record
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
 DT_STRTAB, DT_STRSZ = 5, 10
 _DT_NEEDED, _DT_SONAME, _DT_RPATH, _DT_RUNPATH = 1, 14, 15, 29
 _ET_EXEC, _ET_DYN = 2, 3
@@ -16,7 +20,7 @@ _DT_FILTER, _DT_FLAGS_1, _DF_1_NOOPEN, _DF_1_PIE = 0x7FFFFFFF, 0x6FFFFFFB, 0x40,
 _PF_X = 1
 _LINUX_ABIS = (0, 3)  # System V and GNU.
 _SMALLEST_PAGE = 4096
-_BLOCK = 1 << 16
+_BLOCK, _OVERLAP = 1 << 16, 256
 _OPENERS = (b"dlopen", b"dlmopen", b"g_module_open")
 
 
@@ -52,9 +56,14 @@ def read(file: File) -> Header:
 def can_open_libraries(file: File) -> bool:
     """Whether it names a function that loads a library while the program runs."""
     image = Image(file)
-    start, size = image.tag(DT_STRTAB), image.tag(DT_STRSZ)
-    blocks = (image.data(start + at, min(_BLOCK + 16, size - at)) for at in range(0, size, _BLOCK))
+    blocks = image.blocks(image.tag(DT_STRTAB), image.tag(DT_STRSZ))
     return any(name in block for block in blocks for name in _OPENERS)
+
+
+def mentions(file: File, text: str) -> bool:
+    """This reads the whole body."""
+    image, wanted = Image(file), os.fsencode(text)
+    return any(wanted in block for x in image.loads for block in image.blocks(x.address, x.size))
 
 
 class Image:
@@ -64,11 +73,11 @@ class Image:
         self._file = file
         self.machine, self.kind, segments = _segments(file)
         self.segments = {segment.kind: segment for segment in segments}
-        self._loads = [segment for segment in segments if segment.kind == _PT_LOAD]
+        self.loads = [segment for segment in segments if segment.kind == _PT_LOAD]
         # glibc maps such a file without looking, and the process dies of SIGBUS.
-        if any(load.size and load.offset + load.size > file.size for load in self._loads):
+        if any(load.size and load.offset + load.size > file.size for load in self.loads):
             raise Unloadable("it is cut short")
-        if any((load.address - load.offset) % _SMALLEST_PAGE for load in self._loads):
+        if any((load.address - load.offset) % _SMALLEST_PAGE for load in self.loads):
             raise Unloadable("a segment's address and offset are not aligned")
         self._tags: dict[int, list[int]] = {}
         if dynamic := self.segments.get(_PT_DYNAMIC):
@@ -95,12 +104,17 @@ class Image:
     def data(self, address: int, size: int) -> bytes:
         return self._file.read(self._offset(address), size) if size else b""
 
+    def blocks(self, address: int, size: int) -> Iterator[bytes]:
+        """They overlap, so that any file name lies whole in one of them."""
+        for at in range(0, size, _BLOCK):
+            yield self.data(address + at, min(_BLOCK + _OVERLAP, size - at))
+
     def unpack(self, layout: str, address: int) -> tuple[int, ...]:
         layout = self.machine.byte_order + layout
         return struct.unpack(layout, self.data(address, struct.calcsize(layout)))
 
     def _offset(self, address: int) -> int:
-        for load in self._loads:
+        for load in self.loads:
             if load.address <= address < load.address + load.size:
                 return address - load.address + load.offset
         raise Unloadable("its dynamic section is damaged")

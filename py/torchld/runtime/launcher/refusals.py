@@ -11,7 +11,7 @@ from torchld.runtime.launcher.linker import linker
 from torchld.runtime.model.links import Link
 from torchld.runtime.model.load import LoadPlan
 from torchld.runtime.model.search import Search
-from torchld.runtime.model.walk import soname
+from torchld.runtime.model.walk import soname, walk
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,16 +38,25 @@ def before_preloads(search: Search, made: LoadPlan, loaded: Mapping[str, str | N
 
 def after_preloads(search: Search, made: LoadPlan, errors: Mapping[str, str]) -> None:
     """Whatever the plan said, a locked library that the loader would pass over must be there."""
-    linked = {link.name: link for link, _ in made.needs if not link.by_name}
-    # After a failed preload, the loader may come to that name by a way that was not planned.
-    failed = (link for link in made.preloads if link.name in linked and link.name in errors)
-    for link in (each for each in (*linked.values(), *failed) if each.locked_path):
+    failed = (link for link in made.preloads if link.name in errors)
+    for link in (each for each in (*made.linked.values(), *failed) if each.locked_path):
         hosts = link.taken_path
         if not (hosts and link.needs_preload and is_foreign(search, hosts, link.name)):
             continue
-        if (path := linker.loaded(link.name)) is None or is_foreign(search, path, link.name):
+        if (path := linker.loaded(link.name)) and not is_foreign(search, path, link.name):
+            continue
+        if link.name in made.linked or (link.by_name and would_be_opened(search, link)):
             cause = failures.why_not_preloaded(search, link, errors.get(link.name))
             raise _refusal(search, link, f"The locked {link.locked_path} {cause}")
+
+
+def would_be_opened(search: Search, link: Link) -> bool:
+    """A native `dlopen` cannot be refused, so the load of the file that will call it must be.
+
+    Where the host's copy lacks a library too, such as the driver, that call just fails.
+    """
+    can_load = all(each.taken_path for each in walk(search, str(link.taken_path), linker.loaded))
+    return can_load and search.is_asked_for(link)
 
 
 def if_unlocked(search: Search, link: Link, caller: str | None = None) -> None:

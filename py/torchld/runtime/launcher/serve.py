@@ -99,7 +99,7 @@ def find_library(stem: str) -> str | None:
 
 def _prepared(search: Search, name: str, path: str) -> Prepared:
     applied = _serve(search, path)
-    links = tuple(need.link for need in applied.needs if not need.link.by_name)
+    links = tuple(applied.linked.values())
     is_lost = any(not (x.locked_path or x.taken_path) or x.name in _errors for x in links)
     return Prepared(name, path, links, is_lost or bool(applied.unreachable))
 
@@ -179,7 +179,7 @@ def _serve(search: Search, path: str) -> LoadPlan:
 
 def _apply(search: Search, made: LoadPlan) -> None:
     linker.add_folders(made.folders)
-    linked = {link.name: link.chain for link, _ in made.needs if not link.by_name}
+    linked = made.linked
     stubs = [link for link in made.stubs if link.name in linked or link.locked_path]
     for link in made.preloads:
         path, needer = link.wanted_path or link.name, search.roots.relative(link.needer)
@@ -188,7 +188,7 @@ def _apply(search: Search, made: LoadPlan) -> None:
             _errors[link.name] = error
             log.debug(f"could not preload {path} for {needer}: {error}")
             if link.name in linked and link.on_search_path:
-                stubs.append(link._replace(chain=linked[link.name]))
+                stubs.append(link._replace(chain=linked[link.name].chain))
         else:
             instead = f"take {link.taken_path}" if link.taken_path else "miss it"
             log.debug(f"preloaded {path} for {needer}: the loader would {instead}")
@@ -200,7 +200,11 @@ def _apply(search: Search, made: LoadPlan) -> None:
 def _load_with_stubs(search: Search, root: str, links: list[Link]) -> None:
     """After an error the loader must not try again, with whatever the search path has."""
     if links and (error := linker.load_with_stubs(search, root, links)):
-        kept = [link for link in links if link.is_hidden or not link.by_name]
+        kept = [
+            link
+            for link in links
+            if link.is_hidden or not link.by_name or refusals.would_be_opened(search, link)
+        ]
         if kept == links:
             raise log.Refused(error)
         log.debug(f"could not load {root} with what it may never open: {error}")

@@ -69,6 +69,7 @@ class Link(Record):
     # A locked copy that was passed over, and the folder above it that is not safe to load from.
     untrusted: tuple[str, str] | None = None
     on_search_path: str | None = None  # What the loader finds first in the launcher's folders.
+    is_guess: bool = False  # The needer calls `dlopen`, but perhaps never with this name.
 
     @property
     def needer(self) -> str:

@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from collections.abc import Container, Iterable, Iterator, Mapping
     from typing import Literal
 
-    from torchld.runtime.model.search import Mentions
     from torchld.runtime.model.walk import Loaded
 
     # Who loads: a Python with the launcher, a helper program that it starts, or plain Python.
@@ -52,16 +51,21 @@ class LoadPlan(Record):
     unlocked: tuple[Link, ...] = ()
     package: str | None = None  # The folder of the package whose other libraries are seen to.
 
+    @property
+    def linked(self) -> dict[str, Link]:
+        """The needs without which the load fails, by their names."""
+        return {link.name: link for link, _ in self.needs if not link.by_name}
+
 
 def plan_load(
-    search: Search, root: str, process: Process, loader: Loader, mentions: Mentions | None = None
+    search: Search, root: str, process: Process, loader: Loader, *, exact: bool = False
 ) -> LoadPlan:
     """Plan a `dlopen` of `root`, or the start of a helper program.
 
-    `mentions` narrows the outcome to what the files may really ask for. It changes no repair.
+    An `exact` outcome has only what the files really ask for. That changes no repair.
     """
     if loader != "launcher":
-        outcome = _outcome(search, root, process.loaded, loader, {}, mentions)
+        outcome = _outcome(search, root, process.loaded, loader, {}, exact)
         links = (need.link for need in outcome.needs if need.link.needs_repair)
         return outcome._replace(folders=folders_of(links) if loader == "helper" else ())
     preloads = Preloads(search, process.loaded)
@@ -76,7 +80,7 @@ def plan_load(
         replay.kept += preloads.order
     elif preloads.order or preloads.unreachable:
         replay.run(root)
-    outcome = _outcome(search, root, process.loaded, loader, replay.taken, mentions)
+    outcome = _outcome(search, root, process.loaded, loader, replay.taken, exact)
     return outcome._replace(
         preloads=tuple(replay.kept),
         stubs=tuple(replay.stubs),
@@ -123,12 +127,7 @@ def _package_to_prepare(search: Search, root: str, process: Process) -> str | No
 
 
 def _outcome(
-    search: Search,
-    root: str,
-    loaded: Loaded,
-    loader: Loader,
-    taken: Mapping[str, str],
-    mentions: Mentions | None,
+    search: Search, root: str, loaded: Loaded, loader: Loader, taken: Mapping[str, str], exact: bool
 ) -> LoadPlan:
     def provider(link: Link) -> str | None:
         if loader == "plain":
@@ -141,8 +140,9 @@ def _outcome(
     for path, *_ in chains:
         if (name := soname(search, path)) and not loaded(name):
             added.setdefault(name, taken.get(name, path))
-    for link in (link for chain in chains for link in search.opened_links(chain, mentions)):
-        if link.name not in added and not loaded(link.name):
+    for link in (link for chain in chains for link in search.opened_links(chain)):
+        is_new = link.name not in added and not loaded(link.name)
+        if is_new and (not exact or search.is_asked_for(link)):
             needs.append(Need(link, provider(link)))
     return LoadPlan(root, tuple(needs), added)
 

@@ -23,10 +23,7 @@ from torchld.runtime.stdlib import cache, cached_property, matches
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Iterator
-
-    # Whether a file has a name among its texts. Only the check can afford to look.
-    Mentions = Callable[[str, str], bool]
+    from collections.abc import Iterable, Iterator
 
 
 class Search(ABC):
@@ -69,6 +66,13 @@ class Search(ABC):
     def may_open_siblings(self, path: str) -> bool:
         """Whether a file may open others whose needs only a preload can serve."""
         return False
+
+    def is_asked_for(self, link: Link) -> bool:
+        """Whether a need is real. That of a guess is told from the texts of the needer's body.
+
+        A launch cannot afford to read those, unless the load is about to go wrong.
+        """
+        return True
 
     def is_from_current_directory(self, link: Link) -> bool:
         """Whether a relative entry in the search leads the loader to its file."""
@@ -162,11 +166,10 @@ class Search(ABC):
                 break
         return link
 
-    def opened_links(self, chain: Chain, mentions: Mentions | None = None) -> Iterator[Link]:
+    def opened_links(self, chain: Chain) -> Iterator[Link]:
         """The needs that a file asks for later: its delay imports, and those in the policy.
 
-        No header tells what else it gives to `dlopen`. So any name counts that could go wrong,
-        unless `mentions` says that the file does not have it.
+        No header tells what else it gives to `dlopen`. So it guesses each name that could go wrong.
         """
         header = self.header(chain[0])
         names = dict.fromkeys(header.delayed if header else ())
@@ -174,9 +177,8 @@ class Search(ABC):
             names.update(dict.fromkeys(self._matching(chain, name) if is_pattern(name) else [name]))
         for name in names:
             yield self.link(chain, name, thorough=True)._replace(by_name=True)
-        for link in self._at_risk(chain):
-            if link.name not in names and (not mentions or mentions(chain[0], link.name)):
-                yield link
+        guesses = (link for link in self._at_risk(chain) if link.name not in names)
+        yield from (link._replace(is_guess=True) for link in guesses)
 
     def _at_risk(self, chain: Chain) -> Iterable[Link]:
         """The names for which a `dlopen` by this file would get the wrong copy."""

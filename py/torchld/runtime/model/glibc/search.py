@@ -39,6 +39,7 @@ class GlibcSearch(Search):
         self._closed = cache(self._closed_to)
         self._folders, self._isdir = cache(self._folders_of), cache(_may_be_folder)
         self._can_open, self._namesakes_in = cache(_can_open), cache(self._namesakes)
+        self._mentions = cache(mentions)
 
     def steps(self, chain: Chain, name: str) -> Iterator[Step]:
         source, loaders = self._inherited(chain)
@@ -63,6 +64,9 @@ class GlibcSearch(Search):
 
     def may_open_siblings(self, path: str) -> bool:
         return self._can_open(path)
+
+    def is_asked_for(self, link: Link) -> bool:
+        return not link.is_guess or self._mentions(link.needer, f"{link.name}\0")
 
     def is_from_current_directory(self, link: Link) -> bool:
         headers = filter(None, map(self.header, link.chain))
@@ -185,6 +189,14 @@ class GlibcSearch(Search):
 
 def _may_be_folder(path: str) -> bool:
     return disk.isdir(path) or disk.is_closed(path)
+
+
+def mentions(path: str, text: str) -> bool:
+    """A file that cannot be read may have any text."""
+    try:
+        return parse(path, lambda file: elf.mentions(file, text))
+    except Unloadable:
+        return True
 
 
 def _can_open(path: str) -> bool:
