@@ -3,6 +3,6 @@
   description: Checks that the native libraries of a changed lock will load.
   language: python
   # With -I, no module of the user's repository can stand in for one of ours.
-  entry: python -I -m torchld.adapters.pre_commit
+  entry: python -I -m torchld.front_ends.pre_commit
   files: (?i)(^|/)(requirements[^/]*\.(txt|lock)|pylock[^/]*\.toml)$
   require_serial: true

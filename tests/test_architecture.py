@@ -13,11 +13,19 @@ from harness.wheel import Wheel
 SOURCE = REPOSITORY / "py"
 # Each may import only those before it.
 LAYERS = """
-    runtime.stdlib runtime.disk runtime.formats runtime.model runtime.launcher errors binaries
-    platforms text_files nvidia finding_codes settings commands inputs store images locks targets
-    checker reports cache preparation checks launch adapters cli main __main__
+    runtime.stdlib runtime.disk runtime.formats runtime.model runtime.launcher errors formats
+    nvidia settings sources targets graph rules report front_ends __main__
 """.split()  # noqa: SIM905
-BUILT_IN = {"__future__", "abc", "errno", "os", "site", "stat", "sys"}  # Or loaded at any start.
+BUILT_IN = {
+    "__future__",
+    "abc",
+    "errno",
+    "gc",
+    "os",
+    "site",
+    "stat",
+    "sys",
+}  # Or loaded at any start.
 # What CPython has no documented way to give without importing Python code.
 PRIVATE = {
     "_frozen_importlib_external",
@@ -58,6 +66,12 @@ def test_imports_run_one_way_with_no_cycle():
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(MODULES)
     for module in graph.keys() - {"torchld"}:
         assert all(layer(each) <= layer(module) for each in graph[module] - {"torchld"}), module
+
+
+def test_no_rule_gives_a_severity():
+    for module, path in MODULES.items():
+        if module.startswith(("torchld.graph", "torchld.rules")):
+            assert not re.search(r'"(warning|note)"|Severity', path.read_text()), module
 
 
 def test_architecture_page_lists_the_layers_in_that_order():

@@ -6,9 +6,10 @@ import pytest
 
 from harness.commands import output, torchld
 from harness.tools import REPOSITORY
-from torchld import finding_codes, settings
-from torchld.reports import wording
+from torchld import settings
+from torchld.report import wording
 from torchld.runtime.model import policy
+from torchld.settings import finding_codes
 
 
 def text(*globs):

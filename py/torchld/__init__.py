@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     import os
     from collections.abc import Iterable
 
-    from torchld.reports.report import Report
+    from torchld.report.report import Report
     from torchld.runtime.launcher.mapped import LoadedLibrary
 
 __all__ = ["activate", "check", "loaded"]
@@ -62,13 +62,14 @@ def check(
 
     with lock:  # Another thread's first load may be importing the loader too.
         from torchld.runtime.launcher import process  # noqa: F401
-    from torchld import checks
+    from torchld.front_ends import checks
+    from torchld.front_ends.request import Request
     from torchld.settings import load
 
     chosen = load(os.fspath(settings) if settings else None)
     chosen = chosen if strict is None else chosen._replace(strict=strict)
     return checks.check(
-        checks.Request(
+        Request(
             [os.fspath(path) for path in paths],
             chosen.overridden(
                 platform=platform,

@@ -1,5 +1,5 @@
 import sys
 
-from torchld.main import main
+from torchld.front_ends.main import main
 
 sys.exit(main())

@@ -48,7 +48,7 @@ async def generate_check(request: GenerateCheck, unions: UnionMembership) -> Gen
     checker = TorchPexBinary(
         {
             **request.template,
-            "entry_point": "torchld.adapters.pants",
+            "entry_point": "torchld.front_ends.pants",
             "layout": "zipapp",
             # Hidden, or it would be taken for one of the binaries to check.
             "output_path": f".torchld/{address.path_safe_spec}.pex",

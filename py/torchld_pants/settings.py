@@ -21,7 +21,8 @@ from pants.engine.unions import UnionRule
 from pants.source.source_root import AllSourceRoots
 from pants.version import PANTS_SEMVER
 
-from torchld import settings, text_files
+from torchld import settings
+from torchld.formats import text_files
 from torchld.runtime.model.settings import FILE_IN_A_PEX
 from torchld_pants.target_types import GeneratedSettingsField, SettingsField
 

@@ -14,7 +14,6 @@ def _audit_impl(target, ctx):
         places = write_places(ctx, name + ".places", files)
         inputs = [listing, places, (ctx.files._settings + [None])[0], image_file(ctx.attr._image)]
         arguments = [file.path if file else "" for file in inputs]
-        arguments.append("program" if target[DefaultInfo].files_to_run.executable and "library" not in ctx.rule.kind else "library")
         layers = ctx.attr._image[DefaultInfo].default_runfiles.files
         inputs = depset([listing, places] + ctx.files._settings + ctx.files._image, transitive = [files, layers])
         run_tool(ctx, "audit", arguments, inputs, report)

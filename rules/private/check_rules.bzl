@@ -74,7 +74,7 @@ torchld_check_test = rule(
 
 def _check_main_impl(ctx):
     listing, runfiles = _inputs(ctx, [])
-    write_main(ctx, "torchld.adapters.bazel.check_test", listing = listing)
+    write_main(ctx, "torchld.front_ends.bazel.check_test", listing = listing)
     whole = [ctx.attr._runtime, ctx.attr._rest] + (ctx.attr.targets if ctx.attr.live else [])
     return [DefaultInfo(runfiles = runfiles.merge_all([t[DefaultInfo].default_runfiles for t in whole]))]
 

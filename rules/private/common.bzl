@@ -88,7 +88,7 @@ def write_main(ctx, entry, **arguments):
     )
 
 def run_tool(ctx, job, arguments, inputs, output, tool = None):
-    """Runs a job of `torchld.adapters.bazel.actions`, by default with the checker of `TOOL_ATTRS`."""
+    """Runs a job of `torchld.front_ends.bazel.actions`, by default with the checker of `TOOL_ATTRS`."""
     checker = (tool or ctx.attr._checker)[CheckerInfo]
     ctx.actions.run(
         executable = checker.host_python or checker.folder.path + "/" + checker.own_python,

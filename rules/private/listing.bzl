@@ -1,4 +1,4 @@
-"""Describes the targets of a check, for `torchld.adapters.bazel.listing`."""
+"""Describes the targets of a check, for `torchld.front_ends.bazel.listing`."""
 
 load(":common.bzl", "runfiles_path")
 load(":platform_tag.bzl", "PlatformTagInfo")
@@ -31,6 +31,8 @@ def write_listing(ctx, name, targets, options = {}):
             fail("targets: {} is no Python binary, test or library".format(target.label))
         shipped = target[ShippedInfo]
         lines.add("target " + str(target.label).lstrip("@"))
+        if shipped.is_program:
+            lines.add("program")
         launch = shipped.launch
         if launch:
             stored += [launch.stored] if launch.stored else []

@@ -13,6 +13,7 @@ ShippedInfo = provider(
     fields = {
         "files": "A depset.",
         "imports": "A depset of its import roots, or None if it is no Python target.",
+        "is_program": "Whether it is a binary or a test.",
         "launch": "Its LaunchInfo, or None if it has no launcher.",
     },
 )
@@ -104,6 +105,7 @@ def _shipped_files_impl(target, ctx):
     return [ShippedInfo(
         files = depset(_of_interest(own) + _packed_sources(ctx, own), transitive = below),
         imports = _imports(target, ctx, deps),
+        is_program = bool(target[DefaultInfo].files_to_run.executable) and "library" not in ctx.rule.kind,
         launch = launches[0] if launches else None,
     )]
 

@@ -38,7 +38,7 @@ SPLIT = {split}
 
 [py_library(
     name = name,
-    data = glob(["wheels/%s/**" % name], exclude = ["**/* *"], allow_empty = True),
+    data = glob(["wheels/%s/**" % name], allow_empty = True),
     imports = ["wheels/" + name],
 ) for name in SPLIT + ["merged"]]
 

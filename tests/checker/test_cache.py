@@ -12,7 +12,9 @@ import pytest
 import torchld as api
 from harness.commands import TORCHLD, environment, torchld
 from harness.wheel import compile_elf
-from torchld import checks, inputs
+from torchld import sources
+from torchld.front_ends import checks
+from torchld.front_ends.request import Request
 from torchld.runtime import disk
 from torchld.settings import Settings
 
@@ -83,7 +85,7 @@ def test_every_look_at_the_disk_is_recorded(stack, monkeypatch):
     stack.file("libnccl.so.2").write_text("damaged")
     compile_elf(stack["torch"] / "torch/op.so", needs=["libout.so"], rpath="$ORIGIN/../../../out")
     api.check(*stack.roots)  # So that nothing is left to import.
-    install, seen = inputs.resolve(list(map(str, stack.roots)), None), set()
+    install, seen = sources.resolve(list(map(str, stack.roots)), None), set()
     for module, name in [(os, "stat"), (os, "listdir"), (os, "scandir"), (builtins, "open")]:
 
         def spy(path, *arguments, real=getattr(module, name), **options):  # noqa: B008
@@ -92,7 +94,7 @@ def test_every_look_at_the_disk_is_recorded(stack, monkeypatch):
 
         monkeypatch.setattr(module, name, spy)
     monkeypatch.setattr(disk, "record", {})
-    checks.check(checks.Request(install, Settings()))
+    checks.check(Request(install, Settings()))
     assert len(seen) > 100 and seen <= set(disk.record)
 
 

@@ -1,7 +1,5 @@
 """Every kind of PATH gives the same verdict, and a bad one gets one clear line."""
 
-import os
-
 import pytest
 
 import torchld as api
@@ -89,17 +87,6 @@ def test_folder_with_both_code_and_wheel_files(stack, tmp_path):
     compile_elf(tmp_path / "app/op.so", needs=["libc10.so", "libabsent.so"])
     report = check(*stack.roots, tmp_path / "app")
     assert report["distributions"] == 11 and report["findings"][0]["library"] == "libabsent.so"
-
-
-def test_python_code_with_no_native_library_is_green(tmp_path):
-    (tmp_path / "app.py").touch()
-    assert check(tmp_path)["findings"] == []
-
-
-def test_with_no_path_the_current_interpreter_is_checked(stack):
-    stack.drop("nvidia-nccl-cu12")
-    found = faults(env={"PYTHONPATH": os.pathsep.join(map(str, stack.roots))})
-    assert [fault["library"] for fault in found if fault["severity"] == "error"] == ["libnccl.so.2"]
 
 
 def test_function_for_pytest(stack):

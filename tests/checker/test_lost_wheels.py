@@ -113,11 +113,14 @@ def test_deleted_module_that_an_optional_plugin_links(wheels):
     assert (finding["severity"], finding["library"]) == ("error", "libcore.so")
 
 
-def test_choice_of_wheels_is_not_taken_for_a_broken_lock(wheels):
-    app = wheels.add("app", "one", "two", "three")
-    app.text("app/__init__.py", "import one, two, three")
+@pytest.mark.parametrize("count", [1, 3, 6])
+def test_each_lost_wheel_is_one_error(wheels, count):
+    names = [f"helper{number}" for number in range(count)]
+    app = wheels.add("app", *names)
+    app.text("app/__init__.py", f"import {', '.join(names)}")
     app.extension("app.core")
-    assert only_fault(app.root)["severity"] == "warning"
+    assert not imports(wheels.roots)
+    assert [each["severity"] for each in faults(app.root)] == ["error"] * count
 
 
 def test_library_that_is_opened_by_name(wheels):

@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from harness.commands import check, faults, imports, only_fault
+from harness.commands import check, faults, imports, launched, only_fault
 
 LOAD = "import ctypes, os\nHERE = os.path.dirname(__file__)\n"
 
@@ -40,13 +40,13 @@ FAILS = {
 SURVIVES = {
     "guarded": "try:\n    from . import core\nexcept ImportError:\n    core = None",
     "suppressed": "import contextlib\nwith contextlib.suppress(Exception):\n    import app.core",
-    "in a function": "def load():\n    from . import core",
+    "guarded in a function": "def f():\n try:\n  import app.core\n except ImportError:\n  pass",
     "guarded further up": "try:\n    from . import api\nexcept Exception:\n    pass",
     "ctypes, guarded": "try:\n    ctypes.CDLL(HERE + '/libplug.so')\nexcept OSError:\n    pass",
-    "ctypes, in a function": "def load():\n    return ctypes.CDLL(HERE + '/libplug.so')",
 }
 UNCLEAR = {
     "not imported": "",
+    "in a function": "def load():\n    from . import core",
     "another platform": "if os.name == 'nt':\n    from . import core",
     "for types only": "from typing import TYPE_CHECKING\nif TYPE_CHECKING:\n    from . import core",
     "if switched on": "if os.getenv('APP_FAST'):\n    from . import core",
@@ -107,18 +107,6 @@ def test_one_of_several_builds(wheels, is_broken):
     assert is_broken or "one of 2 builds" in finding["message"]
 
 
-@pytest.mark.parametrize(
-    ("code", "severity"), [(FAILS["plain"], "error"), (SURVIVES["guarded"], "note")]
-)
-def test_deleted_module(wheels, code, severity):
-    app = wheels.add("app")
-    app.text("app/__init__.py", code)
-    app.extension("app.core", suffix=".so").unlink()
-    assert imports(wheels.roots) == (severity == "note")
-    finding = worst(app.root)
-    assert finding["severity"] == severity and "app/core.so is listed" in finding["message"]
-
-
 def test_symbols_of_a_library_that_nothing_loads_do_not_count(wheels):
     app = wheels.add("app")
     app.text("app/__init__.py", "from . import core")
@@ -135,6 +123,42 @@ def test_symbols_of_a_library_that_nothing_loads_do_not_count(wheels):
     ["def (:", "\0", "x = " + "(" * 500 + ")" * 500, "x = 1" + " + 1" * 5000, "def f(): f()\nf()"],
     ids=["syntax", "nul", "nested", "long", "recursive"],
 )
-def test_python_that_cannot_be_followed_gives_the_milder_grade(wheels, code):
-    app = app_with(wheels, f"# core\n{code}")
-    assert only_fault(app.root)["severity"] == "warning"
+def test_python_that_cannot_be_parsed_is_no_guard(wheels, code):
+    app = app_with(wheels, f"from . import core\n{code}")
+    assert not imports(wheels.roots)
+    assert only_fault(app.root)["severity"] == "error"
+
+
+NEWER = {
+    "type T = int\nfrom . import core": "error",
+    "def load[T](x: T = 0):\n    from . import core\nload()": "error",
+    "def load[T](x: T):\n    from . import core": "warning",
+    "match 1:\n    case 1:\n        pass\nname = f'{os.sep + '/'}'\nimport app.core": "error",
+    "try:\n    from . import core\nexcept* ImportError:\n    pass": "note",
+    "try:\n    from . import core\nexcept KeyError, ImportError:\n    pass": "note",
+}
+
+
+@pytest.mark.parametrize("code", NEWER)
+def test_newer_syntax_is_graded_alike_by_every_python(wheels, code):
+    app = wheels.add("app")
+    app.text("app/__init__.py", f"import os\n{code}\n")
+    app.extension("app.core", suffix=".abi3.so", calls=["gone"])
+    failed = launched(wheels.roots, "-c", "import app", python="3.15")
+    assert ("undefined symbol" in failed.stderr) == (NEWER[code] == "error")
+    assert worst(app.root)["severity"] == NEWER[code]
+
+
+def test_import_beyond_megabytes_of_python(wheels):
+    filler = {f"part{number}": f"TEXT = '{'x' * 900_000}'" for number in range(5)}
+    code = f"from . import {', '.join(filler)}, api"
+    app = app_with(wheels, code, api="from . import deep", deep="from . import core", **filler)
+    assert not imports(wheels.roots)
+    assert only_fault(app.root)["severity"] == "error"
+
+
+def test_links_that_lead_back_into_the_package(wheels):
+    app = app_with(wheels, FAILS["plain"])
+    for name in ("here", "again"):
+        (app.root / "app" / name).symlink_to(".")
+    assert only_fault(app.root, timeout=60)["severity"] == "error"

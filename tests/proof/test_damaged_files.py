@@ -6,8 +6,8 @@ import random
 import pytest
 
 from harness.dll import compile_pe
-from torchld.binaries.elf_symbols import Symbols
-from torchld.binaries.pe_symbols import DllSymbols
+from torchld.formats.elf_symbols import Symbols
+from torchld.formats.pe_symbols import DllSymbols
 from torchld.runtime.formats import elf, pe
 from torchld.runtime.formats.file import File, Unloadable
 

@@ -9,8 +9,10 @@ import pytest
 
 from harness import graphs, tools
 from harness.commands import launched, plain
-from torchld import inputs
-from torchld.checker import analysis, rules
+from torchld import sources
+from torchld.graph import build
+from torchld.report import grade
+from torchld.rules import run
 from torchld.settings import Settings
 from torchld.targets.real_hosts import RealHost
 
@@ -46,13 +48,14 @@ class Prediction(NamedTuple):
 
 def predicted(graph, strategy):
     """For the graph's own host if that has any of its libraries, and else for no host at all."""
-    install = inputs.Install(other_roots=tuple(map(str, graph.roots)), files=(str(graph.top),))
+    install = sources.Install(other_roots=tuple(map(str, graph.roots)), files=(str(graph.top),))
     settings = Settings(strategy or "preload", required=("top.so",))
     has_host = strategy and not graph.locked.issuperset(graph.needs)
     host = RealHost("this host", "", os.environ) if has_host else None
     launch = settings.for_launcher() if strategy else None
-    made = analysis.analyse(install, host, settings, analysis.Tables(), launch=launch)
-    faults, top = [each for each in rules.faults(made) if each.severity == "error"], made.scopes[0]
+    made = build.build(install, host, settings, build.Tables(), launch=launch)
+    graded, top = grade.graded(run.faults(made), made.usages), made.scopes[0]
+    faults = [each.fault for each in graded if each.severity == "error"]
     # Without the launcher, a package is taken to open its own libraries by path. These do not.
     by_path = [n for n in top.needs if not strategy and n.provider and not n.link.loader_path]
     files = sorted(set(map(os.path.realpath, top.members)) & set(graph.needs))

@@ -5,8 +5,8 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 from harness import stacks, tools, wine
-from torchld.binaries.elf_symbols import Reference, Symbols, Version
-from torchld.binaries.pe_symbols import DllSymbols
+from torchld.formats.elf_symbols import Reference, Symbols, Version
+from torchld.formats.pe_symbols import DllSymbols
 from torchld.runtime.formats import elf, pe
 from torchld.runtime.formats.file import parse
 

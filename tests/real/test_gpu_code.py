@@ -6,7 +6,7 @@ import pytest
 
 from harness import stacks
 from harness.commands import check, errors, faults, launched, output, run
-from torchld.binaries import gpu_code
+from torchld.formats import gpu_code
 from torchld.runtime.formats.file import parse
 
 STACKS = [stacks.newest, stacks.torch_2_5, pytest.param(stacks.vllm, marks=pytest.mark.exhaustive)]

@@ -3,7 +3,7 @@
 import pytest
 
 from harness import stacks
-from torchld.checker import knowledge
+from torchld.graph import knowledge
 
 
 def libraries(root):

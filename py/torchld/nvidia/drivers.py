@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from torchld.errors import InputError
-from torchld.platforms import numbers
-from torchld.text_files import parse_toml
+from torchld.formats.platforms import numbers
+from torchld.formats.text_files import parse_toml
 
 PTX_BEHIND_CUDA = 4  # CUDA 12 came with PTX 8.0, and so on.
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from torchld.errors import InputError
-from torchld.text_files import parse_toml
+from torchld.formats.text_files import parse_toml
 
 _CAPABILITY = re.compile(r"(?:^|.*\W)(?:sm|compute)[_ -]?(\d{2,3})[af]?\b.*|(\d{1,2})\.(\d)[af]?")
 

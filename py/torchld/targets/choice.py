@@ -8,15 +8,11 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterable
 
-from torchld import platforms
 from torchld.errors import InputError
-from torchld.inputs.catalog import Catalog
-from torchld.inputs.distributions import Distribution
-from torchld.inputs.install import Install
-from torchld.inputs.native_files import NativeFiles
+from torchld.formats import platforms
 from torchld.nvidia import drivers, gpus
 from torchld.runtime import disk
-from torchld.runtime.formats.file import Machine
+from torchld.runtime.formats.file import Machine, Unloadable, parse
 from torchld.runtime.formats.names import is_dll_name, is_extension_name, is_library_name
 from torchld.runtime.model import glibc, windows
 from torchld.runtime.model.glibc import host as glibc_host
@@ -25,6 +21,10 @@ from torchld.runtime.model.policy import HostLibraries, Policy
 from torchld.runtime.model.system import System
 from torchld.runtime.model.windows import dll_folders
 from torchld.settings import Settings
+from torchld.sources.catalog import Catalog
+from torchld.sources.distributions import Distribution
+from torchld.sources.install import Install
+from torchld.sources.native_files import NativeFiles
 from torchld.targets.real_hosts import RealHost
 from torchld.targets.target import Target
 
@@ -69,7 +69,7 @@ def _majority(for_windows: Iterable[bool]) -> System:
 
 
 def host(
-    system: System, install: Install, policy: Policy, real: RealHost | None, *, has_launcher: bool
+    system: System, install: Install, policy: Policy, real: RealHost | None, *, is_read: bool
 ) -> Host:
     """What the loader's search may see of the target."""
     # A conda prefix's interpreter is locked too, and its RPATH serves every library.
@@ -80,9 +80,9 @@ def host(
         raise InputError(f"the wheels are for {system.name}, and {real.name} is not")
     if real and real.root:
         found = real.for_search(python)
-    elif is_here and (real or not has_launcher):
+    elif is_here and is_read:
         found = system.host(os.environ.get(system.library_path, ""), python)
-    elif not has_launcher and system is glibc.SYSTEM:
+    elif is_read and system is glibc.SYSTEM:
         raise InputError("--no-launcher needs a Linux host for Linux wheels")
     else:
         return Host(interpreter=conda, is_sealed=True)
@@ -107,6 +107,7 @@ def target(
     real: RealHost | None,
     *,
     has_launcher: bool,
+    is_read: bool,
 ) -> Target:
     policy = settings.policy()
     frameworks = [path for path in files.paths if policy.framework_holding(catalog.name(path))]
@@ -116,7 +117,7 @@ def target(
     # The wheels' highest manylinux tag: a host below it could not install them all.
     promised = max(filter(None, (each.promised_glibc for each in catalog)), default=None)
     known = declared and declared.glibc
-    if not has_launcher and sys.platform == "linux":
+    if is_read and sys.platform == "linux":
         known = known or glibc_host.version()
     is_allowed = real and "glibc.rtld.execstack=2" in real.variables.get("GLIBC_TUNABLES", "")
     refuses = known and known >= _FIRST_GLIBC_TO_REFUSE_EXECUTABLE_STACKS and not is_allowed
@@ -128,11 +129,14 @@ def target(
     dlls = (glob.escape(name.lower()) for folder in folders for name in disk.listdir(folder))
     return Target(
         system,
-        declared.machine if declared else _commonest_machine(system, files, frameworks),
+        declared.machine
+        if declared
+        else _machine_of(install.python, system) or _commonest_machine(system, files, frameworks),
         python_abi=install.python_abi or next((abi for abi, _ in abis.most_common(1)), None),
         glibc=declared.glibc if declared else promised,
         is_declared=bool(declared),
         has_launcher=has_launcher,
+        is_read=is_read,
         host=real,
         is_assumed=_assumed(system, policy, real),
         users_libraries=HostLibraries([*(() if real else settings.host_libraries), *dlls]),
@@ -141,6 +145,14 @@ def target(
         driver=drivers.branch(settings.driver) if settings.driver else 0,
         toolkit=settings.toolkit or "auto",
     )
+
+
+def _machine_of(python: str | None, system: System) -> Machine | None:
+    """None for a script, and for an interpreter of another system that only gives its release."""
+    try:
+        return parse(python, system.search.read).machine if python else None
+    except Unloadable:
+        return None
 
 
 def _commonest_machine(system: System, files: NativeFiles, frameworks: list[str]) -> Machine | None:

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from torchld.errors import InputError
-from torchld.inputs.install import Install, of_root
-from torchld.runtime import disk
 from torchld.runtime.model import dist_info
 from torchld.runtime.model.folders import has_distributions, is_prefix
+from torchld.sources import interpreters, pth
+from torchld.sources.install import Install, of_root
 from torchld.targets.real_hosts import USUAL_PATH, RealHost
 
 _SITE = re.compile(r"(.*)/lib(?:64)?/python(3[\d.t]*)/(?:site|dist)-packages")
@@ -47,13 +47,23 @@ def install(host: RealHost, python: str | None) -> Install:
         found[_Environment("/usr", "")] = []
     chosen = _choose(host, found, python)
     sites = [*on_python_path, *found[chosen]]
-    if re.search(r"(?i)system-site-packages *= *true", host.text(f"{chosen.prefix}/pyvenv.cfg")):
+    if interpreters.sees_the_system(host.locate(chosen.prefix)):
         sites += found.get(chosen._replace(prefix="/usr"), [])
+    interpreter = _interpreter(host, chosen)
+    is_tied = interpreters.home_of(host.locate(chosen.prefix)) or (
+        chosen.prefix == "/usr" and python_version(host) != chosen.version
+    )
+    is_lost = is_tied and chosen.version and not interpreter
     result = Install(
-        python=_interpreter(host, chosen), python_abi=chosen.version.replace(".", "") or None
+        python=interpreter,
+        python_abi=chosen.version.replace(".", "") or None,
+        origins=(f"the environment in {chosen.prefix}",),
+        lost_python=f"{chosen.prefix}/bin/python{chosen.version}" if is_lost else None,
     )
     for site in sites:
-        result += of_root(Path(host.locate(site))) + Install(tuple(_pth_folders(host, site)))
+        result += of_root(Path(host.locate(site))) + Install(
+            tuple(pth.folders(host.locate(site), host.root))
+        )
     return result
 
 
@@ -138,11 +148,3 @@ def _interpreter(host: RealHost, environment: _Environment) -> str | None:
     names = [f"python{environment.version or 3}", *["python"] * (environment.prefix != "/usr")]
     paths = (host.locate(f"{prefix}/bin/{name}") for prefix in prefixes for name in names)
     return next(filter(os.path.isfile, paths), None)
-
-
-def _pth_folders(host: RealHost, site: str) -> Iterator[str]:
-    for name in disk.listdir(host.locate(site)):
-        lines = host.text(f"{site}/{name}").splitlines() if name.endswith(".pth") else ()
-        for line in filter(None, map(str.strip, lines)):
-            if os.path.isdir(folder := host.locate(os.path.join(site, line))):
-                yield folder

@@ -9,8 +9,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from torchld.platforms import numbers
-from torchld.text_files import parse_toml
+from torchld.formats.platforms import numbers
+from torchld.formats.text_files import parse_toml
+from torchld.runtime.formats.names import is_dll_name
 
 _DATA = Path(__file__).parent / "data"
 
@@ -37,7 +38,14 @@ def family_and_number(version: str) -> tuple[str, tuple[int, ...]] | None:
 
 
 def is_usual(library: str) -> bool:
-    return any(fnmatchcase(library, glob) for glob in _tables()["usual"]["libraries"])
+    """Whether the usual distributions package some release of it."""
+    return (library if is_dll_name(library) else library.partition(".so")[0]) in _packaged()
+
+
+@cache
+def _packaged() -> frozenset[str]:
+    lines = (_DATA / "packaged.txt").read_text("utf-8").splitlines()
+    return frozenset(name for line in lines if not line.startswith("#") for name in line.split())
 
 
 def install_command(library: str, distributions: Iterable[str]) -> str | None:
@@ -54,34 +62,3 @@ def headless_twin(project: str, library: str) -> str | None:
     table = _tables("packages.toml")["headless"]
     is_of_display = any(fnmatchcase(library, glob) for glob in table["libraries"])
     return f"{project}-headless" if is_of_display and project in table["projects"] else None
-
-
-@cache
-def exports_are_known(library: str) -> bool:
-    table = _tables()["host_symbols"]
-    globs = (*table["known"], *(glob for glob in table["patterns"] if glob != "*"))
-    return any(fnmatchcase(library, glob) for glob in globs)
-
-
-def supplies_symbol(symbol: bytes, libraries: Iterable[str]) -> bool:
-    """Whether the interpreter or one of these host libraries has a symbol with no version tag."""
-    name = symbol.decode(errors="replace")
-    return name in _symbols() or bool(_symbol_pattern(frozenset(libraries)).match(name))
-
-
-@cache
-def _symbol_pattern(libraries: frozenset[str]) -> re.Pattern[str]:
-    return re.compile(
-        "|".join(
-            pattern
-            for glob, patterns in _tables()["host_symbols"]["patterns"].items()
-            if glob == "*" or any(fnmatchcase(library, glob) for library in libraries)
-            for pattern in patterns
-        )
-    )
-
-
-@cache
-def _symbols() -> frozenset[str]:
-    lines = (_DATA / "host_symbols.txt").read_text("utf-8").splitlines()
-    return frozenset(name for line in lines if not line.startswith("#") for name in line.split())

@@ -11,9 +11,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from torchld import platforms
-from torchld.binaries.elf_symbols import Symbols
 from torchld.errors import InputError
+from torchld.formats import platforms
+from torchld.formats.elf_symbols import Symbols
 from torchld.runtime import disk
 from torchld.runtime.formats import elf
 from torchld.runtime.formats.file import Machine, Unloadable, parse

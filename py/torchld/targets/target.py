@@ -6,12 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
-from torchld import platforms
-from torchld.inputs.distributions import Distribution
+from torchld.formats import platforms
 from torchld.nvidia.gpus import Gpu
 from torchld.runtime.formats.file import Machine
 from torchld.runtime.model.policy import Patterns
 from torchld.runtime.model.system import System
+from torchld.sources.distributions import Distribution
 from torchld.targets import known_hosts
 from torchld.targets.real_hosts import RealHost
 
@@ -24,6 +24,7 @@ class Target:
     glibc: tuple[int, ...] | None
     is_declared: bool  # By the user. Otherwise the machine and glibc are inferred from the wheels.
     has_launcher: bool
+    is_read: bool  # Its libraries are files that the search finds. Else only their names are known.
     host: RealHost | None  # The image that the user has named, or this host if asked for.
     is_assumed: Callable[[str], bool]  # Whether every such host has a library, or gets it later.
     users_libraries: Patterns  # Those libraries that the settings add.
@@ -31,11 +32,6 @@ class Target:
     gpus: tuple[Gpu, ...]
     driver: int  # Its branch, or 0 if none is declared.
     toolkit: str  # As the setting has it.
-
-    @property
-    def is_read(self) -> bool:
-        """Whether its libraries are files that the search finds, or known only by their names."""
-        return bool(self.host) or not self.has_launcher
 
     @property
     def name(self) -> str:

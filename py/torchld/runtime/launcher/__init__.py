@@ -69,10 +69,6 @@ def start(way: Way, strategy: str = "", check_command: str = "") -> bool:
         if has_wheels or os.name == "nt":
             # Now, because later the process may have lost the right to read our files.
             hook.call(RuntimeError, "prepare")
-            if way != "running":
-                import gc
-
-                gc.collect()  # So that our objects do not bring the program's collections forward.
     return True
 
 

@@ -1,11 +1,8 @@
-"""Takes back the time that Python loses by having one import root for each wheel.
-
-For each top-level import, it asks the disk about every root in turn. A root that holds one
-installed wheel does not change, so its listing can answer instead.
-"""
+"""Takes back the time that the launcher, and one import root for each wheel, add to imports."""
 
 from __future__ import annotations
 
+import gc
 import sys
 from _frozen_importlib_external import FileFinder
 
@@ -16,6 +13,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _FEWEST_ROOTS = 8
+_FROZEN_BY_PYTHON = 1000  # 3.12 has a few hundred. A program's own `gc.freeze()` has thousands.
 
 
 class _WheelFinder(FileFinder):
@@ -33,7 +31,24 @@ class _WheelFinder(FileFinder):
         FileFinder.invalidate_caches(self)
 
 
+def put_off_collection() -> None:
+    """A program that imports a native module is still starting, and what it makes now will stay.
+
+    Each full collection would go through all of it and free nothing. This pair restarts the count
+    towards the next one, and changes no setting. It takes no time unless the collector is
+    incremental or free-threaded.
+    """
+    is_free = sys.version_info < (3, 14) and "t" not in getattr(sys, "abiflags", "")
+    if is_free and gc.isenabled() and gc.get_freeze_count() < _FROZEN_BY_PYTHON:
+        gc.freeze()
+        gc.unfreeze()
+
+
 def speed_up(roots: Roots) -> None:
+    """For each top-level import, Python asks the disk about every root in turn.
+
+    A root that holds one installed wheel does not change, so its listing can answer instead.
+    """
     if sys.platform != "linux" or len(roots.with_wheels) < _FEWEST_ROOTS:
         return
     for root in roots.with_wheels:

@@ -38,11 +38,15 @@ def text_or_nothing(dist_info: str, name: str) -> str:
 
 def header_values(dist_info: str, file: str, key: str) -> list[str]:
     """The values of one key in a METADATA or WHEEL file."""
+    signature = disk.signature(disk.noted(os.path.join(dist_info, file)))
+    return _header_values(dist_info, file, key.lower(), *signature)
+
+
+@cache
+def _header_values(dist_info: str, file: str, key: str, *_signature: int) -> list[str]:
     head = text_or_nothing(dist_info, file).partition("\n\n")[0]
-    rows = (
-        line.partition(":") for line in head.replace("\n ", " ").replace("\n\t", " ").split("\n")
-    )
-    return [value.strip() for name, _, value in rows if name.lower() == key.lower()]
+    lines, size = head.replace("\n ", " ").replace("\n\t", " ").split("\n"), len(key) + 1
+    return [line[size:].strip() for line in lines if line[:size].lower() == f"{key}:"]
 
 
 def native_records(dist_info: str) -> list[tuple[str, str, str]]:

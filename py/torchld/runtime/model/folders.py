@@ -93,20 +93,19 @@ def walk(top: str, roots: Container[str] = (), *, skip_code: bool = False) -> Li
     while pending:
         folder = pending.pop()
         try:
-            names = os.listdir(disk.noted(folder))
+            entries = {entry.name: entry for entry in os.scandir(disk.noted(folder))}
         except OSError as error:
             if error.errno not in (errno.ENOENT, errno.ENOTDIR):
                 unreadable[folder] = str(error.strerror)
             continue
         if folder == top:
-            is_source_tree = top in roots and not has_wheels(names)
-        elif is_source_tree and has_wheels(names):
+            is_source_tree = top in roots and not has_wheels(entries)
+        elif is_source_tree and has_wheels(entries):
             continue  # Installed below a source tree, but not on the import path.
-        elif skip_code and has_modules(names):
+        elif skip_code and has_modules(entries):
             continue
-        start = os.path.join(folder, "")
-        for name in [x for x in names if not x.endswith(_COMMONEST) and x not in _UNSEARCHED]:
-            kind = _kind(path := start + name, name)
+        for name in [x for x in entries if not x.endswith(_COMMONEST) and x not in _UNSEARCHED]:
+            kind, path = _kind(entries[name]), entries[name].path
             if kind == stat.S_IFREG:
                 if "." not in name or is_library_name(name):
                     files.append(path)
@@ -126,13 +125,13 @@ def _is_searched(folder_name: str) -> bool:
     return folder_name == ".libs" or not folder_name.startswith(".")
 
 
-def _kind(path: str, name: str) -> int:
+def _kind(entry: os.DirEntry[str]) -> int:
     """A folder, a link to a folder, or else a file."""
     try:
-        kind = stat.S_IFMT(os.lstat(path).st_mode)
+        if not entry.is_symlink():
+            return stat.S_IFDIR if entry.is_dir() else stat.S_IFREG
     except OSError:
         return stat.S_IFREG
-    # Bazel makes each file a symlink. Following them all would cost another system call apiece.
-    if kind == stat.S_IFLNK and ("." not in name or name.endswith(".libs")) and disk.isdir(path):
-        return kind
-    return kind if kind == stat.S_IFDIR else stat.S_IFREG
+    # Bazel makes each file a symlink. Following them all would cost a system call apiece.
+    may_be_folder = "." not in entry.name or entry.name.endswith(".libs")
+    return stat.S_IFLNK if may_be_folder and disk.isdir(entry.path) else stat.S_IFREG

@@ -15,7 +15,7 @@ from torchld.runtime.stdlib import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Container, Iterable, Iterator, Mapping
+    from collections.abc import Callable, Container, Iterable, Iterator, Mapping
     from typing import Literal
 
     from torchld.runtime.model.walk import Loaded
@@ -29,6 +29,8 @@ class Process(Record):
 
     loaded: Loaded = lambda name: None
     prepared: Container[str] = ()  # The `package` of each earlier plan.
+    # With no launcher: whether the program's own code opens the locked file of a need first.
+    opens_first: Callable[[Link], bool] = lambda link: False
 
 
 class Need(Record):
@@ -65,7 +67,7 @@ def plan_load(
     An `exact` outcome has only what the files really ask for. That changes no repair.
     """
     if loader != "launcher":
-        outcome = _outcome(search, root, process.loaded, loader, {}, exact)
+        outcome = _outcome(search, root, process, loader, {}, exact)
         links = (need.link for need in outcome.needs if need.link.needs_repair)
         return outcome._replace(folders=folders_of(links) if loader == "helper" else ())
     preloads = Preloads(search, process.loaded)
@@ -80,7 +82,7 @@ def plan_load(
         replay.kept += preloads.order
     elif preloads.order or preloads.unreachable:
         replay.run(root)
-    outcome = _outcome(search, root, process.loaded, loader, replay.taken, exact)
+    outcome = _outcome(search, root, process, loader, replay.taken, exact)
     return outcome._replace(
         preloads=tuple(replay.kept),
         stubs=tuple(replay.stubs),
@@ -127,11 +129,18 @@ def _package_to_prepare(search: Search, root: str, process: Process) -> str | No
 
 
 def _outcome(
-    search: Search, root: str, loaded: Loaded, loader: Loader, taken: Mapping[str, str], exact: bool
+    search: Search,
+    root: str,
+    process: Process,
+    loader: Loader,
+    taken: Mapping[str, str],
+    exact: bool,
 ) -> LoadPlan:
+    loaded = process.loaded
+
     def provider(link: Link) -> str | None:
         if loader == "plain":
-            return _without_launcher(search, link)
+            return _without_launcher(search, link, process)
         return taken.get(link.name) or search.provider(link)
 
     needs = [Need(link, provider(link)) for link in walk(search, root, loaded, provider)]
@@ -147,12 +156,9 @@ def _outcome(
     return LoadPlan(root, tuple(needs), added)
 
 
-def _without_launcher(search: Search, link: Link) -> str | None:
+def _without_launcher(search: Search, link: Link, process: Process) -> str | None:
     if search.can_add_folders and link.name in search.policy.host:
         return link.locked_path  # The policy stands for Windows' own DLLs.
     if link.loader_path or not link.locked_path:
         return link.loader_path
-    # With no RPATH to a library of its own, a package opens it by path first.
-    wheel = search.sharing.owners.dist_info
-    is_own = wheel(link.needer) and wheel(link.needer) == wheel(link.locked_path)
-    return link.locked_path if is_own else None
+    return link.locked_path if process.opens_first(link) else None

@@ -96,6 +96,7 @@ def _may_apply(line: str, extra: str) -> bool:
     return dist_info.normalized(extra) in dist_info.normalized(marker)
 
 
+@cache
 def _parse(line: str) -> Requirement:
     text, _, marker = line.partition(";")
     project = dist_info.normalized(text.translate(_ENDS_OF_A_NAME).partition(" ")[0])

@@ -1,1 +1,0 @@
-"""What the build tools run. Each adapter turns its tool's inputs into a request for a check."""

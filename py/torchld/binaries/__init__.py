@@ -1,1 +1,0 @@
-"""Reads the parts of ELF and PE files that only the checker needs: symbols and GPU code."""

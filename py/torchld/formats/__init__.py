@@ -1,0 +1,1 @@
+"""Bytes to values: what the checker reads of files, beyond the headers that a launch reads."""

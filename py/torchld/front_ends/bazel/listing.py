@@ -1,0 +1,144 @@
+"""Checks the targets that `rules/private/listing.bzl` lists."""
+
+from __future__ import annotations
+
+import json
+import os
+import posixpath
+import sysconfig
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from torchld.errors import InputError
+from torchld.front_ends import checks
+from torchld.front_ends.request import Request
+from torchld.report import text, wording
+from torchld.report.report import Report
+from torchld.rules import fixes
+from torchld.runtime.launcher.entry.bazel import settings_text
+from torchld.runtime.launcher.entry.runfiles import Runfiles
+from torchld.runtime.model import settings as launch_settings
+from torchld.settings import Settings
+from torchld.sources import runfiles_trees
+
+_WORDING: wording.FixWording = {
+    fixes.AddRequirements: lambda fix: (
+        f"{wording.FIXES[fixes.AddRequirements](fix)} If the lock has it already, add it to `deps`,"
+        " or lock with `--no-strip-extras`: rules_python follows cuda-toolkit[...] only if the lock"
+        " names the extras."
+    ),
+    fixes.UseEnvStrategy: lambda fix: 'Set `strategy = "env"` on the target.',
+}
+
+
+@dataclass
+class Program:
+    label: str
+    launch: dict[str, str] | None = None  # None for a target with no launcher.
+    is_program: bool = False  # A library may well end up in a program that has one.
+    imports: list[str] = field(default_factory=list)
+    files: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Listing:
+    workspace: str = ""
+    platform: str = ""  # The tag of Bazel's target platform, if it has one.
+    options: dict[str, Any] = field(default_factory=dict)  # Those of a test.
+    targets: list[Program] = field(default_factory=list)
+
+    def runfiles_path(self, short_path: str) -> str:
+        return posixpath.normpath(f"{self.workspace}/{short_path}")
+
+    @property
+    def files(self) -> set[str]:
+        """With the launchers' settings."""
+        stored = (each.launch["stored"] for each in self.targets if each.launch)
+        return {*filter(None, stored), *(name for each in self.targets for name in each.files)}
+
+
+def read(path: str) -> Listing:
+    listing = Listing()
+    for line in os.fsdecode(Path(path).read_bytes()).split("\n")[:-1]:
+        kind, _, value = line.partition(" ")
+        if kind == "workspace":
+            listing.workspace = value
+        elif kind == "platform":
+            listing.platform = value
+        elif kind == "options":
+            listing.options = json.loads(value)
+        elif kind == "target":
+            listing.targets.append(Program(value))
+        elif kind == "launch":
+            listing.targets[-1].launch = json.loads(value)
+        elif kind == "program":
+            listing.targets[-1].is_program = True
+        elif kind == "import":
+            listing.targets[-1].imports.append(value)
+        else:
+            listing.targets[-1].files.append(listing.runfiles_path(value))
+    return listing
+
+
+def reports(
+    listing: Listing,
+    runfiles: Runfiles,
+    settings: Settings,
+    image: str,
+    attributes: str = "",
+    *,
+    live: bool = False,
+) -> Iterator[tuple[Program, Report]]:
+    """`attributes` are the check's own, in the launcher's text. They go over each target's."""
+    if settings.image and not (image or live):
+        raise InputError(
+            "Bazel cannot see the `image` of the settings. Name it as a label too, with the"
+            " attribute `image` or with --@rules_pytorch//rules:image"
+        )
+    settings = settings._replace(image=image.removesuffix("/index.json") or None)
+
+    def request(target: Program) -> Request:
+        own = settings.for_launcher().text()
+        if target.launch:  # What is checked must be what that target's launcher will do.
+            own = settings_text(runfiles, **target.launch)
+        launch = launch_settings.parse(own + attributes)
+        keys = ("strategy", "opens", "dll_folders", "toolkit")
+        shared = {key: getattr(launch, key) for key in keys}
+        shared["toolkit"] = launch.toolkit or None
+        return Request(
+            runfiles_trees.of_files(runfiles, target.imports, target.files)._replace(
+                has_launcher=bool(target.launch) if target.is_program else None
+            ),
+            settings._replace(**shared).validated(),
+            live_seconds=checks.LIVE_SECONDS if live else None,
+            shares_settings=True,
+            wording=_WORDING,
+            store=Path(store),
+            launch=launch,
+        )
+
+    with tempfile.TemporaryDirectory(prefix="torchld-") as store:
+        for target, report in zip(
+            listing.targets, checks.check_each(map(request, listing.targets))
+        ):
+            if _is_for_another_machine(report, listing.platform, settings):
+                again = request(target)
+                declared = again.settings._replace(platform=listing.platform)
+                yield target, checks.check(replace(again, settings=declared))
+            else:
+                yield target, report
+
+
+def _is_for_another_machine(report: Report, tag: str, settings: Settings) -> bool:
+    """In a cross build, pip may well have taken the wheels of the machine that Bazel runs on."""
+    is_cross_build = tag not in ("", sysconfig.get_platform().replace("-", "_"))
+    if not is_cross_build or settings.platform or settings.image:
+        return False
+    return not report.platform.endswith(tag.removeprefix("linux"))
+
+
+def render(target: Program, report: Report, *, verbose: bool = False) -> str:
+    return f"{target.label}\n{text.render(report, verbose=verbose)}"

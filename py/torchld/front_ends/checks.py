@@ -1,0 +1,172 @@
+"""The front door. The command, the API, Bazel and Pants each bring a request and get a report.
+
+    request -> sources and targets -> graph -> rules -> grade -> report
+
+The graph's code is imported only when it runs, since a cached report takes less time than that.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from torchld import sources
+from torchld.errors import InputError
+from torchld.front_ends import report_cache
+from torchld.front_ends.request import Request
+from torchld.report.findings import MINIMUM_HOST
+from torchld.report.report import Report
+from torchld.runtime.model.windows import dll_folders
+from torchld.sources import cache_folder, locks
+
+if TYPE_CHECKING:
+    from torchld.graph.build import Graph, Tables
+    from torchld.report.grade import Graded
+    from torchld.sources.install import Install
+    from torchld.targets.real_hosts import RealHost
+
+LIVE_SECONDS = 120
+
+_Result = TypeVar("_Result")
+
+
+def check(request: Request, *, use_cache: bool = False) -> Report:
+    """A build tool knows all that its program has, so there even nothing is a result."""
+    report = _cached(request) if use_cache else _report(request)
+    is_empty = not report.files and report.distributions <= report.not_checked.get("projects", 0)
+    if is_empty and report.ok and not request.shares_settings:
+        raise InputError(f"nothing was checked: {report.checked} has no wheel and no native file")
+    return report
+
+
+def check_each(requests: Iterable[Request]) -> Iterator[Report]:
+    """Requests that are equal are checked once, and no library's symbols are read twice."""
+    from torchld.graph.build import Tables
+
+    known: dict[str, Report] = {}
+    tables = Tables()
+    for request in requests:
+        if (key := repr(request)) not in known:
+            known[key] = _report(request, tables)
+        yield known[key]
+
+
+def why(request: Request, library: str) -> str:
+    from torchld.report import why
+
+    return _with_graph(request, lambda graph: _as_on_target(graph)(why.render(graph, library)))
+
+
+def drawing(request: Request, style: str) -> str:
+    from torchld.report import causes, drawing
+
+    def draw(graph: Graph) -> str:
+        found = causes.of(_graded(graph, request), request.settings, report_unused=False)
+        return _as_on_target(graph)(drawing.render(graph, found, style))
+
+    return _with_graph(request, draw)
+
+
+def _cached(request: Request) -> Report:
+    """Only a verdict on installed files is kept, and only one that no host has a part in."""
+    has_host = request.on_this_host or request.settings.image or not request.launcher
+    if request.live_seconds or has_host:
+        return _report(request)
+    if not isinstance(install := request.given, sources.Install):
+        is_version = (request.python or "")[:1].isdigit()
+        if is_version or any(sources.is_packed(each) or locks.is_lock(each) for each in install):
+            return _report(request)
+        install = sources.resolve(install, request.python, deep=True)
+    request = replace(request, given=install, python=None)
+    question = repr((request, dll_folders.of_host(request.settings.dll_folders)))
+    return report_cache.report(question, lambda: _report(request))
+
+
+def _report(request: Request, tables: Tables | None = None) -> Report:
+    from torchld.report import assumptions, causes, needs, wording
+
+    def report(graph: Graph) -> Report:
+        graded, settings, target = _graded(graph, request), request.settings, graph.target
+        found = causes.of(graded, settings, report_unused=not request.shares_settings)
+        asked: dict[str, Any] = needs.of(graph)
+        reword = _as_on_target(graph)
+        return Report(
+            tuple(wording.finding(each, request.wording).reworded(reword) for each in found),
+            platform=target.name,
+            files=len(graph.files.paths),
+            distributions=sum(1 for _ in graph.catalog),
+            minimum_host={key: str(asked[key]) for key in MINIMUM_HOST if key in asked},
+            needs=asked,
+            gpus=tuple(map(str, target.gpus)),
+            driver=settings.driver,
+            checked=wording.subject(graph.install.origins),
+            assumed_libraries=assumptions.host_libraries(graph, graded, asked["libraries"]),
+            needs_launcher=assumptions.needs_launcher(graph),
+            not_checked=assumptions.not_checked(graph, graded),
+        )
+
+    return _with_graph(request, report, tables)
+
+
+def _graded(graph: Graph, request: Request) -> list[Graded]:
+    from torchld.report import grade
+    from torchld.rules import run, unused_settings
+
+    faults = run.faults(graph)
+    if request.live_seconds:
+        from torchld.rules.live import judge
+
+        faults += judge.faults(graph, request.settings, request.live_seconds)
+    if not request.shares_settings:
+        faults += unused_settings.faults(graph, request.settings)
+    return grade.graded(faults, graph.usages)
+
+
+def _with_graph(
+    request: Request, use: Callable[[Graph], _Result], tables: Tables | None = None
+) -> _Result:
+    """If the store fills up or changes meanwhile, all is done again without it."""
+    from torchld.front_ends.reading import Reading
+
+    with Reading(request, lambda: request.store or cache_folder.path()) as reading:
+        try:
+            result = use(_graph(request, *reading.read(), tables))
+            if reading.is_sound():
+                return result
+        except (InputError, OSError):
+            if reading.is_sound():
+                raise
+    with Reading(request, lambda: None) as reading:
+        return use(_graph(request, *reading.read(), None))
+
+
+def _graph(
+    request: Request, install: Install, host: RealHost | None, tables: Tables | None
+) -> Graph:
+    from torchld.graph.build import Tables, build
+
+    settings = request.settings
+    launch = request.launch or settings.for_launcher()
+    if own := install.pex_settings:
+        launch = own._replace(strategy=request.strategy or own.strategy)
+        settings = settings.overridden(strategy=launch.strategy, toolkit=launch.toolkit)
+        settings = settings._replace(
+            opens=launch.opens,
+            host_libraries=settings.host_libraries + launch.host_libraries,
+            required=settings.required + launch.required,
+            optional=settings.optional + launch.optional,
+        )
+    chosen = launch if request.launcher else None
+    return build(install, host, settings, tables or Tables(), launch=chosen)
+
+
+def _as_on_target(graph: Graph) -> Callable[[str], str]:
+    """Names the files of an archive or an image in a text by their paths there."""
+    root = graph.target.host.root if graph.target.host else ""
+
+    def reword(text: str) -> str:
+        text = graph.install.as_given(text)
+        return text.replace(f"{root}/", "/").replace(root, "/") if root else text
+
+    return reword

@@ -1,0 +1,189 @@
+"""The questions that the rules ask of a distribution's Python."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+from torchld.graph.imports import conditions, names
+from torchld.graph.imports.guards import Reach
+from torchld.graph.imports.modules import Module, Modules, name_of, source
+from torchld.graph.imports.trace import Load, Trace
+from torchld.graph.requirements import Requirements
+from torchld.runtime.model.roots import Roots
+from torchld.sources.catalog import Catalog
+from torchld.sources.distributions import Distribution
+from torchld.sources.native_files import NativeFiles
+from torchld.targets.target import Target
+
+# How many bytes of source to read for one import. Native files and other wheels tend to come early.
+_ALL, _THOROUGH, _BRIEF = 1 << 40, 3 << 20, 200 << 10
+_MOST_MENTIONS = 30
+_LOADERS = ("ctypes", "dlopen", "dynamic_lib")
+
+
+class Absent(NamedTuple):
+    name: str
+    asker: Module
+
+
+class Packages:
+    def __init__(
+        self,
+        roots: Roots,
+        catalog: Catalog,
+        files: NativeFiles,
+        requirements: Requirements,
+        target: Target,
+    ) -> None:
+        self.modules = Modules(roots, catalog)
+        self._roots, self._files, self._requirements = roots, files, requirements
+        self._known = conditions.on_target(target.markers)
+        self._own, self._of_dependents = cache(self._own_trace), cache(self._dependents_trace)
+        self._mentioning = cache(self._modules_mentioning)
+        self._loaders = cache(self._loaders_of)
+        self._texts = lru_cache(1)(self._texts_of)
+
+    def load_of(self, path: str, owner: Distribution) -> Load | None:
+        """How the distribution's import gets to a native file. None if its Python does not say."""
+        module = name_of(self._roots.relative(path))
+        if module in self.modules.top_level(owner):
+            return Load(Reach.CERTAIN)
+        folder = os.path.dirname(path)
+        neighbours = (each for each in self._natives(owner) if os.path.dirname(each) == folder)
+        is_package = os.path.basename(path).startswith("__init__.")
+        clue = names.stem(module) if is_package else names.clue(path, neighbours)
+        if not self._mentioning(owner, clue):
+            return None
+        load = self._load_of(path, owner, clue, _THOROUGH)
+        is_settled = load and (load.builds or load.reach in (Reach.CERTAIN, Reach.GUARDED))
+        if load and not is_settled and self._own(owner, _THOROUGH).is_cut_short:
+            return self._load_of(path, owner, clue, _ALL)
+        return load
+
+    def _load_of(self, path: str, owner: Distribution, clue: str, budget: int) -> Load | None:
+        trace, module = self._own(owner, budget), name_of(self._roots.relative(path))
+        mentioning = self._mentioning(owner, clue)
+        if (load := _load_in(trace, path, module, owner)) and load.reach == Reach.CERTAIN:
+            return load
+        # Those that have its whole name are few, and usually tell.
+        for candidates in (self._mentioning(owner, names.stem(path)), mentioning):
+            _run_later_uses(trace, sorted(candidates, key=len)[:_MOST_MENTIONS])
+            if load := _load_in(trace, path, module, owner):
+                break
+        return load
+
+    def is_imported_as_module(self, path: str, owner: Distribution) -> bool:
+        """Whether its package's Python takes a file with `import`, and not as a plain library."""
+        module = name_of(self._roots.relative(path))
+        if module in self.modules.top_level(owner):
+            return True
+        return bool(self.load_of(path, owner)) and module in self._own(owner, _THOROUGH).imports
+
+    def preloads(self, distribution: Distribution, library: str) -> bool:
+        """Whether it looks for a library itself, as torch and RAPIDS do if the loader misses it."""
+        return f"{library.partition('.so')[0]}.so" in self._loaders(distribution)
+
+    def is_imported_by_dependents(self, path: str, owner: Distribution) -> bool:
+        if not self._requirements.dependents(owner):
+            return False
+        module = name_of(self._roots.relative(path))
+        load = _load_in(self._of_dependents(owner), path, module, owner)
+        return load == Load(Reach.CERTAIN)
+
+    def absent_modules(self, distribution: Distribution) -> list[Absent]:
+        """Those that it cannot do without, when it or one of its dependents is imported."""
+        own = self.modules.top_names(distribution)
+        return [
+            Absent(name, asker)
+            for name, (reach, asker) in self._of_dependents(distribution).absent.items()
+            if reach == Reach.CERTAIN and asker.name.partition(".")[0] in own
+        ]
+
+    def certain_loads(self, distribution: Distribution, libraries: Sequence[str]) -> list[str]:
+        """Those of these libraries, none of them locked, that it opens by name with no guard."""
+        wanted = [each for each in libraries if self.mentions(distribution, names.stem(each))]
+        if not (wanted and any(self.mentions(distribution, each) for each in _LOADERS)):
+            return []
+        users = [distribution, *self._requirements.dependents(distribution)]
+        loads = self._trace(users, _BRIEF, wanted).loads
+        return [each for each in wanted if loads.get(each) == Load(Reach.CERTAIN)]
+
+    def mentions(self, distribution: Distribution, text: str) -> bool:
+        return bool(self._mentioning(distribution, text.lower()))
+
+    def may_make_global(self, distribution: Distribution) -> bool:
+        """Code that loads a file is at the top of its package, near the file, or private."""
+        natives = [name_of(self._roots.relative(path)) for path in self._files.of(distribution)]
+
+        def is_near(package: str) -> bool:
+            is_above = any(name.startswith(f"{package}.") for name in natives)
+            return "." not in package or (package.count(".") == 1 and (is_above or "._" in package))
+
+        sources = self.modules.sources(distribution, is_near)
+        return any("RTLD_GLOBAL" in source(path) for _, path in sources if path.endswith(".py"))
+
+    def made_global(self, distribution: Distribution) -> list[str]:
+        """The files that its import loads with RTLD_GLOBAL."""
+        trace = self._trace([distribution], _BRIEF)
+        return [
+            path
+            for path in self._files.of(distribution)
+            if not trace.made_global.isdisjoint([path, name_of(self._roots.relative(path))])
+        ]
+
+    def _natives(self, distribution: Distribution) -> list[str]:
+        return [*self._files.of(distribution), *distribution.pruned_paths]
+
+    def _own_trace(self, distribution: Distribution, budget: int) -> Trace:
+        return self._trace([distribution], budget)
+
+    def _loaders_of(self, distribution: Distribution) -> str:
+        """The code at the top of its packages that uses `ctypes`."""
+        sources = self.modules.sources(distribution, lambda package: "." not in package)
+        texts = (source(path) for _, path in sources if path.endswith(".py"))
+        return "\n".join(text for text in texts if "ctypes" in text)
+
+    def _dependents_trace(self, distribution: Distribution) -> Trace:
+        return self._trace([distribution, *self._requirements.dependents(distribution)], _THOROUGH)
+
+    def _trace(
+        self, distributions: Sequence[Distribution], budget: int, files: Sequence[str] = ()
+    ) -> Trace:
+        """Of importing them all, for these files or else those of the first."""
+        tops = {name for each in distributions for name in self.modules.top_names(each)}
+        files = files or self._natives(distributions[0])
+        trace = Trace(self.modules, self._known, files, lambda n: n.partition(".")[0] in tops)
+        for each in distributions:
+            share = budget if each is distributions[0] else budget // len(distributions)
+            for name in self.modules.top_level(each):
+                trace.run(name, share)
+        return trace
+
+    def _modules_mentioning(self, distribution: Distribution, clue: str) -> list[str]:
+        wanted = os.fsencode(clue)
+        return [name for name, text in self._texts(distribution).items() if wanted in text]
+
+    def _texts_of(self, distribution: Distribution) -> dict[str, bytes]:
+        sources = self.modules.sources(distribution)
+        return {
+            name: source(path).encode().lower() for name, path in sources if path.endswith(".py")
+        }
+
+
+def _run_later_uses(trace: Trace, modules: Sequence[str]) -> None:
+    for name in modules:
+        trace.run_functions(name)
+    # A module that the package itself never imports is there for its users to import.
+    for name in [each for each in modules if not trace.has_run(each)]:
+        trace.run(name, _BRIEF, Reach.LAZY if name in trace.imports else Reach.MAYBE)
+        trace.run_functions(name)
+
+
+def _load_in(trace: Trace, path: str, module: str, owner: Distribution) -> Load | None:
+    loads = [trace.loads.get(path)]
+    if context := trace.imports.get(module):
+        loads.append(Load(context.absent if path in owner.pruned_paths else context.module))
+    return min(filter(None, loads), key=lambda each: (bool(each.builds), each.reach), default=None)

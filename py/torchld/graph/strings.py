@@ -1,0 +1,81 @@
+"""What the texts in a native file tell: the NumPy that it was built for, and what it asks for."""
+
+from __future__ import annotations
+
+import os
+import re
+from functools import cache
+from typing import NamedTuple
+
+from torchld.formats import strings
+from torchld.runtime import disk
+from torchld.runtime.formats.file import File, Unloadable, parse
+from torchld.runtime.formats.names import is_dll_name
+
+# NumPy's headers put these texts into every file that calls `import_array`.
+_CHECKS_NUMPY = "%x but this version of numpy is"
+_OF_NUMPY_2 = "numpy._core._multiarray_umath"
+_GIVES_UP = "multiarray failed to import"
+_OLDEST_NUMPY = re.compile(rb"C-API version 0x%x \(NumPy (\d\.\d+)\)")
+
+
+class NumPyUse(NamedTuple):
+    built_with: int  # The major release of the headers.
+    oldest: str | None  # The release that it needs, if it says.
+    is_fatal: bool  # It raises an ImportError if it cannot use NumPy.
+    may_go_on: bool  # Under pybind11, that error need not end the module's import.
+
+
+class Strings:
+    def __init__(self) -> None:
+        self.has, self.libraries, self.numpy = cache(_has), cache(_libraries), cache(_numpy_use)
+
+    def imports(self, path: str, package: str) -> bool:
+        """Whether a module imports a package as it starts: by its C interface, or by Cython."""
+        if package == "numpy" and (use := self.numpy(path)):
+            return not use.may_go_on
+        capsule = re.compile(rb"\0%s\.[\w.]*_C_API\0" % re.escape(package.encode()))
+        if any(map(capsule.search, _pieces_with(path, "_C_API"))):
+            return True
+        if package == "cffi":
+            return self.has(path, "_cffi_backend\0")
+        folder, name = os.path.split(path)
+        if disk.isfile(os.path.join(folder, f"{name.partition('.')[0]}.pyx")):
+            return False  # Its source is read instead. A text need not be the name of a module.
+        names = (f"\0{package}.", f"\0{package}\0")
+        return self.has(path, "_cython_") and any(self.has(path, each) for each in names)
+
+
+def _pieces_with(path: str, text: str) -> list[bytes]:
+    def read(file: File) -> list[bytes]:
+        return [piece for piece in strings.pieces(file) if wanted in piece]
+
+    wanted = text.encode()
+    try:
+        return parse(path, read)
+    except Unloadable:
+        return []  # The loader does not need the table of sections.
+
+
+def _has(path: str, text: str) -> bool:
+    return bool(_pieces_with(path, text))
+
+
+def _libraries(path: str) -> list[str]:
+    is_dll = is_dll_name(path)
+    pieces = _pieces_with(path, ".dll" if is_dll else ".so.")
+    names = (name for each in pieces for name in strings.library_names(each, of_dlls=is_dll))
+    return list(dict.fromkeys(names))
+
+
+def _numpy_use(path: str) -> NumPyUse | None:
+    if not _has(path, _CHECKS_NUMPY):
+        return None
+    oldest = _OLDEST_NUMPY.search(b"".join(_pieces_with(path, "C-API version")))
+    major = 2 if _has(path, _OF_NUMPY_2) else 1
+    return NumPyUse(
+        major,
+        oldest[1].decode() if oldest else None,
+        _has(path, _GIVES_UP),
+        _has(path, "__pybind11_"),
+    )

@@ -1,0 +1,1 @@
+"""Grades the faults, applies the settings to them, and puts them into words."""

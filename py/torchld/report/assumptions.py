@@ -1,0 +1,47 @@
+"""What a green verdict rests on, besides what the check has seen."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from torchld.graph.build import Graph
+from torchld.report.grade import Graded
+from torchld.rules import libraries
+from torchld.rules.faults import Blame
+from torchld.runtime.formats.names import is_dll_name
+from torchld.targets import host_exports
+
+
+def host_libraries(graph: Graph, graded: Sequence[Graded], needed: Iterable[str]) -> list[str]:
+    """Those that no wheel has and that were not seen on the target, the least likely first."""
+    policy, target = graph.search.policy, graph.target
+    doubtful = [
+        str(each.fault.facts.get("lacking", each.fault.library))
+        for each in graded
+        if each.fault.code in ("missing-library", "no-variant-loads")
+        if each.fault.blame is Blame.HOST and each.severity != "note"
+    ]
+    others = (
+        name
+        for name in needed
+        if target.supplies(name) or not target.is_read
+        if not (name in policy.host if is_dll_name(name) else host_exports.is_runtime(name))
+    )
+    return list(dict.fromkeys([*(x for each in doubtful for x in each.split(", ")), *others]))
+
+
+def needs_launcher(graph: Graph) -> bool:
+    """Whether it was judged with a launcher that it does not carry, and cannot do without."""
+    linked = (link for link in libraries.repairs(graph) if not link.by_name)
+    return not graph.install.has_launcher and not all(map(graph.unaided.is_found, linked))
+
+
+def not_checked(graph: Graph, graded: Sequence[Graded]) -> dict[str, int]:
+    """`docs/report.schema.json` describes it."""
+    kinds = [each.fault.kind for each in graded]
+    counts = {
+        "projects": kinds.count("not-checked"),
+        "folders": kinds.count("unreadable-folder"),
+        "files": sum(any(x.is_unchecked for x in each) for each in graph.unresolved.values()),
+    }
+    return {key: count for key, count in counts.items() if count}

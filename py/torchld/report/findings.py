@@ -1,0 +1,69 @@
+"""What a check returns, in words. The attributes are the keys of the JSON report."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+Severity = Literal["error", "warning", "note"]
+SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
+
+OPTIONAL = " The file is optional. "  # In a message, the reason follows this.
+# The versions among the needs, and how a sentence names each.
+MINIMUM_HOST = {
+    "glibc": "glibc {}",
+    "libstdc++": "libstdc++ with {}",
+    "vc_runtime": "Visual C++ Redistributable {}",
+    "driver": "NVIDIA driver {}",
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One cause of trouble. Files are named by their path below the import root."""
+
+    code: str
+    severity: Severity
+    message: str
+    fix: str | None
+    library: str | None = None
+    needed_by: str | None = None
+    distribution: str | None = None  # The one that holds `needed_by`, or else `library`.
+    also_needed_by: tuple[str, ...] = ()
+    symbols: tuple[str, ...] = ()
+    searched: tuple[str, ...] = ()
+    waived: str | None = None  # The waiver's reason.
+    also_missing: tuple[str, ...] = ()  # Further libraries that have the same cause.
+
+    def reworded(self, change: Callable[[str], str]) -> Finding:
+        """With each text changed that may hold a path."""
+        return replace(
+            self,
+            message=change(self.message),
+            fix=self.fix and change(self.fix),
+            needed_by=self.needed_by and change(self.needed_by),
+            also_needed_by=tuple(map(change, self.also_needed_by)),
+            searched=tuple(map(change, self.searched)),
+        )
+
+
+@dataclass(frozen=True)
+class Result:
+    findings: tuple[Finding, ...]
+    platform: str
+    files: int
+    distributions: int
+    minimum_host: Mapping[str, str]
+    needs: Mapping[str, Any] = field(default_factory=dict)
+    gpus: Sequence[str] = ()  # Those that it was checked for.
+    driver: str | None = None
+    checked: str = ""
+    # What a green verdict rests on.
+    assumed_libraries: Sequence[str] = ()
+    needs_launcher: bool = False
+    not_checked: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def ok(self) -> bool:
+        return all(finding.severity != "error" for finding in self.findings)

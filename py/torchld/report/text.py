@@ -1,0 +1,134 @@
+"""The report for people: what was checked, each cause with its fix, and the verdict."""
+
+from __future__ import annotations
+
+import os
+import textwrap
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import TextIO
+
+from torchld.report.findings import MINIMUM_HOST, OPTIONAL, SEVERITIES, Finding, Result
+
+_WIDTH = 100
+_OF_FILES = ("no-gpu-code", "driver-too-old", "badly-packed")  # Not of a library that they need.
+_NOT_CHECKED = {
+    "projects": "{} with no wheel",
+    "folders": "{} that cannot be read",
+    "files": "the symbols that {} may take from the host",
+}
+_STYLES = {"error": "1;31", "warning": "1;33", "note": "36", "fix": "1;32", "ok": "1;32"}
+
+
+def wants_colour(stream: TextIO) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def printable(text: str) -> str:
+    """Escape what a terminal would act on."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def render(report: Result, *, colour: bool = False, verbose: bool = False) -> str:
+    def paint(style: str, text: str) -> str:
+        return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if colour else text
+
+    causes: dict[object, list[Finding]] = {}
+    for number, finding in enumerate(report.findings):
+        if verbose or finding.severity != "note":
+            causes.setdefault(_cause(finding) or number, []).append(finding)
+    lines = [_subject(report), *[""] * bool(causes)]
+    for first, *rest in causes.values():
+        head = f"{first.severity}[{first.code}]"
+        lines.append(
+            paint(first.severity, head) + _wrap(f"{head}: {first.message}", "")[len(head) :]
+        )
+        if first.fix:
+            lines.append(f"  {paint('fix', 'fix:')} {printable(first.fix)}")  # Unwrapped, to paste.
+        lines += [*(_wrap(detail, "  ") for detail in _details(first, rest)), ""]
+    counts = Counter(finding.severity for finding in report.findings)
+    tally = ", ".join(_count(counts[severity], severity) for severity in SEVERITIES)
+    tally += " (--verbose shows notes)" if counts["note"] and not verbose else ""
+    verdict = paint("ok", "OK") + _conditions(report) if report.ok else paint("error", "FAILED")
+    return "\n".join([*lines, *_summary(report), f"{verdict}: {tally}{_not_checked(report)}\n"])
+
+
+def _cause(finding: Finding) -> object:
+    """What the findings that share one entry have in common. None gives it its own entry."""
+    if finding.code == "repaired":
+        return finding.code, finding.severity, finding.waived
+    if finding.severity == "note":
+        reason = finding.message.partition(OPTIONAL)[2]
+        return finding.code, finding.distribution, finding.waived, reason or finding.fix
+    return None
+
+
+def _details(first: Finding, rest: Sequence[Finding]) -> Iterator[str]:
+    if first.waived:
+        yield f"waived: {first.waived}"
+    if rest:
+        names = (each.library or each.needed_by or each.message for each in rest)
+        yield f"the same goes for: {', '.join(names)}"
+    if first.also_missing:
+        yield f"also missing: {', '.join(first.also_missing)}"
+    if others := first.also_needed_by:
+        more = f" and {len(others) - 3} more" if len(others) > 3 else ""
+        label = "the same goes for" if first.code in _OF_FILES else "also needed by"
+        yield f"{label}: {', '.join(others[:3])}{more}"
+    if first.searched:
+        yield f"looked in: {', '.join(first.searched)}"
+
+
+def _subject(report: Result) -> str:
+    files, wheels = (
+        _count(report.files, "native file"),
+        _count(report.distributions, "distribution"),
+    )
+    target = [report.platform, *report.gpus, *[f"driver {report.driver}"] * bool(report.driver)]
+    return printable(f"Checked {files} of {wheels} in {report.checked}, for {', '.join(target)}.")
+
+
+def _conditions(report: Result) -> str:
+    conditions = []
+    if report.assumed_libraries:
+        conditions.append(f"if the host has {', '.join(report.assumed_libraries)}")
+    if report.needs_launcher:
+        conditions.append("if it is started with the launcher, as by `torchld run`")
+    return printable(f" {', and '.join(conditions)}") if conditions else ""
+
+
+def _not_checked(report: Result) -> str:
+    parts = [_NOT_CHECKED[key].format(_count(n, key[:-1])) for key, n in report.not_checked.items()]
+    return f". Not checked: {', '.join(parts)}." if parts else ""
+
+
+def _summary(report: Result) -> Iterator[str]:
+    if repairs := sum(finding.code == "repaired" for finding in report.findings):
+        yield f"The launcher supplies {_count(repairs, 'library')} that the loader would not find."
+    if report.minimum_host:
+        parts = (
+            MINIMUM_HOST[part].format(version) for part, version in report.minimum_host.items()
+        )
+        yield f"Minimum host: {', '.join(parts)}."
+    if libraries := report.needs.get("libraries"):
+        yield _wrap(f"Host libraries: {', '.join(libraries)}.", "")
+    if (gpus := report.needs.get("gpus")) is not None:
+        newer = report.needs.get("driver_by_gpu", {})
+        names = (f"{gpu} (driver {newer[gpu]})" if gpu in newer else gpu for gpu in gpus)
+        yield _wrap(f"GPUs that every wheel covers: {', '.join(names) or 'none'}.", "")
+
+
+def _count(number: int, noun: str) -> str:
+    plural = f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
+    return f"{number} {noun if number == 1 else plural}"
+
+
+def _wrap(text: str, indent: str) -> str:
+    return textwrap.fill(
+        printable(text),
+        _WIDTH,
+        initial_indent=indent,
+        subsequent_indent=indent + "  ",
+        break_long_words=False,
+        break_on_hyphens=False,
+    )

@@ -1,0 +1,204 @@
+"""Puts faults and their fixes into words. A front end may word some fixes in its own way."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from torchld.report.findings import OPTIONAL, Finding
+from torchld.report.grade import Graded
+from torchld.rules import fixes
+from torchld.runtime.formats.names import is_dll_name
+
+FixWording = Mapping[type[fixes.Fix], Callable[[Any], str]]
+
+_NOT_FOUND = "{file} does not find {locked}, and preloading cannot help: "
+_TOO_LONG = (
+    "The path of {file} has {length} characters %s, and Windows loads no DLL beyond {limit}."
+)
+_NOT_SHIPPED = "but is not there. {file.owner} should have shipped it."
+_OTHER_BUILD = "{file} is for {built_for}, not {wanted}."
+
+# By the fault's kind. Each may name its facts, and `file`, `library` and `symbols`.
+MESSAGES = {
+    "badly-packed/absent": "The program was built with {file}, which is not in its runfiles.",
+    "badly-packed/venv": "{file} is in the runfiles, but the program's venv has lost its link to"
+    " it. The program imports only through that venv.",
+    "badly-packed/zip": "{file} cannot be loaded, since Python runs this zip without unpacking it.",
+    "cannot-preload/cycle": _NOT_FOUND + "the two need each other.",
+    "cannot-preload/soname": _NOT_FOUND + "its SONAME is {soname}.",
+    "cannot-preload/underlinked": _NOT_FOUND + "{by} takes {symbol} from a file it does not link.",
+    "damaged-library": "{file} cannot be loaded: {cause}.",
+    "damaged-metadata": "{path} cannot be used: {cause}.",
+    "driver-too-old": "{build} was built for CUDA {cuda}, which needs NVIDIA driver {needs} or"
+    " later, not {driver}.",
+    "driver-too-old/gpu": "{gpu} needs NVIDIA driver {needs} or later, not {driver}.",
+    "driver-too-old/ptx": "{file} has only PTX for {gpu}. To compile it takes NVIDIA driver"
+    " {needs} or later, not {driver}.",
+    "driver-too-old/toolkit": "To compile the PTX that the locked nvcc {nvcc} writes takes NVIDIA"
+    " driver {needs} or later, not {driver}.",
+    "duplicate-distribution": "Both {file.owner} and {other} are on the import path. Python takes"
+    " whichever comes first, which here is {file.owner}.",
+    "duplicate-library": "{file.owner} and {other} both ship {library}."
+    " The copy of {file.owner.name} wins.",
+    "duplicate-library/dll": "{file.owner} and {other} have different DLLs named {library}."
+    " The one that loads first serves both.",
+    "executable-stack": "{file} asks for an executable stack, which glibc refuses from 2.41 on.",
+    "host-library": "{file} takes {route}, not {locked}.",
+    "host-library/unlocked": "{file} takes {route}; no wheel has it.",
+    "host-too-old": "{file} needs {versions}, which a {platform} host does not have.",
+    "host-too-old/read": "{file} needs {versions}, which the {library} of {host} does not have.",
+    "import-order/global": "{first} is loaded with global symbols. If that happens first, {file}"
+    " takes {symbols} from it, in place of its own.",
+    "import-order/name": "{first} answers to the name {library}. If it is loaded first, {file}"
+    " needs {symbols} that it does not have.",
+    "import-order/runtime": "{first} is version {has}. If it is loaded first, it also serves"
+    " {file}, which needs {needs}.",
+    "live-crash": "{subject} crashed the process as it loaded ({cause}).",
+    "live-failure": "{subject} did not load on this host: {cause}",
+    "live-mismatch": "The host's {path} was mapped, not {locked}.",
+    "live-timeout": "{subject} did not load within {cause} seconds.",
+    "missing-library": "{library} is needed by {file}, but {cause}",
+    "missing-library/opened": "{library} is opened by name, at first use, by {file}, but {cause}",
+    "missing-library/pruned": "{path} is listed in RECORD, " + _NOT_SHIPPED,
+    "missing-library/pruned-and-opened": "{path} is opened by name by {opener}, " + _NOT_SHIPPED,
+    "missing-symbol": "{file} needs {symbols} that {provider} does not have.{cause}",
+    "missing-symbol/anywhere": "{file} needs {symbols} that nothing in its scope defines.",
+    "no-gpu-code": "{build} has no code that runs on {gpu}. It has code for {has}.",
+    "no-gpu-code/cpu": "{file.owner} was built without CUDA, so it cannot use {gpu}.",
+    "no-gpu-code/cuda": "{build} was built for CUDA {cuda}, which does not support {gpu}.",
+    "no-gpu-code/part": "{file} has no code that runs on {gpu}, though other files of that"
+    " distribution have. It has code for {has}.",
+    "no-variant-loads": "{package} loads one of {count} variants, but each lacks a library."
+    " {file.name} lacks {lacking}.",
+    "no-variant-loads/cuda": "{package} has builds for CUDA {releases}, and none of them fits the"
+    " locked CUDA {locked}.",
+    "not-checked": "{why}. It was not checked, since a check builds nothing.",
+    "numpy-abi": "{file} was built for NumPy {built_for}, and cannot use {numpy}.",
+    "overwritten-file": "{file.owner} overwrote {file.name}, which {other} also owns.",
+    "path-too-long": _TOO_LONG % "here",
+    "path-too-long/anywhere": _TOO_LONG % "or more",
+    "python-abi": _OTHER_BUILD,
+    "python-abi/symbols": "{file} needs {symbols} that this Python does not have.",
+    "repaired": "The launcher gives {locked} to {file.name}, which would not find it.",
+    "split-package": "The package {package} is spread over several wheels. Python looks only in"
+    " the folder of {first}, so it does not find {module} of {file.owner}.",
+    "split-package/plugins": "The package {package} is spread over several wheels. Its code looks"
+    " for plugins in the folder of {first}, so it misses those of {file.owner}, such as {plugin}.",
+    "split-package/pth": "{package} can be imported only through {pth} of {file.owner}. Python"
+    " does not read that file while each wheel has a folder of its own.",
+    "unmet-requirement": "{file.owner} requires {unmet}.",
+    "unmet-requirement/import": "{file} imports {module}, which is not there. {file.owner.name}"
+    " requires {unmet}, which is not locked.",
+    "unmet-requirement/load": "{file.owner} opens {library} as it is imported. It requires {unmet},"
+    " which is not locked.",
+    "unreadable-folder": "The folder {library} was not checked: {cause}.",
+    "unreadable-folder/token": "glibc cannot open {path}: it replaces the {token} in that path.",
+    "unusable-toolkit": "{problem}",
+    "unused-setting": 'The entry "{glob}" under `{key}` matches no native file.',
+    "unused-waiver": "The waiver of {waiver} matches no finding.",
+    "wrong-architecture": _OTHER_BUILD,
+    "wrong-interpreter": "The interpreter {path} is {has}, but its packages are for {wanted}.",
+    "wrong-interpreter/absent": "The interpreter {path} is not there, or is a broken link.",
+}
+# Each framework has a code of its own, such as torch-mismatch.
+_FRAMEWORK_MISMATCH = "{file} needs {symbols} that {framework} does not have.{cause}"
+
+
+def quoted(pins: Iterable[str]) -> str:
+    return ", ".join(f"`{pin}`" for pin in pins)
+
+
+def _match_framework(fix: fixes.MatchFramework) -> str:
+    text = f"Take a build of {fix.project} for {fix.framework}"
+    if fix.pin:
+        text = f"Pin `{fix.pin}`, which goes with {fix.framework}"
+    return f"{text}, or pin `{fix.framework_pin}`." if fix.framework_pin else f"{text}."
+
+
+def _remove(fix: fixes.RemoveRequirement) -> str:
+    then = f", then reinstall `{fix.then_reinstall}`" if fix.then_reinstall else ""
+    return f"Remove {fix.project} from your requirements{then}."
+
+
+def _use_launcher(fix: fixes.UseLauncher) -> str:
+    if fix.or_drop_folder:
+        drop = f"Take {fix.or_drop_folder} off LD_LIBRARY_PATH"
+        return f"{drop}, or start the program with `torchld run`."
+    return "Start it with `torchld run`, make it a `py_torch_binary`, or put torchld in its PEX."
+
+
+def _allow(fix: fixes.AllowHostLibrary) -> str:
+    folder = ", with its folder under `dll-folders`" if is_dll_name(fix.library) else ""
+    line = f"host-libraries = [{json.dumps(fix.library)}]"
+    return f"If every host has it, add this to the settings{folder}: {line}"
+
+
+def _waive(fix: fixes.Waive) -> str:
+    keys = {"code": fix.code, "distribution": fix.distribution or "*", "reason": fix.condition}
+    table = ", ".join(f"{key} = {json.dumps(value)}" for key, value in keys.items())
+    return f"If {fix.condition}, add this to the settings: waivers = [{{ {table} }}]"
+
+
+def _merge(fix: fixes.MergeWheels) -> str:
+    text = f"Install {', '.join(fix.projects)} into one folder, as `pip install --target` does"
+    if fix.then_add:
+        return f"{text}, and add {fix.then_add} below it to the import path."
+    return f"{text}."
+
+
+FIXES: FixWording = {
+    fixes.AddRequirements: lambda fix: (
+        f"Add {quoted(fix.pins)} to your requirements and lock again."
+    ),
+    fixes.Advice: lambda fix: fix.text,
+    fixes.AllowHostLibrary: _allow,
+    fixes.ChangePins: lambda fix: f"Pin {quoted(fix.pins)} and lock again.",
+    fixes.MatchFramework: _match_framework,
+    fixes.MeetRequirements: lambda fix: f"Lock again with {quoted(fix.pins)}.",
+    fixes.MergeWheels: _merge,
+    fixes.Reinstall: lambda fix: f"Reinstall {quoted(fix.pins)}.",
+    fixes.RemoveRequirement: _remove,
+    fixes.Restore: lambda fix: (
+        f"Reinstall {quoted(fix.pins)}, and check that nothing prunes its files."
+    ),
+    fixes.Retarget: lambda fix: f"Lock or build it for {fix.target}.",
+    fixes.UseEnvStrategy: lambda fix: 'Set `strategy = "env"`.',
+    fixes.UseLauncher: _use_launcher,
+    fixes.Waive: _waive,
+}
+
+
+def subject(origins: Sequence[str]) -> str:
+    more = f" and {len(origins) - 1} more paths" if len(origins) > 2 else ""
+    return " and ".join(origins[: 1 if more else 2]) + more or "the target"
+
+
+def finding(graded: Graded, own_wording: FixWording) -> Finding:
+    fault = graded.fault
+    count, first = len(fault.symbols), "".join(fault.symbols[:1])
+    symbols = first if count == 1 else f"{count} symbols, such as {first},"
+    template = _FRAMEWORK_MISMATCH if fault.kind.endswith("/framework") else MESSAGES[fault.kind]
+    wording = {**FIXES, **own_wording}
+    message = template.format(
+        file=fault.file, library=fault.library, symbols=symbols, **fault.facts
+    )
+    fix = " ".join(wording[type(fix)](fix) for fix in fault.fixes)
+    if graded.why_optional:
+        message += OPTIONAL + graded.why_optional
+        fix = fix and f"Nothing, unless you use it. {fix}"
+    return Finding(
+        fault.code,
+        graded.severity,
+        message,
+        fix or None,
+        fault.library,
+        fault.needed_by,
+        fault.distribution,
+        fault.also_needed_by,
+        fault.symbols,
+        fault.searched,
+        graded.waived,
+        graded.also_missing,
+    )

@@ -1,0 +1,168 @@
+"""Whether the declared GPUs and driver can run the wheels' GPU code."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from torchld.graph.build import Graph
+from torchld.graph.gpu_builds import GpuBuild, GpuFile
+from torchld.graph.imports.packages import Packages
+from torchld.graph.roles import Role
+from torchld.nvidia import drivers
+from torchld.nvidia.gpus import Gpu
+from torchld.rules.faults import Fault
+from torchld.rules.fixes import Advice
+from torchld.sources.catalog import NamedFile
+from torchld.targets.target import Target
+
+# Python code that has one of these asks which GPU it is on.
+_ASKS_FOR_THE_GPU = ("device_capability", "compute_capability", "get_arch_list")
+_FOR_ONE_GPU = re.compile(r"sm_?\d\d")
+
+
+def faults(graph: Graph) -> Iterator[Fault]:
+    yield from _without_cuda(graph)
+    yield from _Fleet(graph.gpu_builds, graph.target, graph.packages).faults()
+
+
+def _without_cuda(graph: Graph) -> Iterator[Fault]:
+    """A framework that was built for the CPU alone. That a host has a GPU asks for no more."""
+    policy, gpus = graph.search.policy, graph.target.gpus
+    for framework in policy.frameworks if gpus else ():
+        owner = graph.catalog.named(framework.package)
+        files = graph.files.of(owner)
+        names = (name for path in files for name in (path, *graph.search.needed(path)))
+        has_code = any(build.file.owner == owner for build in graph.gpu_builds)
+        if files and not has_code and not any(name in policy.cuda for name in names):
+            fix = Advice(f"Lock a build of {framework.package} for CUDA, or declare no GPU.")
+            is_here = graph.target.host and not graph.target.host.root
+            file, facts = NamedFile("", owner), {"gpu": " or ".join(map(str, gpus))}
+            costs = Role.USED if is_here else Role.REQUIRED
+            yield Fault("no-gpu-code/cpu", (fix,), file, None, facts, costs=costs)
+
+
+@dataclass(frozen=True)
+class _Fleet:
+    builds: Sequence[GpuBuild]
+    target: Target
+    packages: Packages
+
+    def faults(self) -> Iterator[Fault]:
+        yield from self._too_old_for_cuda()
+        for gpu in {each.number: each for each in self.target.gpus}.values():
+            found = [fault for build in self.builds for fault in self._without_code(gpu, build)]
+            if not any(each.costs == Role.REQUIRED for each in found):
+                found += self._dropped(gpu)
+            yield from found
+            first, driver = gpu.architecture.first_driver, self.target.driver
+            if driver and driver < first:
+                facts = {"gpu": gpu, "needs": first, "driver": driver}
+                fix = Advice(f"Update the driver to {first} or later, or correct what you declare.")
+                yield Fault("driver-too-old/gpu", (fix,), facts=facts)
+            else:
+                yield from (f for build in self.builds for f in self._too_old_for_ptx(gpu, build))
+
+    def _too_old_for_cuda(self) -> Iterator[Fault]:
+        target = self.target
+        if not target.driver:
+            return
+        driver = min(map(target.driver_on, target.gpus), default=target.driver)
+        for build in judged_by_release(self.builds):
+            if driver < (needs := drivers.for_cuda(build.cuda, target.system.name)):
+                fix = f"Update the driver to {needs} or later"
+                if older := drivers.newest_cuda(driver, target.system.name):
+                    fix += f", or take a build of {_project(build)} for CUDA {older}"
+                fixes = [Advice(f"{fix}.")]
+                costs = Role.REQUIRED
+                if target.compat_driver >= needs:
+                    fixes.append(Advice("The host's cuda-compat serves only data-centre GPUs."))
+                    costs = Role.REQUIRED if target.gpus else Role.USED
+                facts = {"build": build.name, "cuda": build.cuda, "needs": needs, "driver": driver}
+                kind, group = "driver-too-old", build.cuda
+                yield Fault(kind, tuple(fixes), build.file, "", facts, group, costs=costs)
+
+    def _dropped(self, gpu: Gpu) -> Iterator[Fault]:
+        last = gpu.architecture.last_cuda
+        for build in judged_by_release(self.builds):
+            if last and build.cuda and build.cuda > last:
+                facts = {"build": build.name, "cuda": build.cuda, "gpu": gpu}
+                fix = Advice(f"Take builds for CUDA {last}, the last release that supports it.")
+                yield Fault("no-gpu-code/cuda", (fix,), build.file, "", facts, gpu)
+
+    def _without_code(self, gpu: Gpu, build: GpuBuild) -> Iterator[Fault]:
+        if lost := [each for each in build.files if each.driver_on(gpu.number) is None]:
+            kind, costs = "no-gpu-code", Role.REQUIRED
+            if len(lost) < len(build.files):
+                kind = "no-gpu-code/part"
+                costs = Role.OPTIONAL if self._chooses(build, lost) else Role.USED
+            facts = {"build": build.name, "gpu": gpu, "has": _listed(lost)}
+            fix, others = Advice(_way_to_code(gpu, build, lost)), _names(lost[1:])
+            yield Fault(kind, (fix,), lost[0].file, "", facts, costs=costs, also_needed_by=others)
+
+    def _too_old_for_ptx(self, gpu: Gpu, build: GpuBuild) -> Iterator[Fault]:
+        driver = self.target.driver_on(gpu)
+        if not driver or driver < drivers.for_cuda(build.cuda, self.target.system.name):
+            return  # None of it runs, which is a finding of its own.
+        needs = {each.file: each.driver_on(gpu.number) or 0 for each in build.files}
+        if late := {file: need for file, need in needs.items() if need > driver}:
+            costs = Role.OPTIONAL
+            if (build.driver_on(gpu.number) or 0) > driver:
+                costs = Role.REQUIRED
+            elif build.driver_for_all_on(gpu.number) > driver:
+                costs = Role.USED
+            first, *others = late
+            facts = {"gpu": gpu, "needs": max(late.values()), "driver": driver}
+            fix = Advice(
+                f"Update the driver to {facts['needs']} or later, or take a build of"
+                f" {_project(build)} that has machine code for sm_{gpu.number}."
+            )
+            kind, names = "driver-too-old/ptx", tuple(each.name for each in others)
+            yield Fault(kind, (fix,), first, "", facts, costs=costs, also_needed_by=names)
+
+    def _chooses(self, build: GpuBuild, lost: Sequence[GpuFile]) -> bool:
+        """Whether the package seems to pick its code by the GPU that it finds."""
+        if all(_FOR_ONE_GPU.search(each.file.name) or each.is_specialised for each in lost):
+            return True
+        owner = build.file.owner
+        return bool(owner and any(self.packages.mentions(owner, x) for x in _ASKS_FOR_THE_GPU))
+
+
+def judged_by_release(builds: Sequence[GpuBuild]) -> list[GpuBuild]:
+    """NVIDIA's own libraries count only if nothing else shows which CUDA is in use."""
+    known = sorted((each for each in builds if each.cuda), key=_size, reverse=True)
+    return [each for each in known if not each.is_toolkit] or known
+
+
+def _size(build: GpuBuild) -> int:
+    return sum(sum(each.code.values()) for each in build.files)
+
+
+def _project(build: GpuBuild) -> str:
+    return build.file.owner.name if build.file.owner else build.file.name
+
+
+def _names(files: Iterable[GpuFile]) -> tuple[str, ...]:
+    return tuple(each.file.name for each in files)
+
+
+def _listed(files: Iterable[GpuFile]) -> str:
+    codes = sorted({code for each in files for code in each.usual_code})
+    return ", ".join(dict.fromkeys(map(str, sorted(codes, key=lambda code: bool(code.isa)))))
+
+
+def _way_to_code(gpu: Gpu, build: GpuBuild, lost: Sequence[GpuFile]) -> str:
+    has = [code.architecture for each in lost for code in each.usual_code] or [gpu.number]
+    first, last = gpu.architecture.first_cuda, gpu.architecture.last_cuda
+    project, from_source = _project(build), f"build it from source for sm_{gpu.number}"
+    if build.file.owner is None:
+        return f"Build it for sm_{gpu.number} too."
+    if gpu.number > max(has):
+        cuda = f", built with CUDA {first} or later" if first else ""
+        return f"Take a newer {project}{cuda}, or {from_source}."
+    if last and build.cuda and build.cuda > last:
+        return f"Take an older {project} or its build for CUDA {last}, or move to a newer GPU."
+    if gpu.number < min(has):
+        return f"Take an older {project}, {from_source}, or move to a newer GPU."
+    return f"Take another build of {project}, or {from_source}."

@@ -1,0 +1,49 @@
+"""Where the host's own libraries get in."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+
+from torchld.graph.build import Graph
+from torchld.graph.roles import Role
+from torchld.rules.faults import Fault
+from torchld.rules.fixes import Advice, Fix, UseLauncher
+from torchld.runtime.model.links import Link
+from torchld.runtime.model.search import Search
+
+
+def faults(graph: Graph) -> Iterator[Fault]:
+    """The host's libraries that load in place of locked ones."""
+    search, target, file = graph.search, graph.target, graph.catalog.file
+    for scope in graph.scopes:
+        for link in (need.link for need in scope.needs if need.provider in scope.host_files):
+            if link.locked_path in scope.host_files:
+                continue  # One of the host's libraries finds another through its own RUNPATH.
+            is_cuda = link.name in search.policy.cuda and link.name not in target.users_libraries
+            if link.locked_path or is_cuda:
+                way, fix = route(search, link)
+                is_named = target.host and not link.locked_path  # With the host, its CUDA is.
+                yield Fault(
+                    "host-library" if link.locked_path else "host-library/unlocked",
+                    (fix,),
+                    file(link.needer),
+                    link.name,
+                    {"route": way, "locked": link.locked_path and file(link.locked_path)},
+                    group=link.name,
+                    costs=Role.OPTIONAL if is_named else max(scope.role, Role.USED),
+                    repeats=(link.name,),
+                )
+
+
+def route(search: Search, link: Link) -> tuple[str, Fix]:
+    """How the loader gets to a file of the host's, and how to keep it from there."""
+    folder = os.path.dirname(str(link.loader_path))
+    steps = search.steps(link.chain, link.name)
+    source = next((step.source for step in steps if step.folder == folder), "its path")
+    fix: Fix = UseLauncher(folder if source == "LD_LIBRARY_PATH" else None)
+    if not link.locked_path:
+        fix = Advice("Lock a wheel that has it, or update the host.")
+        if source == "LD_LIBRARY_PATH":
+            fix = Advice(f"Take {folder} off LD_LIBRARY_PATH.")
+    return f"the host's {link.loader_path}, reached through {source}", fix

@@ -1,0 +1,72 @@
+"""Needs that no file meets, or that only the launcher meets."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from torchld.graph.build import Graph
+from torchld.graph.roles import Role
+from torchld.graph.scopes import role_of_need
+from torchld.rules import blame, causes
+from torchld.rules.faults import Fault
+from torchld.runtime.model.links import Link
+
+
+def missing(graph: Graph) -> Iterator[Fault]:
+    """One fault for each file that lacks a library, though the loader stops at the first."""
+    search = graph.search
+    for scope in graph.scopes:
+        for first in (need.link for need in scope.needs if need.is_missing):
+            name = first.name
+            others = [p for p in scope.new if p != first.needer and name in search.needed(p)]
+            for link in (first, *(first._replace(chain=(p,), by_name=False) for p in others)):
+                cause, fixes = causes.of(graph, link, scope.framework)
+                header = search.header(link.needer)
+                yield Fault(
+                    "missing-library/opened" if link.by_name else "missing-library",
+                    fixes,
+                    graph.catalog.file(link.needer),
+                    header.spelling(name) if header else name,
+                    {"cause": cause},
+                    group=causes.group(name, fixes),
+                    blame=blame.for_library(graph, link),
+                    strikes=(link.needer,),
+                    costs=role_of_need(search, link),
+                    searched=_searched(graph, link),
+                )
+
+
+def _searched(graph: Graph, link: Link) -> tuple[str, ...]:
+    search, target = graph.search, graph.target
+    steps = list(search.steps(link.chain, link.name))
+    folders = dict.fromkeys(step.folder for step in steps)
+    if target.is_read and not target.has_launcher:
+        return tuple(folders)
+    places = filter(None, map(search.roots.enclosing, folders))
+    searched = [place.relative or "." for place in places]
+    if target.has_launcher:
+        count = len(search.roots.folders)
+        searched.append("the import root" if count == 1 else f"all {count} import roots")
+    if target.host:
+        searched += (f"the {x.source} of {target.host.noun}" for x in steps if not x.is_rpath)
+    else:
+        searched.append(f"the {target.platform} baseline")
+    return tuple(dict.fromkeys(searched))
+
+
+def repaired(graph: Graph) -> Iterator[Fault]:
+    seen, file = set(), graph.catalog.file
+    for link in repairs(graph):
+        if link.name not in seen:
+            seen.add(link.name)
+            facts = {"locked": file(str(link.locked_path))}
+            yield Fault("repaired", (), file(link.needer), link.name, facts, costs=Role.OPTIONAL)
+
+
+def repairs(graph: Graph) -> Iterator[Link]:
+    """The needs, of files that matter, that the launcher meets and the loader would not."""
+    for scope in graph.scopes if graph.target.has_launcher else ():
+        for link in (need.link for need in scope.needs if scope.role <= Role.USED):
+            is_met = link.needs_repair and link not in scope.plan.unreachable
+            if is_met and graph.binding.is_repair(link):
+                yield link

@@ -1,0 +1,103 @@
+"""Requirements that the lock does not meet, and whether an import fails for want of one."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from torchld.graph import knowledge
+from torchld.graph.build import Graph
+from torchld.graph.requirements import pin_of
+from torchld.graph.roles import Role
+from torchld.rules.faults import Fault
+from torchld.rules.fixes import AddRequirements, MeetRequirements
+from torchld.sources.catalog import NamedFile
+from torchld.sources.distributions import Distribution
+
+
+def faults(graph: Graph) -> Iterator[Fault]:
+    # Conda solves by its own metadata, which may differ from what the wheel asked for.
+    owners = [each for each in graph.catalog if each.installer != "conda"]
+    for owner in owners:
+        if lost := graph.requirements.absent(owner):
+            yield from list(_failed_imports(graph, owner, lost)) or _failed_loads(
+                graph, owner, lost
+            )
+    for owner in filter(graph.files.of, owners):
+        yield from _unmet(graph, owner)
+
+
+def _projects(*requirements: Requirement) -> tuple[str, ...]:
+    return tuple(canonicalize_name(each.name) for each in requirements)
+
+
+def _unmet(graph: Graph, owner: Distribution) -> Iterator[Fault]:
+    for requirement in graph.requirements.of(owner):
+        other, pin = graph.catalog.named(requirement.name), pin_of(requirement)
+        if not (other and other.satisfies(requirement)):
+            yield Fault(
+                "unmet-requirement",
+                (MeetRequirements((pin,)),),
+                NamedFile("", owner),
+                facts={"unmet": f"{pin} ({f'you have {other.version}' if other else 'absent'})"},
+                group=(project := _projects(requirement)),
+                costs=Role.USED,
+                repeats=project,
+            )
+
+
+def _failed_imports(graph: Graph, owner: Distribution, lost: list[Requirement]) -> Iterator[Fault]:
+    for module, path in _absent_imports(graph, owner, lost):
+        # A project need not be named like its module, so any absent one may have it.
+        alike = [each for each in lost if _is_alike(each.name, module)] or lost
+        pins = tuple(dict.fromkeys(map(pin_of, alike)))
+        yield Fault(
+            "unmet-requirement/import",
+            (AddRequirements(pins),),
+            NamedFile(graph.catalog.name(path), owner),
+            "",
+            {"module": module, "unmet": " and ".join(pins)},
+            group=(projects := _projects(*alike)),
+            costs=Role.IMPORTED,
+            repeats=projects,
+        )
+
+
+def _absent_imports(
+    graph: Graph, owner: Distribution, lost: list[Requirement]
+) -> Iterator[tuple[str, str]]:
+    """Each module that the import cannot do without, with the file that asks for it."""
+    for name, asker in graph.packages.absent_modules(owner):
+        if not knowledge.is_standard_module(name.partition(".")[0]):
+            yield name, str(asker.file)
+    for name in (each.name.lower().replace("-", "_") for each in lost):
+        for path in graph.files.of(owner) if not graph.packages.modules.find(name) else ():
+            is_asker = graph.binding.is_extension(path) and graph.strings.imports(path, name)
+            if is_asker and graph.usages.of([path]).role <= Role.IMPORTED:
+                yield name, path
+                break
+
+
+def _failed_loads(graph: Graph, owner: Distribution, lost: list[Requirement]) -> Iterator[Fault]:
+    """Its Python opens, by name, a library that is called like an absent project."""
+    wanted = {_library_of(each.name): each for each in lost}
+    absent = [x for x in wanted if not (graph.files.lookalikes(x) or graph.target.supplies(x))]
+    for name in graph.packages.certain_loads(owner, absent):
+        pin, project = pin_of(wanted[name]), _projects(wanted[name])
+        fixes, file, facts = (AddRequirements((pin,)),), NamedFile("", owner), {"unmet": pin}
+        kind, role = "unmet-requirement/load", Role.IMPORTED
+        yield Fault(kind, fixes, file, name, facts, project, costs=role, repeats=project)
+
+
+def _library_of(project: str) -> str:
+    """`libcufile.so` for nvidia-cufile-cu12."""
+    name = re.sub(r"^(nvidia-)?(cuda-)?(lib)?|-cu\d+$", "", canonicalize_name(project))
+    return f"lib{name.replace('-', '_')}.so"
+
+
+def _is_alike(project: str, module: str) -> bool:
+    letters = [re.sub(r"[\W_]", "", text.lower()) for text in (project, module)]
+    return letters[0] in letters[1] or letters[1] in letters[0]

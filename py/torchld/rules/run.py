@@ -1,0 +1,60 @@
+"""Runs the rules. Where two find one cause, the report keeps the words of the earlier."""
+
+from __future__ import annotations
+
+from torchld.graph.build import Graph
+from torchld.rules import (
+    builds,
+    damage,
+    glibc,
+    gpus,
+    host,
+    import_order,
+    interpreter,
+    libraries,
+    locks,
+    lost_wheels,
+    opened,
+    packing,
+    pruned,
+    split_packages,
+    symbols,
+    toolkit,
+    variants,
+    windows,
+)
+from torchld.rules.faults import Fault
+
+_RULES = (
+    interpreter.faults,
+    libraries.missing,
+    symbols.faults,
+    damage.libraries,
+    damage.modules,
+    builds.for_another_machine,
+    builds.for_another_system,
+    builds.for_another_python,
+    builds.for_another_numpy,
+    glibc.faults,
+    windows.faults,
+    variants.faults,
+    pruned.faults,
+    opened.faults,
+    locks.rivals,
+    locks.shadowed,
+    host.faults,
+    lost_wheels.faults,
+    import_order.faults,
+    packing.faults,
+    gpus.faults,
+    toolkit.faults,
+    split_packages.faults,
+    locks.unchecked,
+    damage.metadata,
+    damage.folders,
+    libraries.repaired,
+)
+
+
+def faults(graph: Graph) -> list[Fault]:
+    return [fault for rule in _RULES for fault in rule(graph)]

@@ -1,0 +1,66 @@
+"""Packages that hold several builds of a library, and have none that loads."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+
+from torchld.graph import knowledge
+from torchld.graph.build import Graph
+from torchld.graph.roles import Role
+from torchld.rules import blame
+from torchld.rules.faults import Blame, Fault
+from torchld.rules.fixes import Advice
+from torchld.runtime.model.links import Link
+
+_INSTALL_ON_HOST = Advice(
+    "Install those on the host and list them under `host-libraries` in the settings."
+)
+
+
+def faults(graph: Graph) -> Iterator[Fault]:
+    lacking: dict[str, list[Link]] = {}
+    for link in (x.link for scope in graph.scopes for x in scope.needs if x.is_missing):
+        for path in () if link.by_name else graph.usages.with_users([link.needer]):
+            lacking.setdefault(path, []).append(link)
+    unrequired = (path for path in lacking if graph.header_roles.get(path) != Role.REQUIRED)
+    groups = (graph.usages.own(path).builds for path in unrequired)
+    listed = graph.search.policy.optional_by_user
+    for builds, role in dict.fromkeys(filter(None, groups)):
+        if any(graph.catalog.name(path) in listed for path in builds):
+            continue
+        if misfit := _for_another_cuda(graph, builds, lacking):
+            yield misfit
+            continue
+        on_host = [
+            [x.name for x in lacking.get(path, ()) if blame.for_library(graph, x) is Blame.HOST]
+            for path in builds
+        ]
+        if all(on_host) and role <= Role.USED:
+            file, names = graph.catalog.file(builds[-1]), list(dict.fromkeys(on_host[-1]))
+            facts = {"package": file.owner or os.path.dirname(file.name), "count": len(builds)}
+            facts["lacking"], fixes = ", ".join(names), (_INSTALL_ON_HOST,)
+            yield Fault("no-variant-loads", fixes, file, names[0], facts, blame=Blame.HOST)
+
+
+def _for_another_cuda(
+    graph: Graph, builds: Sequence[str], lacking: dict[str, list[Link]]
+) -> Fault | None:
+    """A build for the CPU may well load, but that is not what the package was locked for."""
+    releases = {path: knowledge.cuda_release_of([graph.search.header(path)]) for path in builds}
+    for_cuda = {path: release for path, release in releases.items() if release}
+    locked = knowledge.locked_cuda(graph.search.roots.standalone_libraries)
+    if not (locked and for_cuda) or locked in for_cuda.values():
+        return None
+    if not all(path in lacking for path in for_cuda):
+        return None
+    file = graph.catalog.file(newest := max(for_cuda, key=for_cuda.__getitem__))
+    name = file.owner.name if file.owner else "it"
+    fix = f"Upgrade {name} to" if for_cuda[newest] < locked else f"Take, of {name},"
+    facts = {
+        "package": file.owner or os.path.dirname(file.name),
+        "releases": " and ".join(map(str, sorted(set(for_cuda.values())))),
+        "locked": locked,
+    }
+    fixes = (Advice(f"{fix} a release that has a build for CUDA {locked}."),)
+    return Fault("no-variant-loads/cuda", fixes, file, lacking[newest][0].name, facts)

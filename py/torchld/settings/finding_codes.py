@@ -1,0 +1,18 @@
+"""The codes that a finding can have. `docs/findings.md` explains each."""
+
+from __future__ import annotations
+
+from torchld.runtime.model import policy
+
+_CODES = """
+    badly-packed cannot-preload damaged-library damaged-metadata driver-too-old duplicate-library
+    duplicate-distribution wrong-interpreter
+    executable-stack host-library host-too-old import-order live-crash live-failure live-mismatch
+    live-timeout missing-library missing-symbol no-gpu-code no-variant-loads not-checked numpy-abi
+    overwritten-file path-too-long python-abi repaired split-package unmet-requirement
+    unreadable-folder unusable-toolkit unused-setting unused-waiver wrong-architecture
+"""
+
+
+def known() -> list[str]:
+    return _CODES.split() + [f"{each.package}-mismatch" for each in policy.default().frameworks]

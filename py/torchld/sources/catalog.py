@@ -1,0 +1,117 @@
+"""The distributions of an install, and which of them each file belongs to."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Collection, Iterator
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging.utils import canonicalize_name
+
+from torchld.errors import InputError
+from torchld.runtime import disk
+from torchld.runtime.formats.names import is_library_name
+from torchld.runtime.model import dist_info, owners
+from torchld.runtime.model.roots import Roots
+from torchld.sources.distributions import Distribution
+
+
+class NamedFile(NamedTuple):
+    """A file as reports name it: the same wherever the wheels were unpacked."""
+
+    name: str
+    owner: Distribution | None
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.owner})" if self.owner else self.name
+
+
+class Catalog:
+    def __init__(self, roots: Roots, conda_prefixes: Collection[str]) -> None:
+        self._roots = roots
+        self._owners = owners.Owners(roots)
+        self._wheels = {
+            info: Distribution(*dist_info.name_and_version(info), info, len(infos) == 1)
+            for infos in map(dist_info.folders_in, roots.folders)
+            for info in infos
+        }
+        self._conda = {path: owner for p in conda_prefixes for path, owner in _conda_files(p)}
+        self.has_conda = bool(conda_prefixes)
+        self._by_name = {each.name: each for each in reversed(self._wheels.values())}
+        # Who installed a file. If they disagree on its content, the one on disk is first.
+        self.claimants = cache(self._claimants)
+
+    def __iter__(self) -> Iterator[Distribution]:
+        return (each for each in self._wheels.values() if not self.is_shadowed(each))
+
+    def shadowed(self) -> list[Distribution]:
+        return list(filter(self.is_shadowed, self._wheels.values()))
+
+    def is_shadowed(self, distribution: Distribution | None) -> bool:
+        """Whether an earlier import root has this project too, so that Python never gets here."""
+        if distribution is None or distribution.location not in self._wheels:
+            return False
+        first = self._by_name[distribution.name]
+        return os.path.dirname(first.location) != os.path.dirname(distribution.location)
+
+    def named(self, name: str) -> Distribution | None:
+        return self._by_name.get(canonicalize_name(name))
+
+    def owner(self, path: str) -> Distribution | None:
+        return next(iter(self.claimants(path)), None)
+
+    def name(self, path: str) -> str:
+        """A file's path below its import root, or below the prefix."""
+        folder, name = os.path.split(path)
+        if self._roots.data_root(path):
+            return {"bin": "Library/bin/", "lib": "lib/"}.get(os.path.basename(folder), "") + name
+        return self._roots.relative(path)
+
+    def file(self, path: str) -> NamedFile:
+        return NamedFile(self.name(path), self.owner(path))
+
+    def _claimants(self, path: str) -> list[Distribution]:
+        if conda := self._conda.get(path):
+            return [conda]
+        claims = self._owners.claims(path)
+        if len({claim.digest for claim in claims}) > 1:
+            claims = sorted(claims, key=lambda claim: not _is_on_disk(claim, claims, path))
+        else:
+            claims = claims[:1]
+        return [
+            self._wheels.get(info) or Distribution(*dist_info.name_and_version(info), info)
+            for info, _, _ in claims
+        ]
+
+
+def _is_on_disk(claim: owners.Claim, rivals: list[owners.Claim], path: str) -> bool:
+    import base64
+    import hashlib
+
+    if not (disk.isfile(path) and os.access(path, os.R_OK)):
+        return False
+    if len({rival.size for rival in rivals}) == len(rivals):
+        return claim.size == str(os.path.getsize(path))
+    digest = hashlib.sha256()
+    with open(path, "rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return claim.digest == "sha256=" + base64.urlsafe_b64encode(digest.digest()).decode().rstrip(
+        "="
+    )
+
+
+def _conda_files(prefix: str) -> Iterator[tuple[str, Distribution]]:
+    folder = os.path.join(prefix, "conda-meta")
+    for file in (Path(folder, name) for name in disk.listdir(folder) if name.endswith(".json")):
+        try:
+            record = json.loads(dist_info.text_of(folder, file.name))
+            package = Distribution(str(record["name"]), str(record["version"]), str(file))
+            paths = (name.replace("\\", "/") for name in record.get("files", ()))
+            names = [name for name in paths if is_library_name(name.rpartition("/")[2])]
+        except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+            raise InputError(f"{file}: not a conda package record ({error!r})") from error
+        yield from ((os.path.normpath(os.path.join(prefix, name)), package) for name in names)

@@ -1,0 +1,125 @@
+"""Unpacks the tars and zips among the PATHs, as an image's layers are, and finds their program."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from torchld import sources
+from torchld.errors import InputError
+from torchld.runtime.model.dist_info import text_or_nothing
+from torchld.sources import archive_names, archives, wheels
+from torchld.sources.images import formats, streams, unpacking
+from torchld.sources.images.layers import Unpacker
+from torchld.sources.images.unpacking import naming
+from torchld.sources.install import Install, Unreachable
+from torchld.sources.store import Store
+
+_UNPACKS_ITSELF = re.compile(r"extract|unpack")
+
+
+@dataclass(frozen=True)
+class Archives:
+    scratch: Path
+    platform: str | None
+    whole: bool  # Keep every byte, for a live check.
+    depth: int = 0  # In other archives.
+
+    def unpack(self, packed: Sequence[Path]) -> Install:
+        """Tars are laid over each other, since one program is often split into several layers."""
+        groups: dict[Path | None, dict[Path, list[Path]]] = {}
+        others = []
+        for path in packed:
+            if (file := archive_names.holding(path)) is None or sources.is_pex(path):
+                others.append(path)
+                continue
+            group = groups.setdefault(None if archive_names.is_tar(file.name) else file, {})
+            group.setdefault(file, []).extend([path.relative_to(file)] * (path != file))
+        install = Install()
+        for group in groups.values():
+            install += self._program(list(group), [x for each in group.values() for x in each])
+        if others:
+            install += archives.unpack(others, self._folder(), self.platform, whole=self.whole)
+        return install
+
+    def in_image(
+        self,
+        image: str,
+        paths: Sequence[str],
+        store: Store,
+        machine: Callable[[], str],
+        *,
+        with_python: bool,
+    ) -> tuple[unpacking.Unpacked, Install]:
+        """The image, and the program that these paths in it name."""
+        files = [os.path.basename(os.path.normpath(each)) for each in paths]
+        if any(archive_names.is_archive_name(x) or x.endswith((".pex", ".whl")) for x in files):
+            store = Store(None, self._folder())  # They take gigabytes, and change with each build.
+        unpacked = unpacking.unpack(image, store, machine, with_python=with_python, whole=files)
+        if not paths:
+            return unpacked, Install()
+        own = Install(names=((f"{unpacked.root}/", "/"), (unpacked.root, "/")))
+        places = [unpacked.root + os.path.normpath(each) for each in paths]
+        for path, place in zip(paths, places):
+            if not os.path.exists(place):
+                raise InputError(
+                    f"{path}: no such file or folder on this machine, and no program at that path"
+                    f" in {image}"
+                )
+        return unpacked, self._resolve(places, Path(unpacked.root), own)
+
+    def _resolve(self, paths: Sequence[str], top: Path, own: Install) -> Install:
+        try:
+            return sources.resolve(paths, None, self.unpack, deep=True, top=top) + own
+        except InputError as error:
+            raise InputError(own.as_given(str(error))) from error
+
+    def _program(self, files: Sequence[Path], inside: Sequence[Path]) -> Install:
+        if self.depth > 1:
+            raise InputError(f"{files[0]}: it is inside two other archives; unpack the outer one")
+        top = self._folder() / "files"
+        self._write(files, top)
+        own = Install(names=((str(top), "+".join(file.name for file in files)),))
+        paths = [str(top / each) for each in inside] or [str(top)]
+        if _is_run_in_place(files[0], top):
+            own += Install(unreachable=(Unreachable("zip", str(top)),))
+        install = replace(self, depth=self.depth + 1)._resolve(paths, top, own)
+        # Wheel files are not a program yet. Anything else has a launcher only if one is found.
+        return install if install.unpacked else install + Install(has_launcher=False)
+
+    def _write(self, files: Sequence[Path], top: Path) -> None:
+        (contents := top.with_name("contents")).mkdir()
+        unpacker = Unpacker(contents, with_python=True, is_image=False, whole=self._is_kept_whole)
+        for file in files:
+            if archive_names.is_tar(file.name):
+                with naming(f"{file}: not a readable tar"), file.open("rb") as source:
+                    unpacker.add_tar(streams.chunks(source, formats.size_of(source)))
+            else:
+                with wheels.opened(file, "zip") as archive:
+                    unpacker.add_zip(archive)
+        with naming(f"{' and '.join(map(str, files))}: cannot unpack it"):
+            unpacker.write(top)
+        shutil.rmtree(contents)
+        if not os.listdir(top) and archive_names.is_tar(files[0].name):
+            with files[0].open("rb") as source:
+                if formats.starts_as_an_image(source):
+                    raise InputError(f"{files[0]}: it is an image, so give it with --image")
+
+    def _is_kept_whole(self, path: str) -> bool:
+        return self.whole or path.endswith((".whl", ".pex", ".pyz"))
+
+    def _folder(self) -> Path:
+        return Path(os.path.realpath(tempfile.mkdtemp(dir=self.scratch)))
+
+
+def _is_run_in_place(file: Path, top: Path) -> bool:
+    """As `python -m zipapp` makes them. Bazel's and shiv's first write their files to a folder."""
+    if not ((top / "__main__.py").is_file() and archive_names.is_runnable_zip(file)):
+        return False
+    is_shivs = (top / "_bootstrap").is_dir()
+    return not (is_shivs or _UNPACKS_ITSELF.search(text_or_nothing(str(top), "__main__.py")))

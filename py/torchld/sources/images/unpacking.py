@@ -1,0 +1,106 @@
+"""Opens what the user names as an image, and has it unpacked or finds it in the store."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import os
+import shutil
+import sys
+import tarfile
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from torchld.errors import InputError
+from torchld.runtime import disk
+from torchld.sources.images import formats, streams
+from torchld.sources.images.layers import Unpacker
+from torchld.sources.store import Store
+
+# Some tools leave out a layer's last padding and its end. Runtimes take such a layer.
+_END = bytes(3 * tarfile.BLOCKSIZE)
+
+
+class Unpacked(NamedTuple):
+    root: str
+    variables: Mapping[str, str]
+
+
+def unpack(
+    text: str,
+    store: Store,
+    machine: Callable[[], str],
+    *,
+    with_python: bool,
+    whole: Sequence[str] = (),
+) -> Unpacked:
+    """`text` is PATH, or PATH:TAG. Files with the names in `whole` are kept as they are."""
+    path, tag = _path_and_tag(text)
+    if sys.platform == "win32":
+        raise InputError(f"{text}: an image cannot be read on Windows; check it from Linux")
+    with naming(f"{text}: not a readable image"), ExitStack() as stack:
+        layout = formats.layout_at(path, store.scratch, stack)
+        image = layout and formats.choose(layout, tag, machine)
+
+        def fill(folder: Path) -> None:
+            (contents := folder / "contents").mkdir()
+            unpacker = Unpacker(
+                contents, with_python=with_python, whole=lambda x: os.path.basename(x) in whole
+            )
+            if layout and image:
+                for layer in image.layers:
+                    with naming(f"{text}: cannot read its layer {layer.name}"):
+                        _add_layer(unpacker, layout, layer)
+            elif path.is_dir():
+                unpacker.add_folder(path)
+            else:
+                with path.open("rb") as file:
+                    unpacker.add_tar(streams.chunks(file, formats.size_of(file)))
+            unpacker.write(folder / "root")
+            shutil.rmtree(contents)
+
+        if image:
+            identity: object = [(each.digest, each.diff_id) for each in image.layers]
+        elif path.is_dir():  # Only to read all of it would show that it has not changed.
+            identity, store = None, Store(None, store.scratch)
+        else:
+            identity = disk.signature(str(path))
+        key = hashlib.sha256(repr((identity, with_python, whole)).encode()).hexdigest()
+        root = store.entry(f"image-{key[:32]}", fill) / "root"
+        return Unpacked(str(root), image.variables if image else {})
+
+
+def _add_layer(unpacker: Unpacker, layout: formats.Layout, layer: formats.Layer) -> None:
+    with layout.open(layer.name) as file:
+        pieces = streams.chunks(file, formats.size_of(file), layer.digest, layer.diff_id)
+        unpacker.add_tar(itertools.chain(pieces, [_END]))
+
+
+def _path_and_tag(text: str) -> tuple[Path, str]:
+    ends = [len(text), *(at for at, character in enumerate(text) if character == ":")]
+    for end in ends:
+        if os.path.isdir(text[:end]) or os.path.isfile(text[:end]):
+            return Path(text[:end]), text[end + 1 :]
+    if os.path.exists(text):
+        raise InputError(f"{text}: an image must be a regular file or a folder")
+    raise InputError(
+        f"{text}: no such file or folder. No registry is asked, so first save the image, as"
+        " `docker save -o image.tar NAME` does"
+    )
+
+
+@contextmanager
+def naming(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(f"{subject} ({error.strerror or error})") from error
+    except (ValueError, EOFError, OverflowError, tarfile.TarError, zlib.error) as error:
+        raise InputError(f"{subject} ({error})") from error
+    except (LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise InputError(f"{subject} (its description is damaged: {error!r})") from error

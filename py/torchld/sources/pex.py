@@ -1,0 +1,126 @@
+"""Opens a PEX of any layout without running it.
+
+Its wheels are in `.deps`, pre-installed or as they were published: as folders or files in a loose
+PEX, as archives in a packed one, and as members of the one archive in a zipapp.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+
+from torchld.errors import InputError
+from torchld.formats import platforms
+from torchld.runtime.model import settings as launch_settings
+from torchld.runtime.model.dist_info import text_of, text_or_nothing
+from torchld.sources import pex_layout, wheels
+from torchld.sources.install import Install
+
+_MAX_INFO_BYTES = 16 << 20
+
+
+def info(pex: Path) -> dict[str, Any]:
+    try:
+        if pex.is_dir():
+            text = text_of(str(pex), "PEX-INFO")
+        else:
+            with wheels.opened(pex, "PEX") as archive:
+                text = archive.open("PEX-INFO").read(_MAX_INFO_BYTES).decode("utf-8-sig")
+        data = json.loads(text)
+        return {
+            "distributions": list(map(str, data["distributions"])),
+            "env": {key: str(value) for key, value in dict(data.get("inject_env", {})).items()},
+            "is_venv": bool(data.get("venv")),
+        }
+    except InputError:
+        raise
+    except (OSError, KeyError, TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"{pex}: its PEX-INFO is missing or damaged ({error!r})") from error
+
+
+def launch(pex: Path) -> Install:
+    """How it starts. It has the launcher if it has the wheel of torchld."""
+    facts = info(pex)
+    has_launcher = any(name.lower().startswith("torchld-") for name in facts["distributions"])
+    return Install(
+        pex_settings=settings(pex), has_launcher=has_launcher, is_merged=facts["is_venv"]
+    )
+
+
+def settings(pex: Path) -> launch_settings.LaunchSettings:
+    """From the file that Pants puts in it, and from the variables that it injects."""
+    name, variables = launch_settings.FILE_IN_A_PEX, info(pex)["env"]
+    if pex.is_dir():
+        text = text_or_nothing(str(pex), name)
+    else:
+        with wheels.opened(pex, "PEX") as archive:
+            data = archive.open(name).read(_MAX_INFO_BYTES) if name in archive.namelist() else b""
+        text = data.decode(errors="replace")
+    found = launch_settings.parse(text + launch_settings.of_variables(variables))
+    is_env = variables.get(launch_settings.STRATEGY_IN_A_PEX, found.strategy) == "env"
+    return found._replace(strategy="env" if is_env else "preload")
+
+
+def unpack(pex: Path, unpacker: wheels.Unpacker, platform: str | None) -> Install:
+    names = _for_one_target(pex, platform)
+    if pex.is_dir():
+        paths = [pex / ".deps" / name for name in names]
+        for path in paths:
+            if not path.exists():
+                raise InputError(f"{pex}: it lists {path.name}, but does not hold it")
+        roots = [
+            _loose(path, unpacker) if path.is_dir() else unpacker.wheel(path) for path in paths
+        ]
+        return Install((*roots, str(pex)))
+    roots = []
+    with wheels.opened(pex, "PEX") as archive:
+        members = set(archive.namelist())
+        for name in names:
+            if (member := f".deps/{name}") not in members:
+                roots.append(unpacker.folder(pex, archive, f"{member}/"))
+                continue
+            inner = unpacker.scratch / os.path.basename(name)
+            with archive.open(member) as source, inner.open("wb") as target:
+                shutil.copyfileobj(source, target)
+            roots.append(unpacker.wheel(inner))
+            inner.unlink()
+        return Install((*roots, unpacker.own_code(pex, archive)))
+
+
+def _loose(wheel: Path, unpacker: wheels.Unpacker) -> str:
+    """If PEX puts more of its folders on the import path, links merge them into one root."""
+    layout = pex_layout.PexLayout.parse(wheel, text_or_nothing(str(wheel), pex_layout.FILE))
+    if not layout.more_roots:
+        return str(wheel)
+    root = unpacker.new_root(wheel)
+    for file in (Path(folder, name) for folder, _, names in os.walk(wheel) for name in names):
+        link = wheels.destination(wheel, file.relative_to(wheel).as_posix(), root, layout)
+        link.parent.mkdir(parents=True, exist_ok=True)
+        if not link.is_symlink():
+            link.symlink_to(file)
+    wheels.update_record(wheel, root, layout)
+    return str(root)
+
+
+def _for_one_target(pex: Path, platform: str | None) -> list[str]:
+    """Of a PEX for several targets: the given machine or x86-64, and the newest Python."""
+    machine = platforms.require(
+        platform or ("win_amd64" if os.name == "nt" else "linux_x86_64")
+    ).machine
+    best: dict[str, tuple[tuple[bool, bool, tuple[int, ...]], str]] = {}
+    for name in info(pex)["distributions"]:
+        try:
+            project, _, _, tags = parse_wheel_filename(name)
+        except InvalidWheelFilename as error:
+            raise InputError(f"{pex}: it lists {name!r}, which is no wheel") from error
+        known = list(filter(None, (platforms.parse(tag.platform) for tag in tags)))
+        is_pure = any(tag.platform == "any" for tag in tags)
+        fits = is_pure or any(each.machine == machine for each in known)
+        rank = (fits, bool(known), max(platforms.numbers(tag.interpreter) for tag in tags)), name
+        best[project] = max(best.get(project, rank), rank)
+    return [name for _, name in best.values()]

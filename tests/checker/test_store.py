@@ -1,0 +1,80 @@
+"""The store can change the time that a check takes, and never its verdict."""
+
+import json
+import os
+import shutil
+import time
+
+import pytest
+
+from harness import tools
+from harness.commands import TORCHLD, refusal, run, torchld
+from harness.wheel import pack
+from torchld.front_ends import checks
+from torchld.front_ends.request import Request
+from torchld.rules import run as rules
+from torchld.settings import Settings
+from torchld.sources import store
+
+
+@pytest.fixture
+def lock(wheels, tmp_path):
+    """Only its Python shows that the import fails."""
+    (app := wheels.add("app")).text("app/__init__.py", "from . import core")
+    app.text("app/large.py", "#" * 400_000)
+    app.extension("app.core", calls=["gone"])
+    (lock := tmp_path / "requirements.txt").write_text(str(pack(app.root, tmp_path / "dist")))
+    return lock
+
+
+def zeroed(file):
+    before = file.stat()
+    file.write_bytes(bytes(before.st_size))
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+@pytest.mark.parametrize("damage", [zeroed, os.unlink, lambda x: x.rename(x.with_stem("other"))])
+def test_damaged_entry_is_made_again(lock, tmp_path, damage):
+    env = {"XDG_CACHE_HOME": tmp_path / "cache"}
+    first = torchld("check", lock, env=env)
+    (file,) = tmp_path.glob("cache/**/app/__init__.py")
+    damage(file)
+    assert first.returncode == 1 and torchld("check", lock, env=env).stdout == first.stdout
+    assert file.read_text() == "from . import core"
+
+
+def test_entry_that_is_deleted_during_the_check(lock, tmp_path, monkeypatch):
+    def after_a_cleaning(graph, real=rules.faults):
+        shutil.rmtree(tmp_path / "cache/unpacked", ignore_errors=True)
+        return real(graph)
+
+    (tmp_path / "cache").mkdir()
+    monkeypatch.setattr(rules, "faults", after_a_cleaning)
+    assert not checks.check(Request([str(lock)], Settings(), store=tmp_path / "cache"))
+
+
+def test_full_disk_is_passed_over(lock, tmp_path):
+    (cache := tmp_path / "cache").mkdir()
+    script = 'mount -t tmpfs -o size=64k none "$XDG_CACHE_HOME" && exec "$@"'
+    command = ["unshare", "-rm", "sh", "-c", script, "sh", TORCHLD, "check", "--format=json", lock]
+    done = run(*command, env={"XDG_CACHE_HOME": cache})
+    assert done.returncode == 1, done.stderr
+    assert json.loads(done.stdout)["findings"][0]["symbols"] == ["gone"]
+
+
+def test_least_recently_used_entries_go_beyond_the_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(store, "MOST_BYTES", 2500)
+    kept = store.Store(tmp_path, tmp_path / "scratch")
+    for age, key in enumerate("abc"):
+        folder = kept.entry(key, lambda folder: (folder / "file").write_text("x" * 1000))
+        os.utime(folder.parent, (time.time() - age - 1,) * 2)
+    assert kept.find("c")
+    kept.trim()
+    assert [bool(kept.find(key)) for key in "abc"] == [True, False, True]
+
+
+def test_small_tar_of_a_huge_sparse_file(tmp_path):
+    with (tmp_path / "libhuge.so").open("wb") as file:
+        file.truncate(100 << 30)
+    tools.run("tar", "--sparse", "-cf", tmp_path / "app.tar", "-C", tmp_path, "libhuge.so")
+    assert "libhuge.so would unpack" in refusal(torchld("check", tmp_path / "app.tar", timeout=60))
