@@ -74,7 +74,7 @@ def test_check(stack, common, strategy):
     options = [*common, *stack.roots, f"--strategy={strategy}", "--strict", "--format=text"]
     for verbose in ("-v", "--verbose"):
         assert "note[repaired]" in output(torchld("check", *options, PLATFORM, verbose))
-    assert output(torchld("check", *options, "--live", "--timeout=60")).startswith("OK")
+    assert "\nOK" in output(torchld("check", *options, "--live", "--timeout=60"))
     assert not check(*common, *stack.roots, "--no-launcher")["ok"]
     report = check(*stack.roots, "--host", "--gpu=A100", "--driver=535")
     assert (report["ok"], report["driver"]) == (True, "535")
@@ -128,7 +128,7 @@ def test_functions(stack):
     report = api.check(
         *stack.roots, launcher=True, live=False, strict=False, platform=None, settings=None
     )
-    assert report and str(report).startswith("OK")
+    assert report and "\nOK" in str(report)
     assert all(hasattr(report, key) for key in REPORT_KEYS.split())
     assert all(hasattr(report.findings[0], key) for key in FINDING_KEYS.split())
     code = "import torch, torchld; print(*torchld.loaded()[0]._fields)"

@@ -22,6 +22,7 @@ def tree(wheels, tmp_path):
     (tree / SITE).mkdir(parents=True)
     (tree / SITE / "_bazel_site_init.py").write_text('_IMPORTS_STR = "_main"\n')
     (tree / SITE).parents[2].joinpath("pyvenv.cfg").touch()
+    (tree / "_main/job.torchld.py").touch()
     tree.with_suffix("").write_text('#!/bin/sh\nSTAGE2_BOOTSTRAP="_main/_job_stage2.py"\n')
     for root in wheels.roots:
         theirs = shutil.copytree(root, tree / f"pypi_{root.name}/site-packages")

@@ -40,7 +40,7 @@ MISSING = [("missing-library", "error")]
 
 
 def test_image_replaces_the_baseline(app, dep, tmp_path):
-    assert only_fault(app.root)["severity"] == "warning"
+    assert only_fault(app.root)["library"] == "libdep.so.1"
     assert verdict(app, layout(tmp_path / "with", glibc(), {DEP: dep})) == []
     assert verdict(app, layout(tmp_path / "without", glibc())) == MISSING
     stale = compile_elf(tmp_path / "old/libdep.so.1")

@@ -20,6 +20,8 @@ def as_runfiles(stack, folder):
                 link = folder / f"pypi_{root.name}/site-packages" / file.relative_to(root)
                 link.parent.mkdir(parents=True, exist_ok=True)
                 link.symlink_to(file)
+    (folder / "_main").mkdir()
+    (folder / f"_main/{folder.stem}.torchld.py").touch()
 
 
 @pytest.mark.parametrize(

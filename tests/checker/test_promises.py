@@ -53,6 +53,19 @@ def test_one_of_several_builds_is_the_excuse(wheels):
     assert not imports([app.root]) and only_fault(app.root)["severity"] == "error"
 
 
+@pytest.mark.parametrize(("newest", "loads"), [("2.5.1", True), ("2.4.0", False)])
+def test_builds_that_are_named_for_releases_of_torch(stack, newest, loads):
+    ops = stack.wheel("ops")
+    opens = "ctypes.CDLL(f'{__path__[0]}/libops_for_{release}.so')"
+    ops.text("ops/__init__.py", f"import ctypes, torch\nrelease = '2.5.1'\n{opens}")
+    ops.library("ops/libops_for_2.0.0.so", needs=["libc10.so"], calls=["_ZN2at4goneEv"])
+    ops.library(f"ops/libops_for_{newest}.so", needs=["libc10.so"])
+    assert imports(stack.roots, "ops") == loads
+    assert ["`torch==2.4.0`" in each["fix"] for each in faults(*stack.roots)] == [True] * (
+        not loads
+    )
+
+
 def test_settings_excuse_a_broken_promise(wheels, tmp_path):
     app = app_with(wheels, "guarded", needs=["libdep.so.1"])
     (tmp_path / "torchld.toml").write_text('optional = ["_core.*"]')
@@ -135,7 +148,7 @@ def test_symbol_that_only_resembles_the_hosts(wheels, symbol):
 def test_symbols_that_the_host_does_define(wheels):
     app = app_with(wheels, requires=(), needs=["libz.so.1"], calls=["zlibVersion"])
     flags = ("-shared", "-nostdlib", "-fno-builtin")
-    app.extension("app.bare", calls=["svc_run", "pthread_self"], flags=flags)
+    app.extension("app.bare", calls=["gnu_get_libc_release", "_IO_list_lock"], flags=flags)
     assert imports(wheels.roots, "app.bare") and not faults(app.root)
 
 

@@ -33,14 +33,17 @@ def on_terminal(*arguments, **env):
 
 def test_healthy_report_fits_in_ten_lines(stack):
     text = output(torchld("check", *stack.roots))
-    assert text.startswith("OK") and "Minimum host" in text and len(text.splitlines()) <= 10
+    first, *between, last = text.splitlines()
+    assert first.startswith("Checked 26 native files") and str(stack.roots[0]) in first
+    assert last.startswith("OK if it is started with the launcher")
+    assert "Minimum host" in text and len(between) <= 8
     assert "note[repaired]" in output(torchld("check", "--verbose", *stack.roots))
 
 
 def test_broken_report_starts_with_cause_fix_and_places(stack):
     stack.drop("nvidia-cudnn-cu12")
     done = torchld("check", *stack.roots)
-    screen = "\n".join(done.stdout.splitlines()[:10])
+    screen = "\n".join(done.stdout.splitlines()[2:12])
     assert done.returncode == 1 and screen.startswith("error[missing-library]: libcudnn.so.9")
     assert "fix: Add `nvidia-cudnn-cu12==9.1.0.70`" in screen and "nvidia/cudnn/lib" in screen
 

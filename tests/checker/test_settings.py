@@ -1,7 +1,7 @@
 import pytest
 
 import torchld as api
-from harness.commands import check, faults, only_fault, output, refusal, torchld
+from harness.commands import check, faults, only_fault, refusal, torchld
 from harness.wheel import EXTENSION
 
 WAIVER = """
@@ -82,7 +82,7 @@ def test_strict_keyword_overrides_the_file(wheels, tmp_path):
 def test_pyproject_that_only_names_us_is_not_parsed(wheels, tmp_path):
     text = '[project]\ndependencies = ["torchld"]\ntable = {\n  in = "TOML 1.1",\n}'
     (tmp_path / "pyproject.toml").write_text(text)
-    assert output(torchld("check", wheels.add("app").root, cwd=tmp_path)).startswith("OK")
+    assert check(wheels.add("app").root, cwd=tmp_path)["ok"]
 
 
 def test_flags_override_the_file(stack, tmp_path):

@@ -75,7 +75,7 @@ def top_level_modules(root):
 
 
 @functools.cache
-def _isolated():
+def isolated():
     """Starts a command with no network, and with this host's own CUDA covered up."""
     cached = re.findall(r"libcudart\S* .*=> (.*)/", tools.run("/sbin/ldconfig", "-p"))
     toolkits = {*map(os.path.realpath, (*cached, *Path("/usr/local").glob("cuda*")))}
@@ -90,7 +90,7 @@ def import_failure(name, roots):
         variables = {"HOME": home, "PYTHONPYCACHEPREFIX": tools.CACHE / "wheels" / "bytecode"}
         command = launch_command(roots.values(), "-c", f"{code}import os; os._exit(0)")
         try:
-            done = run(*_isolated(), *command, env=variables, cwd=home, timeout=300)
+            done = run(*isolated(), *command, env=variables, cwd=home, timeout=300)
         except TimeoutExpired:
             return "The import did not end."
     return (done.stderr[-2000:].strip() or f"Status {done.returncode}.") if done.returncode else ""

@@ -36,7 +36,9 @@ def check(request: Request, *, use_cache: bool = False) -> Report:
     report = _cached(request) if use_cache else _report(request)
     is_empty = not report.files and report.distributions <= report.not_checked.get("projects", 0)
     if is_empty and report.ok and not request.shares_settings:
-        raise InputError(f"nothing was checked: {report.checked} has no wheel and no native file")
+        why = (each.message for each in report.findings if each.code == "not-checked")
+        cause = " ".join([f"{report.checked} has no wheel and no native file.", *why])
+        raise InputError(f"nothing was checked: {cause}")
     return report
 
 
@@ -100,7 +102,7 @@ def _report(request: Request, tables: Tables | None = None) -> Report:
             needs=asked,
             gpus=tuple(map(str, target.gpus)),
             driver=settings.driver,
-            checked=wording.subject(graph.install.origins),
+            checked=reword(wording.subject(graph.install.origins)),
             assumed_libraries=assumptions.host_libraries(graph, graded, asked["libraries"]),
             needs_launcher=assumptions.needs_launcher(graph),
             not_checked=assumptions.not_checked(graph, graded),

@@ -59,7 +59,7 @@ class Reading(ExitStack):
             host, theirs = self._image(image, in_image, install)
             if given == []:
                 return runfiles_trees.as_started(environments.install(host, python)), host
-            install += theirs._replace(origins=tuple(in_image))
+            install += theirs
             if python or lock:
                 version = version or environments.python_version(host, python or "")
         if given == []:

@@ -15,6 +15,8 @@ from torchld.runtime.model.policy import Policy
 from torchld.sources.catalog import Catalog
 from torchld.sources.distributions import Distribution
 
+_SHORT_WORD = 6  # Such as "python" and "nvidia", which tell nothing.
+
 
 def pin_of(requirement: Requirement) -> str:
     """A requirement as one would write it in a requirements file, without its marker."""
@@ -133,11 +135,11 @@ def _reached(
 
 
 def _is_named_for(project: str, library: str) -> bool:
-    """As mkl is for libmkl_core, and cmeel-octomap for liboctomap."""
+    """As mkl is for libmkl_core, and cmeel-octomap for liboctomap and liboctomath."""
     name, stem = canonicalize_name(project), library_stem(library).replace("_", "-")
-    return (
-        stem.startswith(f"{name}-") or f"-{stem}-" in f"-{name}-" or f"-lib{stem}-" in f"-{name}-"
-    )
+    if f"-{stem}-" in f"-{name}-" or f"-lib{stem}-" in f"-{name}-" or stem.startswith(f"{name}-"):
+        return True
+    return any(len(word) > _SHORT_WORD and stem.startswith(word[:-1]) for word in name.split("-"))
 
 
 def _applies(requirement: Requirement, markers: dict[str, str]) -> bool:

@@ -23,10 +23,12 @@ class Unaided:
         """A package opens its own libraries by path, and those of others that its Python names."""
         path = str(link.locked_path)
         folders = self.search.locked_folders(link.chain) if self.install.is_merged else ()
-        holder = self.catalog.owner(path)
-        if os.path.dirname(path) in folders or (
-            holder and holder == self.catalog.owner(link.needer)
-        ):
+        if os.path.dirname(path) in folders:
+            return True
+        holder, root = self.catalog.owner(path), self.search.header(link.chain[-1])
+        if root and root.is_program:
+            return False
+        if holder and holder == self.catalog.owner(link.needer):
             return True
         owners = dict.fromkeys(filter(None, (*map(self.catalog.owner, link.chain), holder)))
         return any(self.packages.preloads(owner, link.name) for owner in owners)

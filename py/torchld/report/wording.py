@@ -55,6 +55,8 @@ MESSAGES = {
     " needs {symbols} that it does not have.",
     "import-order/runtime": "{first} is version {has}. If it is loaded first, it also serves"
     " {file}, which needs {needs}.",
+    "import-order/zlib": "{first} has a zlib of its own. If it is loaded first, {file} gets a mix"
+    " of that and the host's, and may crash.",
     "live-crash": "{subject} crashed the process as it loaded ({cause}).",
     "live-failure": "{subject} did not load on this host: {cause}",
     "live-mismatch": "The host's {path} was mapped, not {locked}.",
@@ -74,6 +76,8 @@ MESSAGES = {
     " {file.name} lacks {lacking}.",
     "no-variant-loads/cuda": "{package} has builds for CUDA {releases}, and none of them fits the"
     " locked CUDA {locked}.",
+    "no-variant-loads/release": "{file.owner} has builds for {locked.name} {releases}, and none for"
+    " {locked}.",
     "not-checked": "{why}. It was not checked, since a check builds nothing.",
     "numpy-abi": "{file} was built for NumPy {built_for}, and cannot use {numpy}.",
     "overwritten-file": "{file.owner} overwrote {file.name}, which {other} also owns.",

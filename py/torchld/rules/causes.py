@@ -12,6 +12,7 @@ from torchld.graph import cuda_plugins, knowledge
 from torchld.graph.build import Graph
 from torchld.graph.requirements import pin_of
 from torchld.rules import blame, host_packages
+from torchld.rules.faults import Blame
 from torchld.rules.fixes import (
     AddRequirements,
     Advice,
@@ -51,10 +52,10 @@ def of(graph: Graph, link: Link, framework: Framework | None) -> Cause:
     return (text, (*fixes[:-1], fix)) if fixes[:-1] else (on_host, (fix,))
 
 
-def group(library: str, fixes: Sequence[Fix]) -> Hashable:
-    """The libraries of one lost wheel have one cause."""
-    is_lost = isinstance(fixes[0], LockChange) and not isinstance(fixes[0], Restore)
-    return fixes[0] if is_lost else library
+def group(library: str, fixes: Sequence[Fix], blamed: Blame) -> Hashable:
+    """The libraries of a wheel that is lost, or of another release, have one cause."""
+    is_of_wheel = blamed is Blame.PROMISE or isinstance(fixes[0], LockChange)
+    return fixes[0] if is_of_wheel and not isinstance(fixes[0], Restore) else library
 
 
 def _of(graph: Graph, link: Link, framework: Framework | None) -> Cause:

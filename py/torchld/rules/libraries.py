@@ -21,19 +21,27 @@ def missing(graph: Graph) -> Iterator[Fault]:
             others = [p for p in scope.new if p != first.needer and name in search.needed(p)]
             for link in (first, *(first._replace(chain=(p,), by_name=False) for p in others)):
                 cause, fixes = causes.of(graph, link, scope.framework)
-                header = search.header(link.needer)
+                header, blamed = search.header(link.needer), blame.for_library(graph, link)
+                # With no launcher, a program may well do without a package's helper.
+                is_helper = link.locked_path and _is_program(graph, scope.root)
                 yield Fault(
                     "missing-library/opened" if link.by_name else "missing-library",
                     fixes,
                     graph.catalog.file(link.needer),
                     header.spelling(name) if header else name,
                     {"cause": cause},
-                    group=causes.group(name, fixes),
-                    blame=blame.for_library(graph, link),
+                    group=causes.group(name, fixes, blamed),
+                    blame=blamed,
                     strikes=(link.needer,),
-                    costs=role_of_need(search, link),
+                    costs=max(
+                        role_of_need(search, link), Role.USED if is_helper else Role.REQUIRED
+                    ),
                     searched=_searched(graph, link),
                 )
+
+
+def _is_program(graph: Graph, path: str) -> bool:
+    return bool((header := graph.search.header(path)) and header.is_program)
 
 
 def _searched(graph: Graph, link: Link) -> tuple[str, ...]:
@@ -44,9 +52,8 @@ def _searched(graph: Graph, link: Link) -> tuple[str, ...]:
         return tuple(folders)
     places = filter(None, map(search.roots.enclosing, folders))
     searched = [place.relative or "." for place in places]
-    if target.has_launcher:
-        count = len(search.roots.folders)
-        searched.append("the import root" if count == 1 else f"all {count} import roots")
+    count = len(search.roots.folders)
+    searched.append("the import root" if count == 1 else f"all {count} import roots")
     if target.host:
         searched += (f"the {x.source} of {target.host.noun}" for x in steps if not x.is_rpath)
     else:

@@ -67,7 +67,7 @@ def shadowed(graph: Graph) -> Iterator[Fault]:
             fix = Advice(
                 f"Depend on just one {first.name}. In Bazel, take all wheels from one hub."
             )
-            costs = Role.REQUIRED if first.name in frameworks else Role.USED
+            costs = Role.REQUIRED if first.name in frameworks else Role.OPTIONAL
             file, facts = NamedFile("", first), {"other": hidden}
             yield Fault("duplicate-distribution", (fix,), file, None, facts, costs=costs)
 

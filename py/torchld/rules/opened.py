@@ -35,7 +35,7 @@ def faults(graph: Graph) -> Iterator[Fault]:
                     graph.catalog.file(path),
                     name,
                     {"cause": cause},
-                    causes.group(name, fixes),
+                    causes.group(name, fixes, blame),
                     blame,
                     strikes=() if is_essential else (path,),
                     costs=costs,

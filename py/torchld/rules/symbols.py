@@ -136,7 +136,8 @@ def _lacking(graph: Graph, gap: _Gap, library: str) -> Fault:
     (cause, fix), provider = _why_lacking(graph, gap, library), graph.catalog.file(library)
     name = _name_in(gap.scope, library)
     fault = _fault(graph, gap, "missing-symbol", fix, name, provider=provider, cause=cause)
-    is_sure = not all(each.is_guess for each in gap.symbols)
+    # A plugin may take symbols from whatever opens it. Python opens a module.
+    is_sure = graph.binding.is_extension(gap.needer) or not all(x.is_guess for x in gap.symbols)
     holders = graph.catalog.claimants(library) if is_sure else []
     if any(blame.for_symbols(graph, gap.needer, each) is Blame.PROMISE for each in holders):
         return replace(fault, blame=Blame.PROMISE, group=provider.owner)

@@ -3,34 +3,39 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
+from torchld.formats.platforms import numbers
 from torchld.graph import knowledge
 from torchld.graph.build import Graph
 from torchld.graph.roles import Role
+from torchld.graph.scopes import framework_linked
 from torchld.rules import blame
 from torchld.rules.faults import Blame, Fault
-from torchld.rules.fixes import Advice
+from torchld.rules.fixes import Advice, MatchFramework
 from torchld.runtime.model.links import Link
 
+_RELEASE = re.compile(r"[a-z_-](\d+\.\d+(?:\.\d+)?)\.(?:so|dll)$")
 _INSTALL_ON_HOST = Advice(
     "Install those on the host and list them under `host-libraries` in the settings."
 )
 
 
 def faults(graph: Graph) -> Iterator[Fault]:
+    yield from _for_other_releases(graph)
     lacking: dict[str, list[Link]] = {}
     for link in (x.link for scope in graph.scopes for x in scope.needs if x.is_missing):
         for path in () if link.by_name else graph.usages.with_users([link.needer]):
             lacking.setdefault(path, []).append(link)
-    unrequired = (path for path in lacking if graph.header_roles.get(path) != Role.REQUIRED)
-    groups = (graph.usages.own(path).builds for path in unrequired)
+    groups = (graph.usages.own(path).builds for path in lacking)
     listed = graph.search.policy.optional_by_user
     for builds, role in dict.fromkeys(filter(None, groups)):
         if any(graph.catalog.name(path) in listed for path in builds):
             continue
         if misfit := _for_another_cuda(graph, builds, lacking):
-            yield misfit
+            yield replace(misfit, costs=min(role, Role.USED))
             continue
         on_host = [
             [x.name for x in lacking.get(path, ()) if blame.for_library(graph, x) is Blame.HOST]
@@ -40,7 +45,41 @@ def faults(graph: Graph) -> Iterator[Fault]:
             file, names = graph.catalog.file(builds[-1]), list(dict.fromkeys(on_host[-1]))
             facts = {"package": file.owner or os.path.dirname(file.name), "count": len(builds)}
             facts["lacking"], fixes = ", ".join(names), (_INSTALL_ON_HOST,)
-            yield Fault("no-variant-loads", fixes, file, names[0], facts, blame=Blame.HOST)
+            yield Fault(
+                "no-variant-loads",
+                fixes,
+                file,
+                names[0],
+                facts,
+                blame=Blame.HOST,
+                repeats=(names[0],),
+            )
+
+
+def _for_other_releases(graph: Graph) -> Iterator[Fault]:
+    """Builds that are named for their framework's release are chosen by that name."""
+    named = (
+        x for x in graph.files.paths if _release_in(x) and graph.header_roles[x] == Role.REQUIRED
+    )
+    for builds, role in dict.fromkeys(filter(None, (graph.usages.own(x).builds for x in named))):
+        framework, file = framework_linked(graph.search, builds[-1]), graph.catalog.file(builds[-1])
+        locked = graph.catalog.named(framework.package) if framework else None
+        releases = sorted(set(map(_release_in, builds)), key=numbers)
+        if not (locked and file.owner and all(releases) and len(releases) > 1):
+            continue
+        if not any(numbers(locked.version)[: len(x)] == x for x in map(numbers, releases)):
+            pin = f"{locked.name}=={releases[-1]}" + ".*" * (releases[-1].count(".") < 2)
+            fixes = (MatchFramework(file.owner.name, str(locked), None, pin),)
+            facts = {"releases": ", ".join(releases), "locked": locked}
+            costs = Role.REQUIRED if role <= Role.USED else role
+            yield Fault(
+                "no-variant-loads/release", fixes, file, None, facts, file.owner, costs=costs
+            )
+
+
+def _release_in(path: str) -> str:
+    match = _RELEASE.search(os.path.basename(path))
+    return match[1] if match else ""
 
 
 def _for_another_cuda(

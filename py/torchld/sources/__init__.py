@@ -39,7 +39,6 @@ def resolve(
     if not top:
         paths = list(map(_or_its_venv, paths))
     install = interpreters.alone(python) if python else Install()
-    install += Install(origins=() if top else tuple(paths))
     packed: list[Path] = []
     if top:
         found = [x for p in map(Path, paths) for x in (programs.paths_in(p) if p.is_dir() else [p])]
@@ -51,6 +50,7 @@ def resolve(
                 raise InputError(f"{text}: an archive must be unpacked before it can be used")
             packed.append(path)
             continue
+        install += Install(origins=(text,))
         if not (text and os.path.exists(path)):
             cause = "it is a broken symlink" if os.path.islink(path) else "no such file or folder"
             raise InputError(f"{text or repr(text)}: {cause}")

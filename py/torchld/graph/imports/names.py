@@ -15,16 +15,16 @@ _LONGEST_NAME = 200
 
 
 def stem(text: str) -> str:
-    """`foo` for `lib/libfoo.so.1`, `foo.dll` and `pkg.foo`."""
+    """`foo` for `lib/libfoo.so.1`, `foo.dll` and `pkg.foo`. A version's dots stay."""
     name = _SUFFIX.sub("", re.split(r"[/\\]", text.lower())[-1])
-    return name.rpartition(".")[2].removeprefix("lib")
+    return re.split(r"\.(?!\d)", name)[-1].removeprefix("lib")
 
 
 def clue(path: str, neighbours: Iterable[str]) -> str:
     """Text that any module has which loads this file, even as one of several builds."""
     own = stem(path)
     common = (os.path.commonprefix([own, stem(each)]) for each in neighbours)  # noqa: RUF071
-    starts = (each.rstrip("_-0123456789") for each in common)
+    starts = (each.rstrip("_-.0123456789") for each in common)
     return min((each for each in starts if len(each) >= _SHORTEST_CLUE), key=len, default=own)
 
 

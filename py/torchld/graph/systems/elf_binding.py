@@ -197,4 +197,6 @@ class ElfBinding:
         best = max(counts, key=counts.__getitem__, default=None)
         if best and counts[best]:
             return Unresolved(name, best)
-        return Unresolved(name, best if len(counts) == 1 else None, is_guess=True)
+        owners = set(map(self.catalog.owner, counts))
+        is_one = len(counts) == 1 or (len(owners) == 1 and self.catalog.owner(path) not in owners)
+        return Unresolved(name, best if is_one else None, is_guess=True)

@@ -44,7 +44,15 @@ class GlibcBinding(ElfBinding):
         return bool((symbols := self.tables.of(path)) and symbols.mentions("PyImport_ImportModule"))
 
     def order_clashes(self, scopes: Sequence[Scope]) -> Iterator[Clash]:
-        order = ElfOrder(self.search, self.catalog, self.files, self.tables, self.packages)
+        order = ElfOrder(
+            self.search,
+            self.catalog,
+            self.files,
+            self.tables,
+            self.packages,
+            self.strings,
+            self.requirements,
+        )
         return order.clashes(scopes)
 
     def damage(self, path: str) -> str | None:

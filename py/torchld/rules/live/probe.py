@@ -63,6 +63,8 @@ def _import_and_load(module: str, loads: list[dict[str, Any]], seconds: float) -
         signal.setitimer(signal.ITIMER_REAL, seconds)
         importlib.import_module(module)
         signal.setitimer(signal.ITIMER_REAL, 0)
+        if not loads[0]["path"]:
+            _record(path="", in_import=module)
     for load in (each for each in loads if each["path"]):  # With none, the import is all.
         _in_child(partial(_load, load, seconds), path=load["path"])
 
