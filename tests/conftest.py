@@ -27,8 +27,8 @@ def pytest_terminal_summary(terminalreporter):
     properties = (pair for report in reports for pair in report.user_properties)
     counts = Counter(tuple(value) for key, value in properties if key == "corpus")
     for outcome in sorted({outcome for _, outcome in counts}):
-        halves = counts["first", outcome], counts["second", outcome]
-        terminalreporter.line("| {} | {} | {} |".format(outcome, *halves))
+        parts = counts["wheels", outcome], counts["more_wheels", outcome]
+        terminalreporter.line("| {} | {} | {} |".format(outcome, *parts))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -11,16 +11,16 @@ from pathlib import Path
 from subprocess import TimeoutExpired
 
 from harness import stacks, tools
-from harness.commands import launch_command, run
+from harness.commands import check, launch_command, run
 
-_LINES = (tools.REPOSITORY / "tests/corpus/wheels.txt").read_text().splitlines()
-WHEELS = [word for line in _LINES if not line.startswith("#") for word in line.split()]
+LISTS = {
+    name: re.sub(r"#.*", "", (tools.REPOSITORY / f"tests/corpus/{name}.txt").read_text()).split()
+    for name in ("wheels", "more_wheels")
+}
+WHEELS = [wheel for wheels in LISTS.values() for wheel in wheels]
 AS_RESOLVED = "as resolved"
 _NOT_FOR_IMPORT = {"benchmarks", "bin", "doc", "docs", "example", "examples", "test", "tests"}
-
-
-def half(wheel):
-    return ("first", "second")[zlib.crc32(wheel.encode()) % 2]
+_MOST_SUBMODULES = 6
 
 
 def project(wheel):
@@ -42,36 +42,69 @@ def _required(root):
     return set(map(project, Distribution.at(info).requires or ()))
 
 
-def installs(wheel):
-    """By name: the wheel as resolved, less each native requirement, and with the other NumPy.
+def installs(wheel, scratch):
+    """By name: the wheel as it resolves, and broken in each way that applies to it.
 
     What it needs only through another wheel of the corpus is dropped in that wheel's turn.
     """
     roots, listed = stacks.split(wheel, wheels_only=True), set(map(project, WHEELS))
     yield AS_RESOLVED, roots
-    names = [project(wheel)]
+    names = [own := project(wheel)]
     for name in names:
-        if name == names[0] or name not in listed:
+        if name == own or name not in listed:
             names += sorted(_required(roots[name]).intersection(roots).difference(names))
-    for name in (each for each in names[1:] if _is_native(roots[each])):
-        yield f"without {name}", {other: root for other, root in roots.items() if other != name}
-    if "numpy" in roots and names[0] != "numpy":
+    natives = [each for each in names[1:] if _is_native(roots[each])]
+    three = [*natives, *(each for each in names[1:] if each not in natives)][:3]
+    for lost in (*([each] for each in natives), *[three] * (len(three) == 3)):
+        yield f"without {', '.join(lost)}", {x: root for x, root in roots.items() if x not in lost}
+    if "numpy" in roots and own != "numpy":
         other = "numpy==2.4.6" if roots["numpy"].name.startswith("numpy==1") else "numpy==1.26.4"
         yield f"with {other}", {**roots, "numpy": stacks.root(other)}
+    for name in [each for each in natives if each != "numpy"][:1]:
+        if older := _older_major(name, roots[name]):
+            yield f"with an older {name}", {**roots, name: older}
+    vendored = [x for x in _files(roots[own]) if re.search(r"(^|/)lib[^/.]*(\.so\.|-[^/]*\.so)", x)]
+    if vendored := [each for each in vendored if (roots[own] / each).exists()]:
+        copy, gone = stacks.merge([roots[own]], scratch / own), min(vendored, key=_shuffled)
+        (copy / gone).unlink()
+        yield f"with {Path(gone).name} deleted", {**roots, own: copy}
+
+
+def _shuffled(text):
+    return zlib.crc32(text.encode())
+
+
+def _older_major(name, root):
+    major, minor = (*map(int, re.findall(r"\d+", root.name.rpartition("=")[2])), 0)[:2]
+    try:
+        pins = stacks.pins(f"{name}<{major}" if major else f"{name}<0.{minor}", wheels_only=True)
+    except tools.SetupError:
+        return None
+    return stacks.root(next(pin for pin in pins if project(pin) == name))
+
+
+def _modules(root):
+    """The name of each, with its file. A wheel may hold a whole prefix, which a `.pth` adds."""
+    for path in (Path(each.rpartition("site-packages/")[2]) for each in _files(root)):
+        parts = (*path.parts[:-1], path.name.partition(".")[0])
+        is_module = path.suffix == ".py" or re.fullmatch(r"(?!lib[^.]*\.so).*\.so", path.name)
+        if is_module and all(map(str.isidentifier, parts)) and _NOT_FOR_IMPORT.isdisjoint(parts):
+            yield ".".join(parts).removesuffix(".__init__"), path
 
 
 def top_level_modules(root):
     """The outermost packages and modules of a wheel, the public ones if it has any."""
-    found = set()
-    for path in map(Path, _files(root)):
-        name = path.name.partition(".")[0]
-        if path.suffix in (".py", ".so") and all(map(str.isidentifier, (*path.parts[:-1], name))):
-            is_module = path.suffix == ".py" or not re.fullmatch(r"lib[^.]*\.so", path.name)
-            if is_module and (name == "__init__" or len(path.parts) == 1):
-                found.add(".".join(path.parts[:-1]) or name)
+    found = {x for x, path in _modules(root) if path.stem == "__init__" or len(path.parts) == 1}
     outermost = {a for a in found if not any(a.startswith(f"{b}.") for b in found)}
-    wanted = {each for each in outermost if _NOT_FOR_IMPORT.isdisjoint(each.split("."))}
-    return sorted({each for each in wanted if "._" not in f".{each}"} or wanted)
+    return sorted({each for each in outermost if "._" not in f".{each}"} or outermost)
+
+
+def submodules(root):
+    """A sample of what users import below the top: native modules, or the packages around them."""
+    natives = (name for name, path in _modules(root) if path.suffix == ".so")
+    public = {".".join(name.partition("._")[0].split(".")[:2]) for name in natives}
+    names = [x for x in public - set(top_level_modules(root)) if "." in x and x[0] != "_"]
+    return sorted(names, key=_shuffled)[:_MOST_SUBMODULES]
 
 
 @functools.cache
@@ -83,44 +116,98 @@ def isolated():
     return ["unshare", "-rmn", "sh", "-c", script, "sh", *sorted(toolkits, reverse=True), "--"]
 
 
-def import_failure(name, roots):
-    """What a launched Python says if it cannot import that project. Otherwise ""."""
-    code = "".join(f"import {module}\n" for module in top_level_modules(roots[name]))
+# It prints the name and the error of each module that fails. After a crash, the last name has none.
+_IMPORT = """
+import importlib, os, sys, traceback
+results = open(sys.argv[1], "w", buffering=1)
+for name in sys.argv[2:]:
+    results.write(f"{name}\\0")
+    try:
+        importlib.import_module(name)
+        results.write("\\0\\n")
+    except BaseException:
+        results.write(f"{traceback.format_exc()[-3000:]}\\0\\n")
+os._exit(0)
+"""
+
+
+def _launched(roots, code, *arguments, home):
+    variables = {"HOME": home, "PYTHONPYCACHEPREFIX": tools.CACHE / "wheels" / "bytecode"}
+    command = launch_command(roots.values(), "-c", code, *arguments)
+    return run(*isolated(), *command, env=variables, cwd=home, timeout=300, input="")
+
+
+def import_failures(modules, roots):
+    """What a launched Python says of each module that it cannot import."""
     with tempfile.TemporaryDirectory() as home:
-        variables = {"HOME": home, "PYTHONPYCACHEPREFIX": tools.CACHE / "wheels" / "bytecode"}
-        command = launch_command(roots.values(), "-c", f"{code}import os; os._exit(0)")
         try:
-            done = run(*isolated(), *command, env=variables, cwd=home, timeout=300)
+            done = _launched(roots, _IMPORT, results := Path(home, "results"), *modules, home=home)
         except TimeoutExpired:
-            return "The import did not end."
-    return (done.stderr[-2000:].strip() or f"Status {done.returncode}.") if done.returncode else ""
+            return {modules[0]: "The import did not end."}
+        rows = [row.partition("\0")[::2] for row in results.read_text().split("\0\n")]
+    failures = {name: error for name, error in rows if error}
+    crash = f"The process ended with status {done.returncode}. {done.stderr[-2000:]}"
+    return failures | ({rows[-1][0]: crash} if done.returncode and rows[-1][0] else {})
 
 
-# What the lock has no say in. The test host has no driver, and lacks some desktop libraries.
-_HOSTS_FAULT = re.compile(r"cannot open shared object|driver|executable stack|PortAudio", re.I)
-_NATIVE_FAULT = re.compile(r"undefined symbol|version `|_ARRAY_API|multiarray|size changed|NumPy 1")
+_LACKS = re.compile(r"([\w.+-]+): cannot open shared object")
+_NATIVE_FAULT = re.compile(
+    r"undefined symbol|version `|_ARRAY_API|multiarray failed|size changed|NumPy 1|status -"
+    r"|cannot open shared object|torchld: "
+)
 
 
-def outcome(case, failure, first_failure, errors, roots):
-    """How a check's errors compare with the import. `first_failure` is that as resolved."""
-    if case != AS_RESOLVED and first_failure:
-        return "not comparable"
-    if not failure:
+def outcomes(wheel, scratch):
+    """For each install: its name, how the check compares with the import, and the evidence."""
+    name, baseline = project(wheel), None
+    for case, roots in installs(wheel, scratch):
+        if baseline is None:
+            tops, below = top_level_modules(roots[name]), submodules(roots[name])
+        failures = import_failures([*tops, *below], roots)
+        if baseline is None:
+            baseline = failures
+        elif baseline.keys() & tops:
+            yield case, "not comparable", ""
+            continue
+        else:
+            failures = {module: x for module, x in failures.items() if module not in baseline}
+        report = check(*roots.values())
+        yield case, *_outcome(case, failures, tops, report, roots)
+
+
+def _outcome(case, failures, tops, report, roots):
+    if errors := [each for each in report["findings"] if each["severity"] == "error"]:
+        if failures:
+            return "caught", ""
         # A plugin, or a build of torch, that has lost a part of CUDA imports, but fails on a GPU.
-        errors = [each for each in errors if not _is_lost_cuda(each)]
-        # Another wheel of the install may be the broken one.
-        blamed = {each["distribution"] for each in errors}
-        return "imports" if all(_breaks_an_import(x, roots) for x in blamed) else "false alarm"
-    if errors:
-        return "caught"
-    is_native = _NATIVE_FAULT.search(failure) and not _HOSTS_FAULT.search(failure)
-    return "missed" if case.startswith("without") or is_native else "fails for another cause"
+        wrong = [x for x in errors if not (_is_lost_cuda(x) or _really_fails(x, case, roots))]
+        return ("false alarm", wrong[0]["message"]) if wrong else ("caught", "")
+    result = "imports" if not failures else "fails for another cause"
+    for module, text in failures.items():
+        if (lacking := _LACKS.findall(text)) and lacking[-1] in report["assumed_libraries"]:
+            result = "needs a host library that the last line names"
+        elif _NATIVE_FAULT.search(text) or (module in tops and not case.startswith(_MAY_FAIL)):
+            return "missed", f"{module}: {text[-400:]}"
+    return result, ""
 
 
-def _breaks_an_import(name, roots):
-    """Its own, or that of a wheel that requires it."""
+# For these, only the words of the failure show that its cause is native.
+_MAY_FAIL = (AS_RESOLVED, "with numpy", "with an older")
+
+
+def _really_fails(error, case, roots):
+    """Another wheel of the install may be the broken one. In a broken lock, so may a single file."""
+    name = error["distribution"]
     users = [each for each, root in roots.items() if each == name or name in _required(root)]
-    return any(import_failure(each, roots) for each in users)
+    if any(import_failures(top_level_modules(roots[each]), roots) for each in users):
+        return True
+    if case == AS_RESOLVED or name not in roots:
+        return False
+    is_linked = error["needed_by"] and "opened by name" not in error["message"]
+    file = roots[name] / error["needed_by"] if is_linked else error["library"]
+    with tempfile.TemporaryDirectory() as home:
+        code = "import ctypes, sys; ctypes.CDLL(sys.argv[1])"
+        return ".so" in str(file) and _launched(roots, code, file, home=home).returncode != 0
 
 
 def _is_lost_cuda(error):

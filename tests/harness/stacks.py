@@ -41,21 +41,25 @@ def root(pin, python="3.11", platform=LINUX):
     return tools.cached(f"wheels/{platform}-{python}/{pin}", build)
 
 
-def split(*requirements, python="3.11", platform=LINUX, wheels_only=False):
-    """One import root for each wheel of the requirements' closure, by project name."""
+def pins(*requirements, python="3.11", platform=LINUX, wheels_only=False):
     text = _exact("\n".join(requirements)) + "\n--only-binary=:all:" * wheels_only
 
     def resolve(folder):
-        pins = _uv("compile", python, platform, "--no-header", "--no-annotate", "-", input=text)
+        lines = _uv("compile", python, platform, "--no-header", "--no-annotate", "-", input=text)
         folder.mkdir()
-        (folder / "pins").write_text(pins)
+        (folder / "pins").write_text(lines)
 
     name = f"wheels/{platform}-{python}/lock-{zlib.crc32(text.encode())}"
-    pins = (tools.cached(name, resolve, key=text) / "pins").read_text().split()
+    return (tools.cached(name, resolve, key=text) / "pins").read_text().split()
+
+
+def split(*requirements, python="3.11", platform=LINUX, wheels_only=False):
+    """One import root for each wheel of the requirements' closure, by project name."""
+    locked = pins(*requirements, python=python, platform=platform, wheels_only=wheels_only)
     tools.development_python()  # Once, before the threads need it.
     with ThreadPoolExecutor(4) as pool:
-        roots = pool.map(lambda pin: root(pin, python, platform), pins)
-        return {pin.partition("=")[0]: folder for pin, folder in zip(pins, roots)}
+        roots = pool.map(lambda pin: root(pin, python, platform), locked)
+        return {pin.partition("=")[0]: folder for pin, folder in zip(locked, roots)}
 
 
 def merge(roots, folder):

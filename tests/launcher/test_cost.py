@@ -57,3 +57,25 @@ def test_long_search_path_is_not_walked(wheels, is_preloaded):
     done = launched(wheels.roots, "-c", CALL, env={**env, "LD_DEBUG": "libs"})
     assert "more0/libdep.so.1" not in done.stderr
     assert "is loaded already" in done.stderr if is_preloaded else output(done) == str(LOCKED)
+
+
+COLLECTS = """
+import gc, importlib, sys
+if sys.argv[1:]:
+    gc.freeze()
+before, kept = (gc.get_threshold(), gc.get_freeze_count() > 0), []
+for number in range(6):
+    kept += [[] for _ in range(40_000)]
+    importlib.import_module(f"app.core{number}")
+assert gc.isenabled() and before == (gc.get_threshold(), gc.get_freeze_count() > 0)
+print(gc.get_stats()[2]["collections"])
+"""
+
+
+def test_no_full_collection_while_native_modules_are_imported(wheels):
+    app = wheels.add("app")
+    for number in range(6):
+        app.extension(f"app.core{number}")
+    assert output(plain(wheels.roots, "-c", COLLECTS)) != "0"
+    assert output(launched(wheels.roots, "-c", COLLECTS)) == "0"
+    assert output(launched(wheels.roots, "-c", COLLECTS, "frozen")) != "0"

@@ -1,6 +1,5 @@
 """Real locks whose verdict turns on who is to blame. Each is held against what really happens."""
 
-
 import pytest
 
 from harness import corpus, stacks, tools

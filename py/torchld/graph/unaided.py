@@ -6,6 +6,7 @@ import os
 from dataclasses import dataclass
 
 from torchld.graph.imports.packages import Packages
+from torchld.runtime.formats.names import is_library_name
 from torchld.runtime.model.links import Link
 from torchld.runtime.model.search import Search
 from torchld.sources.catalog import Catalog
@@ -31,4 +32,8 @@ class Unaided:
         if holder and holder == self.catalog.owner(link.needer):
             return True
         owners = dict.fromkeys(filter(None, (*map(self.catalog.owner, link.chain), holder)))
-        return any(self.packages.preloads(owner, link.name) for owner in owners)
+        # It also comes along with a neighbour that links it, as cuBLASLt does with cuBLAS.
+        folder = os.path.dirname(path)
+        beside = filter(is_library_name, self.search.roots.names_in(folder))
+        users = [x for x in beside if link.name in self.search.needed(os.path.join(folder, x))]
+        return any(self.packages.preloads(x, name) for x in owners for name in (link.name, *users))

@@ -53,8 +53,8 @@ def of(graph: Graph, link: Link, framework: Framework | None) -> Cause:
 
 
 def group(library: str, fixes: Sequence[Fix], blamed: Blame) -> Hashable:
-    """The libraries of a wheel that is lost, or of another release, have one cause."""
-    is_of_wheel = blamed is Blame.PROMISE or isinstance(fixes[0], LockChange)
+    """The libraries of a wheel that is lost, out of reach or of another release have one cause."""
+    is_of_wheel = blamed is Blame.PROMISE or isinstance(fixes[0], (LockChange, UseLauncher))
     return fixes[0] if is_of_wheel and not isinstance(fixes[0], Restore) else library
 
 

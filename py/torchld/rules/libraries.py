@@ -27,7 +27,7 @@ def missing(graph: Graph) -> Iterator[Fault]:
                 yield Fault(
                     "missing-library/opened" if link.by_name else "missing-library",
                     fixes,
-                    graph.catalog.file(link.needer),
+                    graph.catalog.file(scope.root if is_helper else link.needer),
                     header.spelling(name) if header else name,
                     {"cause": cause},
                     group=causes.group(name, fixes, blamed),

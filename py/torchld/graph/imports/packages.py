@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import NamedTuple
@@ -80,7 +81,11 @@ class Packages:
         module = name_of(self._roots.relative(path))
         if module in self.modules.top_level(owner):
             return True
-        return bool(self.load_of(path, owner)) and module in self._own(owner, _THOROUGH).imports
+        name = re.escape(module.rpartition(".")[2].lower().encode())
+        statement = re.compile(rb"import\b(?:[\w ,.]*|\s*\([^)]*)\b%s\b|\b%s import" % (name, name))
+        texts = (text for text in self._texts(owner).values() if name in text)
+        is_named = any(map(statement.search, texts)) and self.load_of(path, owner)
+        return bool(is_named) and module in self._own(owner, _THOROUGH).imports
 
     def preloads(self, distribution: Distribution, library: str) -> bool:
         """Whether it looks for a library itself, as torch and RAPIDS do if the loader misses it."""
