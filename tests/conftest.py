@@ -10,9 +10,15 @@ pytest.register_assert_rewrite("harness.commands")
 from harness import mini, small  # noqa: E402
 
 
+def pytest_addoption(parser):
+    parser.addoption("--part", default="1/1", help="run only one of several parts, such as 2/8")
+
+
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """Tests run in parallel. Those that share a server or a large download stay in one process."""
+    number, count = map(int, config.getoption("part").split("/"))
+    items[:] = items[(number - 1) * len(items) // count : number * len(items) // count]
     for item in items:
         folder = item.path.parent.name
         if folder == "windows" or item.get_closest_marker("real"):

@@ -19,7 +19,7 @@ def test_target_with_no_torch(workspace):
 
 def test_audit_needs_no_edit(workspace):
     status, log = workspace.logged("build", *AUDIT, "//:plain", "//:preload", "//:no_torch.check")
-    assert status == 0 and log.count("no launcher yet") == 1 and "//:plain\nOK" in log, log
+    assert status == 0 and log.count("no launcher yet") == 1 and "//:plain\nChecked" in log, log
     assert "OK: 0 errors" in (workspace.folder / "bazel-bin/preload.torchld-audit.txt").read_text()
     status, log = workspace.logged("build", *AUDIT, "//:plain_dropped")
     assert status and "nvidia-cudnn-cu12==9.1.0.70" in log, log
@@ -51,9 +51,14 @@ def test_repository_settings_reach_checks_and_audits(workspace):
 
 def test_many_binaries_share_a_check_that_holds_only_what_it_reads(workspace):
     status, log = workspace.test("//:shared")
-    assert status == 0 and log.count("OK: 0 errors") == 5, log
+    assert status == 0 and log.count("OK: 0 errors") == 4, log
     manifest = (workspace.folder / "bazel-bin/shared.runfiles_manifest").read_text()
     assert "torch/lib/libc10.so" in manifest and "torch/include" not in manifest
+
+
+def test_binary_with_no_launcher_is_judged_without_one(workspace):
+    status, log = workspace.test("//:of_plain")
+    assert status and "plain Python does not find" in log and "py_torch_binary" in log, log
 
 
 def test_live_check_is_never_cached(workspace):

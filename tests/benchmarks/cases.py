@@ -92,13 +92,15 @@ def _monorepo(stack, folder, size):
     """`size` times 50 import roots, 20,000 files and 120 libraries, beside the small torch."""
     library = wheel.compile_elf(folder / "model.so", needs=["libcudart.so.12"], soname=False)
     for number in range(50 * size):
-        package = wheel.Wheel(folder / f"p{number}", f"p{number}", "1.0").root / f"p{number}"
+        made = wheel.Wheel(folder / f"p{number}", f"p{number}", "1.0")
+        package = made.root / f"p{number}"
         for file in range(400):
             (package / f"m{file % 20}").mkdir(parents=True, exist_ok=True)
             (package / f"m{file % 20}/f{file}.py").touch()
         (package / "api.py").touch()
         for copy in range(2 + (number % 5 < 2)):
             shutil.copy(library, package / f"_e{copy}.abi3.so")
+        made.record(package / "api.py")
     return [*stack.roots, *folder.glob("p*")]
 
 
@@ -108,6 +110,9 @@ def scale(scratch):
     ours, peer = (process(torchld, "check", *roots, env=_NO_CACHE) for roots in (large, small))
     what = "check of 500 roots, 200,000 files, 1,200 libraries"
     yield compare(what, ours, "a tenth of that", peer, pairs=5)
+    sites = (stacks.merge(roots, scratch / str(len(roots))) for roots in (large, small))
+    ours, peer = (process(torchld, "check", site, env=_NO_CACHE) for site in sites)
+    yield compare("the same in one `site-packages`", ours, "a tenth of that", peer, pairs=5)
 
 
 _EACH = """

@@ -196,7 +196,7 @@ _MAY_FAIL = (AS_RESOLVED, "with numpy", "with an older")
 
 
 def _really_fails(error, case, roots):
-    """Another wheel of the install may be the broken one. In a broken lock, so may a single file."""
+    """Another wheel of the install may be the broken one. In a broken lock, so may one file."""
     name = error["distribution"]
     users = [each for each, root in roots.items() if each == name or name in _required(root)]
     if any(import_failures(top_level_modules(roots[each]), roots) for each in users):

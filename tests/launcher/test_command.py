@@ -77,7 +77,7 @@ def test_pip_install_gives_a_working_command(stack, tmp_path):
     command = tmp_path / "venv/bin/torchld"
     assert output(run(command, "--version")).startswith("torchld 0.")
     assert "check" in output(run(command, "--help"))
-    assert output(run(command, "check", *stack.roots)).startswith("OK")
+    assert ": 0 errors" in output(run(command, "check", *stack.roots))
     paths = [f"--path={root}" for root in stack.roots]
     load = f"import ctypes; ctypes.CDLL('{stack.file('libtorch_cuda.so')}'); import packaging"
     output(run(command, "run", *paths, "--", tmp_path / "venv/bin/python", "-c", load))

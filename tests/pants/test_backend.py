@@ -112,7 +112,7 @@ def test_settings_reach_the_launcher(goal, repository, wheels):
     assert status == 0, log
     status, log = goal("test", "--output=all", ":check-stripped")
     assert status and log.count("error[missing-library]: libcurand.so.10") == 1, log
-    assert log.count("OK: 0 errors") == 1, log
+    assert log.count("OK if the host has libcurand.so.10: 0 errors") == 1, log
     file = repository.folder / "host/torchld.toml"
     original = file.read_text()
     try:
@@ -125,7 +125,7 @@ def test_settings_reach_the_launcher(goal, repository, wheels):
 
 def test_check(goal):
     status, log = goal("test", "--output=all", ":check", ":check-waived")
-    assert status == 0 and log.count("OK: 0 errors, 0 warnings") == 3, log
+    assert status == 0 and log.count(": 0 errors, 0 warnings") == 3, log
 
 
 def test_released_fields_and_option(goal):

@@ -76,9 +76,10 @@ def test_program_that_imports_a_pex_is_not_started_again(build, tmp_path):
 )
 def test_check_reads_every_layout(build, scratch, layout, how):
     wheels = list((scratch / "wheels").glob("*-none-linux_x86_64.whl"))
+    wheels += (scratch / "wheels").glob("torchld-*.whl")
     whole = build(*how, f"--layout={layout}", "--intransitive", *wheels)
     report = check(whole, "--strict")
-    assert (report["ok"], report["distributions"]) == (True, 11)
+    assert (report["ok"], report["distributions"]) == (True, 12)
     kept = [path for path in wheels if "cudnn" not in path.name]
     broken = build(*how, f"--layout={layout}", "--intransitive", *kept, name="broken")
     assert "Add `nvidia-cudnn-cu12==9.1.0.70`" in only_fault(broken)["fix"]
@@ -87,7 +88,7 @@ def test_check_reads_every_layout(build, scratch, layout, how):
 @pytest.mark.parametrize("layout", ["zipapp", "packed"])
 def test_check_covers_first_party_libraries(build, tmp_path, layout):
     wheel.compile_elf(tmp_path / "own/ops/op.so", needs=["libc10.so"], calls=["_ZN3c104goneEv"])
-    pex = build(NEWEST, f"--layout={layout}", "-D", tmp_path / "own", "torch")
+    pex = build(NEWEST, f"--layout={layout}", "-D", tmp_path / "own", "torch", "torchld")
     assert only_fault(pex)["needed_by"] == "ops/op.so"
 
 
@@ -111,7 +112,7 @@ def test_check_takes_the_strategy_that_the_pex_has(build, wheels, tmp_path):
     app, dep = wheels.split(soname="libother.so.1")
     dep.text("dep/api.py")  # With code of its own, its folder is not on the search path.
     app.text("app/__init__.py", "from . import core")
-    files = [wheel.pack(root, tmp_path / "dist") for root in wheels.roots]
+    files = ["torchld", *(wheel.pack(root, tmp_path / "dist") for root in wheels.roots)]
     assert check(build(NEWEST, *files, "--inject-env=TORCHLD_STRATEGY=env", name="env.pex"))["ok"]
     (tmp_path / "torchld.toml").write_text('strategy = "env"')
     assert only_fault(pex := build(NEWEST, *files), cwd=tmp_path)["code"] == "cannot-preload"

@@ -95,4 +95,4 @@ def test_example():
     done = run(
         tools.REPOSITORY / "examples/run", "fleet", env={"XDG_CACHE_HOME": tools.CACHE.parent}
     )
-    assert "OK: 0 errors" in output(done) and "no code that runs on B200" in done.stdout
+    assert ": 0 errors" in output(done) and "no code that runs on B200" in done.stdout

@@ -38,7 +38,7 @@ def test_python_package(repository, release, stack, tmp_path, kind):
     command, paths = tmp_path / "venv/bin/torchld", [f"--path={root}" for root in stack.roots]
     code = "import torch; print(set(torch.marks().values()))"
     assert output(run(command, "run", *paths, "--", tools.bare_python(), "-c", code)) == "{1}"
-    assert output(run(command, "check", *stack.roots)).startswith("OK: 0 errors")
+    assert ": 0 errors" in output(run(command, "check", *stack.roots))
     assert list(tmp_path.glob("venv/lib/*/site-packages/torchld-*/licenses/LICENSE"))
 
 

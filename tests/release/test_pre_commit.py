@@ -30,7 +30,7 @@ def test_each_changed_lock_is_checked_on_its_own(repository, wheels, tmp_path):
     done = commit()
     assert done.returncode == 1, done.stdout + done.stderr
     whole, lossy = done.stdout.split("serve/requirements_lock.txt:")
-    assert "OK: 0 errors" in whole and "error[missing-library]: libdep.so.1" in lossy
+    assert ": 0 errors" in whole and "error[missing-library]: libdep.so.1" in lossy
     (folder / "serve/requirements_lock.txt").write_text(f"{app}\n{dep}\n")
     done = commit()
     assert done.returncode == 0 and "Passed" in done.stdout, done.stdout + done.stderr

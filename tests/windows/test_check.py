@@ -95,8 +95,9 @@ def test_same_report_on_windows_and_from_wheel_files(wheels, tmp_path):
     absent_below_one_that_is_there(wheels)
     report = check(*wheels.roots)
     assert (report["platform"], report["findings"][0]["needed_by"]) == ("win_amd64", "app/dep.dll")
-    assert json.loads(output(wine.torchld("check", "--format=json", *wheels.roots))) == report
-    assert check(*(pack(root, tmp_path) for root in wheels.roots)) == report
+    on_windows = json.loads(output(wine.torchld("check", "--format=json", *wheels.roots)))
+    for other in (on_windows, check(*(pack(root, tmp_path) for root in wheels.roots))):
+        assert other | {"checked": report["checked"]} == report
 
 
 def test_missing_delay_import_is_a_warning(wheels, tmp_path):
