@@ -162,3 +162,13 @@ def test_plugin_that_lost_its_cuda(wheels, way):
 def test_pin_that_has_the_library(wheels, library, pin):
     wheels.add("app").extension("app.core", needs=[library])
     assert f"`{pin}`" in only_fault(*wheels.roots)["fix"]
+
+
+def test_rest_of_a_try_block_after_an_absent_import(wheels):
+    app = wheels.add("app")
+    code = "try:\n    import helper\n    from . import core\nexcept ModuleNotFoundError:\n    pass"
+    app.text("app/__init__.py", code)
+    app.extension("app.core", needs=["libgone.so.1"])
+    assert imports(wheels.roots) and not faults(app.root)
+    wheels.add("helper")
+    assert not imports(wheels.roots) and only_fault(*wheels.roots)["severity"] == "error"

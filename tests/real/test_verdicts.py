@@ -126,3 +126,17 @@ def test_split_torch_with_no_launcher(stack, tmp_path):
     env = {"PYTHONPATH": ":".join(map(str, roots))}
     done = run(*corpus.isolated(), tools.bare_python(), "-c", "import torch, torchvision", env=env)
     assert check(tree)["ok"] == (done.returncode == 0), done.stderr
+
+
+@pytest.mark.parametrize(
+    ("pin", "module"),
+    [
+        pytest.param("pybigwig==0.3.29", "pyBigWig", id="it does not require NumPy"),
+        pytest.param("quadprog==0.1.14", "quadprog", id="Cython has compressed its names"),
+    ],
+)
+def test_module_without_numpy(pin, module):
+    root, numpy = stacks.root(pin), stacks.root("numpy==2.4.6")
+    assert imports([root, numpy], module) and not errors(root, numpy)
+    assert not imports([root], module)
+    assert only_error(root)["fix"].startswith("Add `numpy`")

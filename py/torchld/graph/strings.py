@@ -16,6 +16,7 @@ from torchld.runtime.formats.names import is_dll_name
 _CHECKS_NUMPY = "%x but this version of numpy is"
 _OF_NUMPY_2 = "numpy._core._multiarray_umath"
 _GIVES_UP = "multiarray failed to import"
+_OF_COMPRESSION = ("string data decompression failed", "s.decompress' - cannot")
 _OLDEST_NUMPY = re.compile(rb"C-API version 0x%x \(NumPy (\d\.\d+)\)")
 
 
@@ -33,17 +34,26 @@ class Strings:
     def imports(self, path: str, package: str) -> bool:
         """Whether a module imports a package as it starts: by its C interface, or by Cython."""
         if package == "numpy" and (use := self.numpy(path)):
-            return not use.may_go_on
+            return (use.is_fatal or self.has(path, "_cython_")) and not use.may_go_on
         capsule = re.compile(rb"\0%s\.[\w.]*_C_API\0" % re.escape(package.encode()))
         if any(map(capsule.search, _pieces_with(path, "_C_API"))):
             return True
         if package == "cffi":
             return self.has(path, "_cffi_backend\0")
-        folder, name = os.path.split(path)
-        if disk.isfile(os.path.join(folder, f"{name.partition('.')[0]}.pyx")):
+        if _has_source(path):
             return False  # Its source is read instead. A text need not be the name of a module.
         names = (f"\0{package}.", f"\0{package}\0")
         return self.has(path, "_cython_") and any(self.has(path, each) for each in names)
+
+    def hides_imports(self, path: str) -> bool:
+        """Cython compresses a module's names from its release 3.2 on."""
+        is_compressed = any(self.has(path, text) for text in _OF_COMPRESSION)
+        return is_compressed and self.has(path, "_cython_") and not _has_source(path)
+
+
+def _has_source(path: str) -> bool:
+    folder, name = os.path.split(path)
+    return disk.isfile(os.path.join(folder, f"{name.partition('.')[0]}.pyx"))
 
 
 def _pieces_with(path: str, text: str) -> list[bytes]:

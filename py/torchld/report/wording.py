@@ -97,6 +97,7 @@ MESSAGES = {
     " requires {unmet}, which is not locked.",
     "unmet-requirement/load": "{file.owner} opens {library} as it is imported. It requires {unmet},"
     " which is not locked.",
+    "unmet-requirement/numpy": "{file} imports NumPy as it starts, which is not locked.",
     "unreadable-folder": "The folder {library} was not checked: {cause}.",
     "unreadable-folder/token": "glibc cannot open {path}: it replaces the {token} in that path.",
     "unusable-toolkit": "{problem}",

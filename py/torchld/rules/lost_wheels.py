@@ -12,7 +12,7 @@ from torchld.graph import knowledge
 from torchld.graph.build import Graph
 from torchld.graph.requirements import pin_of
 from torchld.graph.roles import Role
-from torchld.rules.faults import Fault
+from torchld.rules.faults import Blame, Fault
 from torchld.rules.fixes import AddRequirements, MeetRequirements
 from torchld.sources.catalog import NamedFile
 from torchld.sources.distributions import Distribution
@@ -26,6 +26,7 @@ def faults(graph: Graph) -> Iterator[Fault]:
             yield from list(_failed_imports(graph, owner, lost)) or _failed_loads(
                 graph, owner, lost
             )
+    yield from _without_numpy(graph)
     for owner in filter(graph.files.of, owners):
         yield from _unmet(graph, owner)
 
@@ -75,10 +76,34 @@ def _absent_imports(
             yield name, str(asker.file)
     for name in (each.name.lower().replace("-", "_") for each in lost):
         for path in graph.files.of(owner) if not graph.packages.modules.find(name) else ():
-            is_asker = graph.binding.is_extension(path) and graph.strings.imports(path, name)
+            is_asker = graph.binding.is_extension(path) and (
+                graph.strings.imports(path, name)
+                # If none of its Python has a use for the requirement, its native code has.
+                or (graph.strings.hides_imports(path) and not graph.packages.mentions(owner, name))
+            )
             if is_asker and graph.usages.of([path]).role <= Role.IMPORTED:
                 yield name, path
                 break
+
+
+def _without_numpy(graph: Graph) -> Iterator[Fault]:
+    """A module that uses NumPy's C interface does not start without it, whatever its wheel says."""
+    paths = (path for scope in graph.scopes for path in scope.new_locked)
+    for path in () if graph.packages.modules.find("numpy") else paths:
+        is_module = graph.binding.is_extension(path) and graph.binding.imports_modules(path)
+        if is_module and graph.strings.numpy(path) and graph.strings.imports(path, "numpy"):
+            file = graph.catalog.file(path)
+            lost = graph.requirements.absent(file.owner) if file.owner else []
+            pins = tuple(pin_of(each) for each in lost if _projects(each) == ("numpy",))
+            yield Fault(
+                "unmet-requirement/numpy",
+                (AddRequirements(pins[:1] or ("numpy",)),),
+                file,
+                "",
+                group=("numpy",),
+                blame=Blame.PROMISE if pins else Blame.NOBODY,
+                strikes=(path,),
+            )
 
 
 def _failed_loads(graph: Graph, owner: Distribution, lost: list[Requirement]) -> Iterator[Fault]:

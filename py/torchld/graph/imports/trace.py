@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from torchld.graph import knowledge
 from torchld.graph.imports import conditions, guards, names
 from torchld.graph.imports.conditions import UNKNOWN, Known, dotted
 from torchld.graph.imports.guards import UNGUARDED, Context, Reach
@@ -124,7 +125,16 @@ class Trace:
                 return True
             if outcome is None:
                 leaves, context = None, context.then(Reach.MAYBE)
+            if context.absent == Reach.GUARDED and self._imports_what_is_absent(node):
+                context = context.then(Reach.GUARDED)  # The rest of the block is passed over.
         return leaves
+
+    def _imports_what_is_absent(self, node: ast.stmt) -> bool:
+        wanted = [each.name for each in node.names] if isinstance(node, ast.Import) else []
+        if isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            wanted = [node.module]
+        tops = (name.partition(".")[0] for name in wanted)
+        return any(not (self._modules.find(x) or knowledge.is_standard_module(x)) for x in tops)
 
     def _statement(self, node: ast.stmt, frame: _Frame, context: Context) -> bool | None:
         if isinstance(node, (ast.Import, ast.ImportFrom)):
