@@ -162,6 +162,13 @@ def test_module_without_its_init_function(wheels, is_imported):
     assert ["PyInit__core" in each["message"] for each in faults(app.root)] == [True] * is_imported
 
 
+def test_plain_library_in_a_wheel_with_another_pythons_tag(tmp_path):
+    app = Wheel(tmp_path / "app", "app", "1.0", tag="cp36-cp36m-linux_x86_64")
+    app.text("app/__init__.py", "import ctypes\nctypes.CDLL(__path__[0] + '/libapp.so')")
+    app.library("app/libapp.so")
+    assert imports([app.root]) and not faults(app.root, "--python=3.11")
+
+
 def test_two_builds_of_torch(stack, tmp_path):
     cpu = Wheel(tmp_path / "other-hub", "torch", "2.5.1+cpu")
     cpu.library("torch/lib/libtorch_cpu.so")

@@ -203,6 +203,8 @@ def _really_fails(error, case, roots):
         return True
     if case == AS_RESOLVED or name not in roots:
         return False
+    if case == f"with {error['library']} deleted" and error["needed_by"]:
+        return True  # That file may be a program.
     is_linked = error["needed_by"] and "opened by name" not in error["message"]
     file = roots[name] / error["needed_by"] if is_linked else error["library"]
     with tempfile.TemporaryDirectory() as home:

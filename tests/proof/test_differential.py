@@ -140,6 +140,7 @@ def test_graphs(first, tmp_path, monkeypatch):
         pytest.param(2427, "errors", id="the host's copy would stand in for a failed preload"),
         pytest.param(1304, "loads", id="a hidden library of the host's needs its user"),
         pytest.param(4896, "untouched", id="a hidden library has the SONAME of a linked one"),
+        pytest.param(3416, "loads", id="the stub for an opened name serves a link too"),
         pytest.param(793, "loads", id="a hidden library needs another hidden one"),
     ],
 )

@@ -54,7 +54,8 @@ def for_another_python(graph: Graph) -> Iterator[Fault]:
     for path in (path for scope in graph.scopes for path in scope.new):
         abis, file = graph.files.python_abis.get(path), graph.catalog.file(path)
         oldest, built_for = file.owner and file.owner.oldest_abi3, None
-        if abis and wanted not in abis:
+        # A wheel's tag may name a release, although its plain library knows nothing of Python.
+        if abis and wanted not in abis and _uses_python(graph, path):
             built_for = _python(min(abis))
         elif (
             oldest
@@ -95,6 +96,11 @@ def for_another_numpy(graph: Graph) -> Iterator[Fault]:
             strikes=(path,),
             costs=Role.REQUIRED if is_fatal and not use.may_go_on else Role.USED,
         )
+
+
+def _uses_python(graph: Graph, path: str) -> bool:
+    linked = (name.removeprefix("lib") for name in graph.search.needed(path))
+    return graph.binding.is_extension(path) or any(name.startswith("python3") for name in linked)
 
 
 def _python(abi: str) -> str:

@@ -36,7 +36,9 @@ class Replay:
                 self.kept.append(link)
         self._missed += (link for link in self._preloads.unreachable if link.by_name)
         self._missed += self._open(root, self.taken)
-        self.stubs = list(filter(self._can_have_stub, self._missed))
+        # A stub for a name also serves a file that links it, so that need must count on one.
+        served = {(x.name, x.wanted_path) for x in self._missed if self._can_have_stub(x)}
+        self.stubs = [x for x in self._missed if (x.name, x.wanted_path) in served]
         self._missed = [link for link in self._missed if link not in self.stubs]
 
     def unreachable(self, names: Container[str]) -> tuple[Link, ...]:
