@@ -93,6 +93,15 @@ def test_deleted_module_that_only_users_import(wheels, module, severity):
     assert only_fault(app.root)["severity"] == severity
 
 
+def test_deleted_library_of_a_wheels_program(wheels):
+    app = wheels.add("app")
+    library = app.library("tools/libview.so.1")
+    app.program("tools/view", "", needs=["libview.so.1"], runpath="$ORIGIN")
+    library.unlink()
+    fault = only_fault(app.root)
+    assert (fault["distribution"], fault["needed_by"]) == ("app", "tools/view")
+
+
 def test_one_lost_wheel_is_one_finding(wheels):
     app = app_with(wheels, needs=["libdep_core.so.1", "libdep_more.so.1"])
     app.extension("app.other", needs=["libdep_third.so.1"])

@@ -204,7 +204,10 @@ def _really_fails(error, case, roots):
     if case == AS_RESOLVED or name not in roots:
         return False
     if case == f"with {error['library']} deleted" and error["needed_by"]:
-        return True  # That file may be a program.
+        return True  # The file that links it may be a program.
+    modules = [x for x, path in _modules(roots[name]) if str(path) == error["needed_by"]]
+    if modules and import_failures(modules, roots):
+        return True
     is_linked = error["needed_by"] and "opened by name" not in error["message"]
     file = roots[name] / error["needed_by"] if is_linked else error["library"]
     with tempfile.TemporaryDirectory() as home:

@@ -70,7 +70,7 @@ class Reading(ExitStack):
             install = interpreters.alone(python) + install
         if lock:
             install += self._of_lock(Path(lock), install.python_abi, host)
-            install += Install(origins=(lock,))
+            install += Install(origins=(f"{lock} with Python 3.{str(install.python_abi)[1:]}",))
         return install, host
 
     def is_sound(self) -> bool:

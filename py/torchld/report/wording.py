@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torchld.report.findings import OPTIONAL, Finding
-from torchld.report.grade import Graded
 from torchld.rules import fixes
 from torchld.runtime.formats.names import is_dll_name
+
+if TYPE_CHECKING:
+    from torchld.report.grade import Graded
 
 FixWording = Mapping[type[fixes.Fix], Callable[[Any], str]]
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from torchld.formats import platforms
 from torchld.graph.build import Graph
 from torchld.graph.roles import Role
+from torchld.rules import blame
 from torchld.rules.faults import Blame, Fault
 from torchld.rules.fixes import Advice, ChangePins, Retarget
 from torchld.runtime.formats.names import is_dll_name
@@ -86,6 +87,7 @@ def for_another_numpy(graph: Graph) -> Iterator[Fault]:
         advice = Advice(f"Or {other} {file.owner.name}." if file.owner else "Or rebuild it.")
         # A vendored library is linked by modules that never call it.
         is_fatal = graph.binding.is_extension(path) or (use.is_fatal and ".libs/" not in file.name)
+        stops = is_fatal and not use.may_go_on
         yield Fault(
             "numpy-abi",
             (ChangePins((pin,)), advice),
@@ -93,8 +95,9 @@ def for_another_numpy(graph: Graph) -> Iterator[Fault]:
             "",
             {"numpy": numpy, "built_for": built_for},
             group=file.owner or path,
+            blame=blame.for_symbols(graph, path, numpy) if stops else Blame.NOBODY,
             strikes=(path,),
-            costs=Role.REQUIRED if is_fatal and not use.may_go_on else Role.USED,
+            costs=Role.REQUIRED if stops else Role.USED,
         )
 
 
