@@ -90,7 +90,8 @@ def test_library_that_its_package_opens_globally_is_assumed_by_both_checks(stack
     output(launched(stack.roots, "-c", "import runtime.provider"))
     assert not faults(*stack.roots, "--live")
     stack.file("libshared.so").unlink()
-    assert only_fault(*stack.roots, "--live")["symbols"] == ["get_host"]
+    deleted, undefined = faults(*stack.roots, "--live")
+    assert (deleted["library"], undefined["symbols"]) == ("libshared.so", ["get_host"])
 
 
 def test_live_finds_that_an_allowed_host_library_is_not_there(stack, tmp_path):

@@ -85,9 +85,8 @@ def test_torchvision_for_a_newer_torch():
 
 
 def test_torchvision_for_an_older_cuda():
-    fault = only_fault(
-        *changed(torchvision=stacks.root("torchvision==0.15.1"), requests=stacks.root("requests"))
-    )
+    older = stacks.root("torchvision==0.15.1")
+    fault = only_fault(*changed(torchvision=older, **stacks.split("requests")))
     assert fault["library"] == "libcudart.so.11.0"
     assert "built for CUDA 11, but torch 2.5.1 uses CUDA 12" in fault["message"]
 

@@ -53,7 +53,7 @@ def test_torchvision_without_its_jpeg(tmp_path):
 
 
 def test_torchvision_for_another_torch():
-    roots = split("2.16.0", "0.29.2") | {"requests": stacks.root("requests")}
+    roots = split("2.16.0", "0.29.2") | stacks.split("requests", platform=stacks.WINDOWS)
     roots["torchvision"] = stacks.root("torchvision==0.15.2", platform=stacks.WINDOWS)
     (fault,) = (each for each in faults(*roots.values()) if each["severity"] == "error")
     assert fault["code"] == "torch-mismatch" and "built for torch 2.0.1" in fault["message"]

@@ -156,10 +156,10 @@ def _machine_of(python: str | None, system: System) -> Machine | None:
 
 
 def _commonest_machine(system: System, files: NativeFiles, frameworks: list[str]) -> Machine | None:
-    """Among a framework's libraries; else among the extension modules, or all libraries."""
+    """Among a framework's libraries; else among the modules, all libraries, or the programs."""
     libraries = [path for path in files.paths if is_library_name(os.path.basename(path))]
     voters = [path for path in libraries if path in frameworks]
-    voters = voters or list(filter(is_extension_name, libraries)) or libraries
+    voters = voters or list(filter(is_extension_name, libraries)) or libraries or [*files.paths]
     machines = Counter(files.headers[path].machine for path in voters if path in files.headers)
     usual = platforms.require("win_amd64").machine if system is windows.SYSTEM else None
     return next((machine for machine, _ in machines.most_common(1)), usual)
