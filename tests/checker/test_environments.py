@@ -8,7 +8,7 @@ import pytest
 
 import torchld as api
 from harness import images, pants, tools
-from harness.commands import check, faults, only_fault, output, refusal, run, torchld
+from harness.commands import check, faults, launched, only_fault, output, refusal, run, torchld
 from harness.wheel import compile_elf, merge, pack, set_machine
 
 SITE = "lib/python3.11/site-packages"
@@ -59,6 +59,12 @@ def test_project_folder_stands_for_its_venv(broken, tmp_path):
     (tmp_path / "project/train.py").write_text("import app")
     done = torchld("check", ".", cwd=tmp_path / "project")
     assert done.returncode == 1 and "./.venv" in done.stdout.splitlines()[0]
+
+
+def test_launch_takes_a_project_folder_as_it_is(wheels, tmp_path):
+    venv(tmp_path / "project/.venv", wheels.add("other").root)
+    (tmp_path / "project/train.py").write_text("print('trained')")
+    assert output(launched([tmp_path / "project"], "-c", "import train")) == "trained"
 
 
 def test_nothing_checked_is_not_green(wheels, tmp_path):

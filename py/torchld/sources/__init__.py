@@ -36,7 +36,7 @@ def resolve(
     """
     if not paths:
         return interpreters.of_interpreter(python) if python else interpreters.of_this_process()
-    if not top:
+    if deep and not top:
         paths = list(map(_or_its_venv, paths))
     install = interpreters.alone(python) if python else Install()
     packed: list[Path] = []
