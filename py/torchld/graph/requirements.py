@@ -36,6 +36,7 @@ class Requirements:
         self._catalog, self._markers = catalog, markers
         # What a distribution asks for, also through the extras of others that it names.
         self.of = cache(self._of)
+        self.closure = cache(self._closure)
 
     def absent(self, distribution: Distribution) -> list[Requirement]:
         return [each for each in self.of(distribution) if not self._catalog.named(each.name)]
@@ -88,7 +89,7 @@ class Requirements:
         """Those that require it, directly or not."""
         return _reached(distribution, lambda each: self._askers.get(each.name, ()))
 
-    def closure(self, asker: Distribution) -> list[Distribution]:
+    def _closure(self, asker: Distribution) -> list[Distribution]:
         """The locked ones that it requires, directly or not."""
         return _reached(asker, self.locked)
 

@@ -38,14 +38,14 @@ def before_preloads(search: Search, made: LoadPlan, loaded: Mapping[str, str | N
 
 def after_preloads(search: Search, made: LoadPlan, errors: Mapping[str, str]) -> None:
     """Whatever the plan said, a locked library that the loader would pass over must be there."""
-    failed = (link for link in made.preloads if link.name in errors)
-    for link in (each for each in (*made.linked.values(), *failed) if each.locked_path):
+    linked, failed = made.linked, (link for link in made.preloads if link.name in errors)
+    for link in (each for each in (*linked.values(), *failed) if each.locked_path):
         hosts = link.taken_path
         if not (hosts and link.needs_preload and is_foreign(search, hosts, link.name)):
             continue
         if (path := linker.loaded(link.name)) and not is_foreign(search, path, link.name):
             continue
-        if link.name in made.linked or (link.by_name and would_be_opened(search, link)):
+        if link.name in linked or (link.by_name and would_be_opened(search, link)):
             cause = failures.why_not_preloaded(search, link, errors.get(link.name))
             raise _refusal(search, link, f"The locked {link.locked_path} {cause}")
 
