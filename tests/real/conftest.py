@@ -8,8 +8,10 @@ _GB_FOR_TWO_STACKS = 15
 
 
 @pytest.fixture(autouse=True)
-def room():
-    stacks.make_room(_GB_FOR_TWO_STACKS)
+def room(request):
+    """The other tests share a few stacks, which Bazel workspaces link to, so those must stay."""
+    if request.node.get_closest_marker("exhaustive"):
+        stacks.make_room(_GB_FOR_TWO_STACKS)
 
 
 def pytest_itemcollected(item):

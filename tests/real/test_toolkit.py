@@ -177,6 +177,7 @@ def test_cuda_library_builds_the_same_twice(workspace):
 
 @exhaustive
 @pytest.mark.parametrize("host", HOSTS)
+@pytest.mark.usefixtures("roots")  # Fetches them again, if they were deleted to make room.
 def test_cpp_extension_in_a_py_torch_binary(workspace, tmp_path, host):
     workspace.must("build", "//:compiled")
     assert "loaded" in output(run(*on(host, workspace.folder / "bazel-bin/compiled", tmp_path)))
