@@ -3,6 +3,7 @@
 import pytest
 
 from harness.commands import errors, launched, output, plain
+from harness.small import ASK, OPENS_BY_NAME
 from harness.wheel import FOREIGN, LOCKED
 
 CODE = "import ctypes, app.core; print(ctypes.CDLL(app.core.__file__).open_answer())"
@@ -52,4 +53,17 @@ def test_broken_copy_that_a_shared_library_hides_is_refused(wheels):
     opener(wheels, "libown.so", soname=False, needs=["libabsent.so"])
     wheels.add("nvidia-other").library("nvidia/other/lib/libown.so", defines=["answer"])
     done = launched(wheels.roots, "-c", CODE)
+    assert done.returncode and "libabsent.so" in done.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    "parts", ['"lib%s.so", "own"', '"libown%s", ".so"', '"%s.so", "libown"', '"libown.so%s", ""']
+)
+def test_broken_copy_is_refused_if_its_name_is_built(wheels, parts):
+    app, env = wheels.add("app"), wheels.host("libown.so")
+    app.library("app/lib/libown.so", defines=["answer"], needs=["libabsent.so"])
+    source = OPENS_BY_NAME.replace('"%s%s", start, end', parts)
+    app.extension("app.core", source=source, runpath="$ORIGIN/lib")
+    assert output(plain(wheels.roots, "-c", ASK.format(""), env=env)) == str(FOREIGN)
+    done = launched(wheels.roots, "-c", ASK.format(""), env=env)
     assert done.returncode and "libabsent.so" in done.stderr.splitlines()[-1]

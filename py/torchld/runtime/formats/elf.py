@@ -60,10 +60,11 @@ def can_open_libraries(file: File) -> bool:
     return any(name in block for block in blocks for name in _OPENERS)
 
 
-def mentions(file: File, text: str) -> bool:
-    """This reads the whole body."""
-    image, wanted = Image(file), os.fsencode(text)
-    return any(wanted in block for x in image.loads for block in image.blocks(x.address, x.size))
+def mentions(file: File, *texts: str) -> bool:
+    """Whether it has any of them. This reads the whole body."""
+    image, wanted = Image(file), list(map(os.fsencode, texts))
+    blocks = (block for load in image.loads for block in image.blocks(load.address, load.size))
+    return any(text in block for block in blocks for text in wanted)
 
 
 class Image:

@@ -66,7 +66,10 @@ class GlibcSearch(Search):
         return self._can_open(path)
 
     def is_asked_for(self, link: Link) -> bool:
-        return not link.is_guess or self._mentions(link.needer, f"{link.name}\0")
+        """The name may be built from parts, as in `"libfoo.so.%d"` or `"lib" + "foo" + ".so"`."""
+        start = link.name.partition(".so")[0]
+        parts = (f"{start}.so", f"{start}%", f"{start}\0", f"\0{start.removeprefix('lib')}\0")
+        return not link.is_guess or self._mentions(link.needer, *parts)
 
     def is_from_current_directory(self, link: Link) -> bool:
         headers = filter(None, map(self.header, link.chain))
@@ -191,10 +194,10 @@ def _may_be_folder(path: str) -> bool:
     return disk.isdir(path) or disk.is_closed(path)
 
 
-def mentions(path: str, text: str) -> bool:
+def mentions(path: str, *texts: str) -> bool:
     """A file that cannot be read may have any text."""
     try:
-        return parse(path, lambda file: elf.mentions(file, text))
+        return parse(path, lambda file: elf.mentions(file, *texts))
     except Unloadable:
         return True
 
