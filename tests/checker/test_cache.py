@@ -100,11 +100,11 @@ def test_every_look_at_the_disk_is_recorded(stack, monkeypatch):
 
 def test_damaged_unwritable_or_exposed_cache_is_passed_over(ask, tmp_path):
     report, _ = ask()
-    (entry,) = (tmp_path / "cache/torchld").iterdir()
+    (entry,) = (tmp_path / "cache/torchld").rglob("*.json")
     for damage in (b"", b"1\n[", entry.read_bytes().replace(b"note", b"nope")):
         entry.write_bytes(damage)
         assert ask() == (report, False)
-    entry.parent.chmod(0o777)
+    (tmp_path / "cache/torchld").chmod(0o777)
     assert ask() == (report, False)
     shutil.rmtree(tmp_path / "cache")
     (tmp_path / "cache").touch()
@@ -117,4 +117,4 @@ def test_parallel_runs_share_it(stack, ask, tmp_path):
     runs = [subprocess.Popen(command, env=env, stdout=subprocess.PIPE) for _ in range(8)]
     reports = [json.loads(each.communicate()[0]) for each in runs]
     assert [(report, True) for report in reports] == [ask()] * 8
-    assert len(list((tmp_path / "cache/torchld").iterdir())) == 1
+    assert len(list((tmp_path / "cache/torchld/store").iterdir())) == 1

@@ -1,8 +1,10 @@
 """A lock that has lost a wheel, or has another release of it, in packages other than torch."""
 
+import re
+
 import pytest
 
-from harness.commands import check, faults, imports, only_fault
+from harness.commands import check, faults, imports, only_fault, torchld
 
 CUDA_EXTRA = 'nvidia-cuda-runtime-cu12; extra == "with-cuda"'
 ELSE_HELPER = "try:\n    import {}\nexcept ModuleNotFoundError:\n    pass\nelse:\n    import helper"
@@ -81,6 +83,23 @@ def test_wheel_with_a_c_interface_that_a_module_imports(wheels):
     app.extension("app.core", source=source)
     assert not imports(wheels.roots)
     assert only_fault(app.root)["severity"] == "error"
+
+
+@pytest.mark.parametrize("at_start", [True, False])
+def test_native_import_of_a_lost_wheel_is_undecided(wheels, tmp_path, at_start):
+    app = wheels.add("app", "helper", "unnamed")
+    app.text("app/__init__.py", "from . import core")
+    when = "__attribute__((constructor))" * at_start
+    app.extension("app.core", source=when + ' void use(void) { PyImport_ImportModule("helper"); }')
+    assert imports(wheels.roots) != at_start
+    done = torchld("check", app.root)
+    assert done.returncode == 2 and "Add `helper`" in done.stdout
+    assert done.stdout.splitlines()[-1].startswith("UNDECIDED: 0 errors, 2 warnings")
+    assert check(app.root)["not_checked"] == {"imports": 1}
+    assert torchld("check", "--live", app.root).returncode == int(at_start)
+    assert check(app.root, wheels.add("helper").root)["ok"]
+    (tmp_path / "torchld.toml").write_text(re.search(r"waivers = .*", done.stdout)[0])
+    assert check(app.root, cwd=tmp_path)["ok"]
 
 
 def test_wheel_with_a_library_that_python_opens(wheels):

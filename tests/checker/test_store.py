@@ -45,7 +45,7 @@ def test_damaged_entry_is_made_again(lock, tmp_path, damage):
 
 def test_entry_that_is_deleted_during_the_check(lock, tmp_path, monkeypatch):
     def after_a_cleaning(graph, real=rules.faults):
-        shutil.rmtree(tmp_path / "cache/unpacked", ignore_errors=True)
+        shutil.rmtree(tmp_path / "cache/store", ignore_errors=True)
         return real(graph)
 
     (tmp_path / "cache").mkdir()

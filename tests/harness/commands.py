@@ -57,9 +57,11 @@ def output(done):
 def check(*arguments, **options):
     """The JSON report. The exit status must agree with it."""
     done = torchld("check", "--format=json", *arguments, **options)
-    assert done.returncode in (0, 1) and not done.stderr, done.stderr
+    assert done.returncode in (0, 1, 2) and not done.stderr, done.stderr
     report = json.loads(done.stdout)
     assert report["ok"] == (done.returncode == 0)
+    has_errors = any(each["severity"] == "error" for each in report["findings"])
+    assert has_errors == (done.returncode == 1)
     return report
 
 

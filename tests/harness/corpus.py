@@ -182,6 +182,10 @@ def _outcome(case, failures, tops, report, roots):
         # A plugin, or a build of torch, that has lost a part of CUDA imports, but fails on a GPU.
         wrong = [x for x in errors if not (_is_lost_cuda(x) or _really_fails(x, case, roots))]
         return ("false alarm", wrong[0]["message"]) if wrong else ("caught", "")
+    if not report["ok"]:
+        if case == AS_RESOLVED:
+            return "false alarm", report["findings"][0]["message"]
+        return f"undecided, and {'fails' if failures else 'imports'}", ""
     result = "imports" if not failures else "fails for another cause"
     for module, text in failures.items():
         if (lacking := _LACKS.findall(text)) and lacking[-1] in report["assumed_libraries"]:

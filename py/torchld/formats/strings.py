@@ -22,6 +22,11 @@ def pieces(file: File) -> Iterator[bytes]:
         yield file.read(offset + start, min(_PIECE + _OVERLAP, size - start))
 
 
+def are_too_many(file: File) -> bool:
+    """Then `pieces` gives none."""
+    return sections.find(file, in_elf=b".rodata", in_pe=b".rdata")[1] > _MAX_BYTES
+
+
 def library_names(data: bytes, *, of_dlls: bool) -> Iterator[str]:
     """The texts that are a DLL's name, or else a soname with a version."""
     suffix, name = (rb"\.dll\0", _DLL) if of_dlls else (rb"\.so\.[\d.]{1,16}\0", _SONAME)

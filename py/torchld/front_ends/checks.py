@@ -105,7 +105,7 @@ def _report(request: Request, tables: Tables | None = None) -> Report:
             checked=reword(wording.subject(graph.install.origins)),
             assumed_libraries=assumptions.host_libraries(graph, graded, asked["libraries"]),
             needs_launcher=assumptions.needs_launcher(graph),
-            not_checked=assumptions.not_checked(graph, graded),
+            not_checked=assumptions.not_checked(graph, found, is_live=bool(request.live_seconds)),
         )
 
     return _with_graph(request, report, tables)

@@ -120,7 +120,7 @@ def _check(options: argparse.Namespace, chosen: settings.Settings) -> int:
     else:
         colour = text.wants_colour(sys.stdout)
         sys.stdout.write(text.render(report, colour=colour, verbose=options.verbose))
-    return 0 if report.ok else 1
+    return report.status
 
 
 def _python(options: argparse.Namespace, chosen: settings.Settings) -> str | None:

@@ -65,7 +65,7 @@ def _check(options: argparse.Namespace, store: Path) -> int:
         )
         report = checks.check(request)
         print(f"{binary}\n{text.render(report)}")
-        status = status or int(not report.ok)
+        status = status or report.status
     return status
 
 

@@ -20,27 +20,30 @@ from torchld.report.report import Report
 from torchld.runtime import disk
 from torchld.runtime.launcher import log
 from torchld.sources import cache_folder
+from torchld.sources.store import Store
 
-_ENTRIES_KEPT = 200
+_FILE = "report.json"
 _SECOND = 10**9
 
 
 def report(question: str, check: Callable[[], Report]) -> Report:
     """`question` must hold all that the result depends on, other than the disk."""
     # Windows has no time of last change that programs cannot set.
-    if sys.platform == "win32" or (home := cache_folder.path()) is None:
+    if sys.platform == "win32":
+        return check()
+    if not (store := Store(cache_folder.path(), Path(os.devnull))).is_kept:
         return check()
     user = (os.geteuid(), os.getegid())
     question = repr((question, user, sys.executable, sys.version, __file__))
-    file = home / f"{zlib.crc32(question.encode()):08x}.json"
+    key = f"report-{zlib.crc32(question.encode()):08x}"
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
-        checksum, _, text = file.read_bytes().partition(b"\n")
-        entry = json.loads(text) if int(checksum) == zlib.crc32(text) else {}
-        if entry["question"] == question and all(
-            disk.signature(path) == signature for path, signature in entry["paths"].items()
-        ):
-            log.debug(f"nothing has changed since {file}")
-            return structured.parse(entry["report"])
+        if folder := store.find(key):
+            entry = json.loads((folder / _FILE).read_bytes())
+            if entry["question"] == question and all(
+                disk.signature(path) == signature for path, signature in entry["paths"].items()
+            ):
+                log.debug(f"nothing has changed since {folder}")
+                return structured.parse(entry["report"])
     started = time.time_ns()
     paths: dict[str, list[int]] = {}
     disk.record = paths
@@ -52,7 +55,9 @@ def report(question: str, check: Callable[[], Report]) -> Report:
     if not any(_is_recent(signature[0], started) for signature in paths.values()):
         entry = {"question": question, "paths": paths, "report": structured.render(result)}
         with contextlib.suppress(OSError):
-            _store(file, json.dumps(entry).encode())
+            store.remove(key)
+            store.entry(key, lambda folder: (folder / _FILE).write_text(json.dumps(entry)))
+        store.trim()
     return result
 
 
@@ -67,16 +72,3 @@ def _is_recent(changed: int, started: int) -> bool:
     """A second change within one tick of the file system's clock would leave no trace."""
     tick = _SECOND // 20 if changed % (_SECOND // 1000) else 2 * _SECOND
     return changed > started - tick
-
-
-def _store(file: Path, text: bytes) -> None:
-    draft = file.with_suffix(f".{os.urandom(8).hex()}")
-    try:
-        draft.write_bytes(b"%d\n%s" % (zlib.crc32(text), text))
-        draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)
-    for old in sorted(filter(Path.is_file, file.parent.iterdir()), key=os.path.getmtime)[
-        :-_ENTRIES_KEPT
-    ]:
-        old.unlink()

@@ -13,7 +13,8 @@ from torchld.runtime.formats.file import File, Unloadable, parse
 from torchld.runtime.formats.names import is_dll_name
 
 # NumPy's headers put these texts into every file that calls `import_array`.
-_CHECKS_NUMPY = "%x but this version of numpy is"
+# The second is from its declarations for Cython, whose modules test the size of NumPy's types.
+_USES_NUMPY = ("%x but this version of numpy is", "numpy.core.umath failed to import")
 _OF_NUMPY_2 = "numpy._core._multiarray_umath"
 _GIVES_UP = "multiarray failed to import"
 _OF_COMPRESSION = ("string data decompression failed", "s.decompress' - cannot")
@@ -45,10 +46,26 @@ class Strings:
         names = (f"\0{package}.", f"\0{package}\0")
         return self.has(path, "_cython_") and any(self.has(path, each) for each in names)
 
+    def may_import(self, path: str, package: str) -> bool:
+        """Whether a module names a package or a part of it, or its names cannot be read."""
+        name = re.compile(rb"(?<![\w ./-])%s(\.[\w.]+)?\0" % re.escape(package.encode()))
+        is_named = any(map(name.search, _pieces_with(path, package)))
+        return is_named or _is_compressed(path) or _is_too_large(path)
+
     def hides_imports(self, path: str) -> bool:
-        """Cython compresses a module's names from its release 3.2 on."""
-        is_compressed = any(self.has(path, text) for text in _OF_COMPRESSION)
-        return is_compressed and self.has(path, "_cython_") and not _has_source(path)
+        return _is_compressed(path) and not _has_source(path)
+
+
+def _is_compressed(path: str) -> bool:
+    """Cython compresses a module's names from its release 3.2 on."""
+    return any(_has(path, text) for text in _OF_COMPRESSION) and _has(path, "_cython_")
+
+
+def _is_too_large(path: str) -> bool:
+    try:
+        return parse(path, strings.are_too_many)
+    except Unloadable:
+        return False
 
 
 def _has_source(path: str) -> bool:
@@ -79,7 +96,8 @@ def _libraries(path: str) -> list[str]:
 
 
 def _numpy_use(path: str) -> NumPyUse | None:
-    if not _has(path, _CHECKS_NUMPY):
+    texts = _pieces_with(path, "numpy")
+    if not any(text.encode() in piece for piece in texts for text in _USES_NUMPY):
         return None
     oldest = _OLDEST_NUMPY.search(b"".join(_pieces_with(path, "C-API version")))
     major = 2 if _has(path, _OF_NUMPY_2) else 1

@@ -65,5 +65,11 @@ class Result:
     not_checked: Mapping[str, int] = field(default_factory=dict)
 
     @property
+    def status(self) -> int:
+        """The command's exit status. It is 2 if the verdict hangs on what was not checked."""
+        has_errors = any(finding.severity == "error" for finding in self.findings)
+        return 1 if has_errors else 2 if "imports" in self.not_checked else 0
+
+    @property
     def ok(self) -> bool:
-        return all(finding.severity != "error" for finding in self.findings)
+        return self.status == 0

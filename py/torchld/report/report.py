@@ -7,7 +7,7 @@ from torchld.report.findings import Result
 
 
 class Report(Result):
-    """True if there are no errors. `str()` gives the text report."""
+    """True if the check passed. `str()` gives the text report."""
 
     def __bool__(self) -> bool:
         return self.ok

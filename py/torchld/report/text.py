@@ -13,10 +13,12 @@ from torchld.report.findings import MINIMUM_HOST, OPTIONAL, SEVERITIES, Finding,
 _WIDTH = 100
 _OF_FILES = ("no-gpu-code", "driver-too-old", "badly-packed")  # Not of a library that they need.
 _NOT_CHECKED = {
+    "imports": "{} that may need a lost wheel",
     "projects": "{} with no wheel",
     "folders": "{} that cannot be read",
     "files": "the symbols that {} may take from the host",
 }
+_VERDICTS = {0: ("ok", "OK"), 1: ("error", "FAILED"), 2: ("warning", "UNDECIDED")}
 _STYLES = {"error": "1;31", "warning": "1;33", "note": "36", "fix": "1;32", "ok": "1;32"}
 
 
@@ -49,7 +51,7 @@ def render(report: Result, *, colour: bool = False, verbose: bool = False) -> st
     counts = Counter(finding.severity for finding in report.findings)
     tally = ", ".join(_count(counts[severity], severity) for severity in SEVERITIES)
     tally += " (--verbose shows notes)" if counts["note"] and not verbose else ""
-    verdict = paint("ok", "OK") + _conditions(report) if report.ok else paint("error", "FAILED")
+    verdict = paint(*_VERDICTS[report.status]) + _conditions(report) * report.ok
     return "\n".join([*lines, *_summary(report), f"{verdict}: {tally}{_not_checked(report)}\n"])
 
 

@@ -95,6 +95,8 @@ MESSAGES = {
     "split-package/pth": "{package} can be imported only through {pth} of {file.owner}. Python"
     " does not read that file while each wheel has a folder of its own.",
     "unmet-requirement": "{file.owner} requires {unmet}.",
+    "unmet-requirement/doubt": "{file.owner} requires {unmet}, which is not locked. Only `--live`"
+    " can tell whether {file.name} imports it as it starts.",
     "unmet-requirement/import": "{file} imports {module}, which is not there. {file.owner.name}"
     " requires {unmet}, which is not locked.",
     "unmet-requirement/load": "{file.owner} opens {library} as it is imported. It requires {unmet},"

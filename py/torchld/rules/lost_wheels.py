@@ -13,7 +13,7 @@ from torchld.graph.build import Graph
 from torchld.graph.requirements import pin_of
 from torchld.graph.roles import Role
 from torchld.rules.faults import Blame, Fault
-from torchld.rules.fixes import AddRequirements, MeetRequirements
+from torchld.rules.fixes import AddRequirements, MeetRequirements, Waive
 from torchld.sources.catalog import NamedFile
 from torchld.sources.distributions import Distribution
 
@@ -28,6 +28,7 @@ def faults(graph: Graph) -> Iterator[Fault]:
             )
     yield from _without_numpy(graph)
     for owner in filter(graph.files.of, owners):
+        yield from _doubtful_imports(graph, owner)
         yield from _unmet(graph, owner)
 
 
@@ -74,7 +75,7 @@ def _absent_imports(
     for name, asker in graph.packages.absent_modules(owner):
         if not knowledge.is_standard_module(name.partition(".")[0]):
             yield name, str(asker.file)
-    for name in (each.name.lower().replace("-", "_") for each in lost):
+    for name in map(_module_of, lost):
         for path in graph.files.of(owner) if not graph.packages.modules.find(name) else ():
             is_asker = graph.binding.is_extension(path) and (
                 graph.strings.imports(path, name)
@@ -84,6 +85,31 @@ def _absent_imports(
             if is_asker and graph.usages.of([path]).role <= Role.IMPORTED:
                 yield name, path
                 break
+
+
+def _doubtful_imports(graph: Graph, owner: Distribution) -> Iterator[Fault]:
+    """Native code may import a module as it starts, or only on use. Its texts are the same."""
+    for requirement in graph.requirements.absent(owner):
+        name, pin = _module_of(requirement), pin_of(requirement)
+        for path in graph.files.of(owner) if not graph.packages.modules.find(name) else ():
+            may_import = graph.binding.is_extension(path) and graph.strings.may_import(path, name)
+            if may_import and graph.usages.of([path]).role <= Role.USED:
+                waive = Waive("unmet-requirement", owner.name, "the import works without it")
+                yield Fault(
+                    "unmet-requirement/doubt",
+                    (AddRequirements((pin,)), waive),
+                    NamedFile(graph.catalog.name(path), owner),
+                    "",
+                    {"unmet": pin},
+                    group=(project := _projects(requirement)),
+                    costs=Role.USED,
+                    repeats=project,
+                )
+                break
+
+
+def _module_of(requirement: Requirement) -> str:
+    return requirement.name.lower().replace("-", "_")
 
 
 def _without_numpy(graph: Graph) -> Iterator[Fault]:

@@ -14,16 +14,16 @@ def unpack(packed: Sequence[Path], scratch: Path, platform: str | None, *, whole
     wheels.reject_rivals(packed)
     files = [file for path in packed for file in (path, *path.glob(".deps/*")) if file.is_file()]
     progress = wheels.Progress(sum(file.stat().st_size for file in files))
-    unpacker = wheels.Unpacker(scratch, progress, whole=whole)
+    installer = wheels.Installer(scratch, progress, whole=whole)
     install = Install(unpacked=(str(scratch),))
     try:
         for path in packed:
             if is_pex(path):
-                install += pex.unpack(path, unpacker, platform)
+                install += pex.unpack(path, installer, platform)
                 install += pex.launch(path)
             else:
-                install += Install((unpacker.wheel(path),))
+                install += Install((installer.wheel(path),))
     finally:
         progress.clear()
     # A wheel inside a PEX passes through the scratch folder itself.
-    return install + Install(names=(*unpacker.origins.items(), (f"{scratch}{os.sep}", "")))
+    return install + Install(names=(*installer.origins.items(), (f"{scratch}{os.sep}", "")))

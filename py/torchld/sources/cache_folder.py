@@ -1,4 +1,4 @@
-"""Where the store and the reports are kept between checks."""
+"""Where the store is kept between checks."""
 
 from __future__ import annotations
 

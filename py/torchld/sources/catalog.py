@@ -41,11 +41,12 @@ class Catalog:
         self._conda = {path: owner for p in conda_prefixes for path, owner in _conda_files(p)}
         self.has_conda = bool(conda_prefixes)
         self._by_name = {each.name: each for each in reversed(self._wheels.values())}
+        self._in_use = [each for each in self._wheels.values() if not self.is_shadowed(each)]
         # Who installed a file. If they disagree on its content, the one on disk is first.
         self.claimants = cache(self._claimants)
 
     def __iter__(self) -> Iterator[Distribution]:
-        return (each for each in self._wheels.values() if not self.is_shadowed(each))
+        return iter(self._in_use)
 
     def shadowed(self) -> list[Distribution]:
         return list(filter(self.is_shadowed, self._wheels.values()))

@@ -66,7 +66,7 @@ def settings(pex: Path) -> launch_settings.LaunchSettings:
     return found._replace(strategy="env" if is_env else "preload")
 
 
-def unpack(pex: Path, unpacker: wheels.Unpacker, platform: str | None) -> Install:
+def unpack(pex: Path, installer: wheels.Installer, platform: str | None) -> Install:
     names = _for_one_target(pex, platform)
     if pex.is_dir():
         paths = [pex / ".deps" / name for name in names]
@@ -74,7 +74,7 @@ def unpack(pex: Path, unpacker: wheels.Unpacker, platform: str | None) -> Instal
             if not path.exists():
                 raise InputError(f"{pex}: it lists {path.name}, but does not hold it")
         roots = [
-            _loose(path, unpacker) if path.is_dir() else unpacker.wheel(path) for path in paths
+            _loose(path, installer) if path.is_dir() else installer.wheel(path) for path in paths
         ]
         return Install((*roots, str(pex)))
     roots = []
@@ -82,22 +82,22 @@ def unpack(pex: Path, unpacker: wheels.Unpacker, platform: str | None) -> Instal
         members = set(archive.namelist())
         for name in names:
             if (member := f".deps/{name}") not in members:
-                roots.append(unpacker.folder(pex, archive, f"{member}/"))
+                roots.append(installer.folder(pex, archive, f"{member}/"))
                 continue
-            inner = unpacker.scratch / os.path.basename(name)
+            inner = installer.scratch / os.path.basename(name)
             with archive.open(member) as source, inner.open("wb") as target:
                 shutil.copyfileobj(source, target)
-            roots.append(unpacker.wheel(inner))
+            roots.append(installer.wheel(inner))
             inner.unlink()
-        return Install((*roots, unpacker.own_code(pex, archive)))
+        return Install((*roots, installer.own_code(pex, archive)))
 
 
-def _loose(wheel: Path, unpacker: wheels.Unpacker) -> str:
+def _loose(wheel: Path, installer: wheels.Installer) -> str:
     """If PEX puts more of its folders on the import path, links merge them into one root."""
     layout = pex_layout.PexLayout.parse(wheel, text_or_nothing(str(wheel), pex_layout.FILE))
     if not layout.more_roots:
         return str(wheel)
-    root = unpacker.new_root(wheel)
+    root = installer.new_root(wheel)
     for file in (Path(folder, name) for folder, _, names in os.walk(wheel) for name in names):
         link = wheels.destination(wheel, file.relative_to(wheel).as_posix(), root, layout)
         link.parent.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""Keeps what a check has unpacked from an image or a lock, for the next check.
+"""Keeps reports, and what was unpacked from an image or a lock, for the next check.
 
 It can change the time that a check takes, and never the verdict. An entry is used only if its
 content is as it was written. Without a store, a scratch folder serves.
@@ -8,8 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
-import tempfile
 import time
 import zlib
 from collections.abc import Callable, Iterator
@@ -20,7 +18,7 @@ _SECONDS_KEPT = 30 * 24 * 3600
 _SECONDS_TO_FILL = 24 * 3600
 _BLOCK = 1 << 16
 # An entry serves only the code that has chosen what to keep in it.
-_WHAT_FILLS_IT = ("../formats/*.py", "images/*.py", "kept.py", "wheels.py")
+_WHAT_FILLS_IT = ("../formats/*.py", "images/*.py", "unpacker.py", "wheels.py")
 
 
 class Store:
@@ -28,11 +26,9 @@ class Store:
         self.scratch, self._folder = scratch, scratch
         with contextlib.suppress(OSError):
             if cache:
-                (cache / "unpacked").mkdir(exist_ok=True)
-                self._folder = (
-                    cache / "unpacked" if os.access(cache / "unpacked", os.W_OK) else scratch
-                )
-        self._is_kept, self._folder = self._folder != scratch, self._folder.resolve()
+                (own := cache / "store").mkdir(exist_ok=True)
+                self._folder = own if os.access(own, os.W_OK) else scratch
+        self.is_kept, self._folder = self._folder != scratch, self._folder.resolve()
         code = (
             file for each in _WHAT_FILLS_IT for file in sorted(Path(__file__).parent.glob(each))
         )
@@ -42,7 +38,7 @@ class Store:
 
     def find(self, key: str) -> Path | None:
         """None also if its files have since been changed or deleted."""
-        entry = self._folder / f"{key}-{self._suffix}"
+        entry = self._path(key)
         with contextlib.suppress(OSError):
             state = _state(entry)
             if (entry / "stamp").read_bytes() == self._stamp(entry):
@@ -59,50 +55,62 @@ class Store:
             self._has_failed |= isinstance(error.__cause__ or error, OSError)
             raise
 
+    def remove(self, key: str) -> None:
+        _remove(self._path(key))
+
     def is_sound(self) -> bool:
         """Whether it could be written, and nothing that it has handed out has changed since."""
         with contextlib.suppress(OSError):
             is_same = all(_state(entry) == state for entry, state in self._used.items())
-            return not self._is_kept or (is_same and not self._has_failed)
+            return not self.is_kept or (is_same and not self._has_failed)
         return False
 
     def trim(self) -> None:
         """Delete the entries that were used longest ago, down to the limit."""
         room, now = MOST_BYTES, time.time()
         with contextlib.suppress(OSError):
-            entries = self._folder.iterdir() if self._is_kept else ()
+            entries = self._folder.iterdir() if self.is_kept else ()
             for entry in sorted(entries, key=os.path.getmtime, reverse=True):
                 age, is_draft = now - entry.stat().st_mtime, entry.name.startswith("draft-")
                 room -= _size(entry)
                 if age > _SECONDS_TO_FILL if is_draft else age > _SECONDS_KEPT or room < 0:
-                    shutil.rmtree(entry, ignore_errors=True)
+                    _remove(entry)
+
+    def _path(self, key: str) -> Path:
+        return self._folder / f"{key}-{self._suffix}"
 
     def _filled(self, key: str, fill: Callable[[Path], object]) -> Path:
-        entry = self._folder / f"{key}-{self._suffix}"
-        draft = Path(tempfile.mkdtemp(prefix="draft-", dir=self._folder))
+        entry, draft = self._path(key), self._folder / f"draft-{os.urandom(8).hex()}"
         try:
-            (draft / "files").mkdir()
+            (draft / "files").mkdir(parents=True)
             fill(draft / "files")
             (draft / "stamp").write_bytes(self._stamp(draft))
             state = _state(draft)
             if found := self.find(key):  # Another check has just stored the same.
                 return found
-            shutil.rmtree(entry, ignore_errors=True)
+            _remove(entry)
             draft.rename(entry)
             self._used[entry] = state
         finally:
-            shutil.rmtree(draft, ignore_errors=True)
+            _remove(draft)
         return entry / "files"
 
     def _stamp(self, entry: Path) -> bytes:
         """The room that its files take, and a checksum of their names and content."""
         size = checksum = 0
-        for name, path in _files(entry) if self._is_kept else ():
+        for name, path in _files(entry) if self.is_kept else ():
             checksum = zlib.crc32(b"%s %d" % (os.fsencode(name), os.lstat(path).st_size), checksum)
             for offset, data in _blocks(path):
                 checksum = zlib.crc32(data, zlib.crc32(b"%d" % offset, checksum))
                 size += len(data)
         return b"%d %08x" % (size, checksum)
+
+
+def _remove(folder: Path) -> None:
+    if folder.exists():
+        import shutil  # A check that only reads the store is the quicker without it.
+
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _size(entry: Path) -> int:

@@ -1,4 +1,4 @@
-"""Unpacks wheels into a scratch folder, one import root each."""
+"""Installs wheels into a scratch folder, one import root each."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import io
 import itertools
 import os
 import re
-import shutil
 import sys
 import zipfile
 import zlib
@@ -17,29 +16,21 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from torchld.errors import InputError
-from torchld.formats import thinning
-from torchld.runtime.formats.names import is_library_name
 from torchld.runtime.model.dist_info import MAX_TEXT_BYTES, text_or_nothing
-from torchld.sources import kept, pex_layout
+from torchld.sources import limits, pex_layout
 from torchld.sources.pex_layout import PexLayout
+from torchld.sources.unpacker import Unpacker
 
 _BAR_WIDTH = 30
 _ZIP_ERRORS = (zipfile.BadZipFile, zipfile.LargeZipFile, zlib.error)
-
-# Far above any real wheel. An archive beyond them is refused before any of it is unpacked.
-_MAX_LISTING_BYTES = 32 << 20  # About 300,000 members.
-_MAX_BYTES = 64 << 30
-_MAX_RATIO, _RATIO_APPLIES_FROM = 100, 1 << 30
-_MAX_DEPTH = 100
-_MAX_SCRATCH_BYTES = 4 << 30  # For one static check. The torch 2.16 stack takes under 2% of it.
 
 
 class _Bounded(io.BufferedReader):
     """zipfile reads an archive's listing in one piece, and builds an object for each entry."""
 
     def read(self, size: int | None = -1) -> bytes:
-        if size and size > _MAX_LISTING_BYTES:
-            raise zipfile.LargeZipFile(f"its listing is over {_MAX_LISTING_BYTES >> 20} MiB")
+        if size and size > limits.ZIP_LISTING_BYTES:
+            raise zipfile.LargeZipFile(f"its listing is over {limits.ZIP_LISTING_BYTES >> 20} MiB")
         return super().read(size)
 
 
@@ -62,26 +53,26 @@ def opened(path: Path, kind: str) -> Iterator[zipfile.ZipFile]:
 
 def _require_plain(members: Sequence[zipfile.ZipInfo], packed: int) -> None:
     size = sum(member.file_size for member in members)
-    if size > _MAX_BYTES or size > max(_RATIO_APPLIES_FROM, _MAX_RATIO * packed):
+    if size > limits.ZIP_BYTES or size > max(limits.RATIO_APPLIES_FROM, limits.RATIO * packed):
         raise zipfile.LargeZipFile(f"it would unpack to {size >> 20} MiB, from {packed >> 20}")
     for member in members:
         # Installers take no other method, and zipfile would decompress those without a bound.
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise zipfile.BadZipFile(f"{member.filename} is neither stored nor deflated")
-        if member.filename.count("/") > _MAX_DEPTH:
-            raise zipfile.LargeZipFile(f"a member is over {_MAX_DEPTH} folders deep")
+        if member.filename.count("/") > limits.DEPTH:
+            raise zipfile.LargeZipFile(f"a member is over {limits.DEPTH} folders deep")
 
 
-class Unpacker:
+class Installer:
     """Unless `whole`, it keeps only what a static check reads, so that gigabytes take little room.
 
     Each method returns a new import root.
     """
 
     def __init__(self, scratch: Path, progress: Progress | None, *, whole: bool) -> None:
-        self.scratch, self._progress, self._whole = scratch, progress, whole
+        self.scratch, self._progress = scratch, progress
         self._numbers = itertools.count()
-        self._written = 0
+        self._unpacker = Unpacker(lambda name: whole)
         self.origins: dict[str, str] = {}  # What each new folder was unpacked from.
 
     def wheel(self, path: Path) -> str:
@@ -124,34 +115,27 @@ class Unpacker:
             for name, m in members.items()
             if not m.is_dir()
         }
+        folders = {
+            folder
+            for each in {x.parent for x in paths.values()}
+            for folder in (each, *each.parents)
+        }
         for member, path in paths.items():
+            if path in folders:
+                raise InputError(f"{origin}: cannot unpack it ({member.filename} is also a folder)")
             if self._progress:
                 self._progress.advance(member.compress_size, origin.name)
-            if self._whole or _is_text(path) or _may_be_native(path):
-                self._write(origin, archive, member, path)
-                continue
-            with archive.open(member) as source:  # To its end, where the checksum is tested.
-                while source.read(1 << 20):
-                    pass
+            self._write(archive, member, path)
         update_record(origin, root, layout)
         return str(root)
 
-    def _write(
-        self, origin: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path
-    ) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        is_text = _is_text(path) and member.file_size <= MAX_TEXT_BYTES
-        if path.parent.suffix == ".dist-info" and member.file_size > MAX_TEXT_BYTES:
-            raise InputError(f"{origin}: {member.filename} is over {MAX_TEXT_BYTES >> 20} MiB")
-        with archive.open(member) as source:
-            if self._whole or is_text:
-                with path.open("wb") as target:
-                    shutil.copyfileobj(source, target, 1 << 20)
-                self._written += member.file_size
-            else:
-                self._written += thinning.copy(source, member.file_size, path, path.name)
-        if self._written > _MAX_SCRATCH_BYTES and not self._whole:
-            raise InputError(f"{origin}: its headers take over {_MAX_SCRATCH_BYTES >> 30} GiB")
+    def _write(self, archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: Path) -> None:
+        name, size = member.filename, member.file_size
+        self._unpacker.count(name, size)
+        if not self._unpacker.write(f"/{name}", size, lambda: archive.open(member), path):
+            with archive.open(member) as source:  # To its end, where the checksum is tested.
+                while source.read(1 << 20):
+                    pass
 
 
 def reject_rivals(wheels: Sequence[Path]) -> None:
@@ -163,14 +147,6 @@ def reject_rivals(wheels: Sequence[Path]) -> None:
             continue
         if seen.setdefault(name, wheel) != wheel:
             raise InputError(f"{seen[name]} and {wheel} are both {name}; name just one of them")
-
-
-def _is_text(path: Path) -> bool:
-    return kept.is_text(path.as_posix())
-
-
-def _may_be_native(path: Path) -> bool:
-    return is_library_name(path.name) or "." not in path.name
 
 
 def destination(wheel: Path, name: str, root: Path, layout: PexLayout) -> Path:

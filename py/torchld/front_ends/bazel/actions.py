@@ -80,7 +80,7 @@ def _audit(
     output.write_text(text, encoding="utf-8")
     if is_unserved or any(each.severity != "note" for each in report.findings):
         print(text, end="")
-    return int(not report.ok)
+    return report.status
 
 
 def _validation(output: Path, script: str, *arguments: str) -> int:

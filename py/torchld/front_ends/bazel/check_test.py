@@ -59,5 +59,5 @@ def _check(
         if outputs := os.environ.get("TEST_UNDECLARED_OUTPUTS_DIR"):
             name = target.label.lstrip("/:").replace("/", "_").replace(":", "_")
             Path(outputs, f"{name}.json").write_text(structured.render(report))
-        status = status or int(not report.ok)
+        status = status or report.status
     return status

@@ -10,7 +10,8 @@ from contextlib import ExitStack, closing
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, NamedTuple
 
-from torchld.sources.images import limits, streams
+from torchld.sources import limits
+from torchld.sources.images import streams
 
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128}")
 # What the top folder of an image's archive holds, and that of a root file system does not.

@@ -15,10 +15,11 @@ from torchld.errors import InputError
 from torchld.runtime.model.dist_info import text_or_nothing
 from torchld.sources import archive_names, archives, wheels
 from torchld.sources.images import formats, streams, unpacking
-from torchld.sources.images.layers import Unpacker
+from torchld.sources.images.layers import Layers
 from torchld.sources.images.unpacking import naming
 from torchld.sources.install import Install, Unreachable
 from torchld.sources.store import Store
+from torchld.sources.unpacker import Unpacker
 
 _UNPACKS_ITSELF = re.compile(r"extract|unpack")
 
@@ -94,16 +95,16 @@ class Archives:
 
     def _write(self, files: Sequence[Path], top: Path) -> None:
         (contents := top.with_name("contents")).mkdir()
-        unpacker = Unpacker(contents, with_python=True, is_image=False, whole=self._is_kept_whole)
+        layers = Layers(contents, Unpacker(self._is_kept_whole))
         for file in files:
             if archive_names.is_tar(file.name):
                 with naming(f"{file}: not a readable tar"), file.open("rb") as source:
-                    unpacker.add_tar(streams.chunks(source, formats.size_of(source)))
+                    layers.add_tar(streams.chunks(source, formats.size_of(source)))
             else:
                 with wheels.opened(file, "zip") as archive:
-                    unpacker.add_zip(archive)
+                    layers.add_zip(archive)
         with naming(f"{' and '.join(map(str, files))}: cannot unpack it"):
-            unpacker.write(top)
+            layers.write(top)
         shutil.rmtree(contents)
         if not os.listdir(top) and archive_names.is_tar(files[0].name):
             with files[0].open("rb") as source:

@@ -11,7 +11,8 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from typing import IO, Any, cast
 
-from torchld.sources.images import limits, zstd
+from torchld.sources import limits
+from torchld.sources.images import zstd
 
 _CHUNK = 4 << 20
 _GZIP, _ZSTD, _XZ = b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ\0"

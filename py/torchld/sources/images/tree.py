@@ -6,7 +6,7 @@ import os
 from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 
-from torchld.sources.images import limits
+from torchld.sources import limits
 
 _WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
 _NOWHERE = f"{_WHITEOUT}nowhere"  # No file can have this name.

@@ -17,8 +17,9 @@ from typing import NamedTuple
 from torchld.errors import InputError
 from torchld.runtime import disk
 from torchld.sources.images import formats, streams
-from torchld.sources.images.layers import Unpacker
+from torchld.sources.images.layers import Layers
 from torchld.sources.store import Store
+from torchld.sources.unpacker import Unpacker
 
 # Some tools leave out a layer's last padding and its end. Runtimes take such a layer.
 _END = bytes(3 * tarfile.BLOCKSIZE)
@@ -48,18 +49,19 @@ def unpack(
         def fill(folder: Path) -> None:
             (contents := folder / "contents").mkdir()
             unpacker = Unpacker(
-                contents, with_python=with_python, whole=lambda x: os.path.basename(x) in whole
+                lambda name: os.path.basename(name) in whole, is_image=True, with_python=with_python
             )
+            layers = Layers(contents, unpacker)
             if layout and image:
                 for layer in image.layers:
                     with naming(f"{text}: cannot read its layer {layer.name}"):
-                        _add_layer(unpacker, layout, layer)
+                        _add_layer(layers, layout, layer)
             elif path.is_dir():
-                unpacker.add_folder(path)
+                layers.add_folder(path)
             else:
                 with path.open("rb") as file:
-                    unpacker.add_tar(streams.chunks(file, formats.size_of(file)))
-            unpacker.write(folder / "root")
+                    layers.add_tar(streams.chunks(file, formats.size_of(file)))
+            layers.write(folder / "root")
             shutil.rmtree(contents)
 
         if image:
@@ -73,10 +75,10 @@ def unpack(
         return Unpacked(str(root), image.variables if image else {})
 
 
-def _add_layer(unpacker: Unpacker, layout: formats.Layout, layer: formats.Layer) -> None:
+def _add_layer(layers: Layers, layout: formats.Layout, layer: formats.Layer) -> None:
     with layout.open(layer.name) as file:
         pieces = streams.chunks(file, formats.size_of(file), layer.digest, layer.diff_id)
-        unpacker.add_tar(itertools.chain(pieces, [_END]))
+        layers.add_tar(itertools.chain(pieces, [_END]))
 
 
 def _path_and_tag(text: str) -> tuple[Path, str]:

@@ -132,7 +132,7 @@ class _Fetcher:
     def _keep(self, wheel: Path, digest: str) -> Path:
         return self.store.entry(
             f"wheel-{digest}",
-            lambda folder: wheels.Unpacker(folder, None, whole=False).wheel(wheel),
+            lambda folder: wheels.Installer(folder, None, whole=False).wheel(wheel),
         )
 
 
