@@ -68,7 +68,8 @@ class GlibcSearch(Search):
     def is_asked_for(self, link: Link) -> bool:
         """The name may be built from parts, as in `"libfoo.so.%d"` or `"lib" + "foo" + ".so"`."""
         start = link.name.partition(".so")[0]
-        parts = (f"{start}.so", f"{start}%", f"{start}\0", f"\0{start.removeprefix('lib')}\0")
+        stem, parts = start.removeprefix("lib"), [f"{start}.so", f"{start}%", f"{start}\0"]
+        parts += [f"\0{stem}\0"] * (len(stem) > 2)  # Any file holds a shorter one by chance.
         return not link.is_guess or self._mentions(link.needer, *parts)
 
     def is_from_current_directory(self, link: Link) -> bool:
