@@ -54,19 +54,19 @@ def example(scratch):
     """Without its report, since merged wheels have no torchld to make it."""
     text = (tools.REPOSITORY / "examples/bazel/train.py").read_text()
     text = text.replace("import torchld", "#").replace("sys.exit(report())", "")
-    return _rows(scratch, "the README's example", stacks.newest(), text, 15)
+    return _rows(scratch, "the README's example", stacks.newest(), text, 25)
 
 
 def tensorflow(scratch):
-    return _rows(scratch, "training in TensorFlow", stacks.tensorflow(), _TENSORFLOW, 11)
+    return _rows(scratch, "training in TensorFlow", stacks.tensorflow(), _TENSORFLOW, 25)
 
 
 def jax(scratch):
-    return _rows(scratch, "training in JAX", stacks.jax(), _JAX, 15)
+    return _rows(scratch, "training in JAX", stacks.jax(), _JAX, 25)
 
 
 def vllm(scratch):
-    return _rows(scratch, "the start of vLLM", stacks.vllm(), _VLLM, 7)
+    return _rows(scratch, "the start of vLLM", stacks.vllm(), _VLLM, 11)
 
 
 def idle(scratch):

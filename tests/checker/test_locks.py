@@ -10,7 +10,7 @@ import threading
 
 import pytest
 
-from harness import images, wheel
+from harness import images, tools, wheel
 from harness.commands import refusal, torchld
 from harness.wheel import Wheel
 
@@ -113,6 +113,12 @@ def test_another_python_and_platform(index):
     assert index.check(text, "--platform=win_amd64")["platform"] == "win_amd64"
     assert index.fetched == [other.name, windows.name]
     assert "no file of dep==1.0 for Python 3.12" in index.error(text, "--python=3.12")
+
+
+def test_python_comes_from_the_shell(index):
+    assert index.check("dep==1.0")["checked"].endswith("Python 3.11")
+    path = f"{tools.bare_python('3.9').parent}:{os.environ['PATH']}"
+    assert "Python 3.9" in index.error("dep==1.0", PATH=path)
 
 
 def test_python_comes_from_the_image(index, tmp_path):

@@ -1,5 +1,7 @@
 """A locked CUDA toolkit that will not compile."""
 
+import tarfile
+
 import pytest
 
 from harness import images, wheel
@@ -78,3 +80,10 @@ def test_image_needs_a_compiler_that_nvcc_takes(wheels, tmp_path):
     assert "up to 15, and the image has GCC 16" in found("new", debian(16))[0]["message"]
     fedora = {"usr/bin/g++": program, "usr/libexec/gcc/x86_64-redhat-linux/16/cc1plus": program}
     assert "GCC 16" in found("fedora", fedora)[0]["message"]
+
+
+def test_part_with_only_headers_is_seen_in_an_archive(wheels, tmp_path):
+    with tarfile.open(tmp_path / "app.tar", "w") as archive:
+        for root in wheels.toolkit():
+            archive.add(root, f"wheels/{root.name}")
+    assert not faults(tmp_path / "app.tar")

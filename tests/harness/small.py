@@ -84,6 +84,8 @@ class Wheels:
             made[part].text(f"nvidia/cu13/{files[part]}", "#if __GNUC__ > 15\nint cuInit(int);\n")
         if runtime := made.get("cuda-runtime"):
             runtime.library("nvidia/cu13/lib/libcudart.so.13", defines=["cudaFree"])
+        if nvvm := made.get("nvvm"):
+            nvvm.program("nvidia/cu13/nvvm/bin/cicc", "")
         made["ninja"] = Wheel(self.folder / "ninja", "ninja", "1.13")
         for part, path in (("cuda-nvcc", "nvidia/cu13/bin/nvcc"), ("ninja", "bin/ninja")):
             made[part].program(path, f'puts("locked {part}");', source="#include <stdio.h>")

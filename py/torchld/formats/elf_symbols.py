@@ -7,11 +7,12 @@ the tables of a torch stack than `ldd -r` takes to link it.
 from __future__ import annotations
 
 import os
+import re
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import compress
-from operator import itemgetter, not_
+from operator import itemgetter
 from typing import NamedTuple
 
 from torchld.formats.elf_hash import HashTable, integers
@@ -27,6 +28,7 @@ _EM_S390 = 22  # Its old-style hash table has words of 64 bits.
 _STB_LOCAL, _STB_GLOBAL = 0, 1
 _VER_FLG_WEAK = 2
 _VERSION_INDEX, _VERSION_HIDDEN = 0x7FFF, 0x8000
+_ZEROS = re.compile(rb"\0+")
 _BATCH = 256
 _STRIDE = 1 << 19  # No name is that long.
 _FIRST_VERSION = 2  # Lower indices mean that a symbol has none.
@@ -44,6 +46,9 @@ class Reference(NamedTuple):
     version: Version | None
 
 
+_reference = partial(tuple.__new__, Reference)  # It takes half the time of the constructor.
+
+
 class Symbols:
     def __init__(self, file: File) -> None:
         """Raises `Unloadable` if the tables are damaged."""
@@ -55,21 +60,21 @@ class Symbols:
             raise Unloadable(f"it has more than {MAX_SYMBOLS} symbols")
         size, info_at, section_at = (24, 4, 6) if image.is_wide else (16, 12, 14)
         table = image.data(image.tag(_DT_SYMTAB), count * size)
-        self._strings = image.data(image.tag(elf.DT_STRTAB), image.tag(elf.DT_STRSZ)) + b"\0"
+        strings = image.data(image.tag(elf.DT_STRTAB), image.tag(elf.DT_STRSZ))
+        self._strings = strings if strings.endswith(b"\0") else strings + b"\0"
         self._offsets = integers(image, "I", table)[:: size // 4]
         self._sections = integers(image, "H", table)[section_at // 2 :: size // 2]
         self._infos = table[info_at::size]
         versions = image.data(image.tag(_DT_VERSYM), 2 * count) if image.tag(_DT_VERSYM) else None
         self._versions = integers(image, "H", versions or bytes(2 * count))
-        if count and max(self._offsets) >= len(self._strings):
-            raise Unloadable("its symbol table is damaged")
         self._text_left = file.text_left
         self.needed_versions = dict(self._needed_versions(image))
         self.defined_versions = dict(self._defined_versions(image))
         find = self._strings.find
         if any(find(0, at, at + _STRIDE) < 0 for at in range(0, len(self._strings), _STRIDE)):
             raise Unloadable("its names are damaged")
-        self.references = self._references()  # The undefined symbols that are not weak.
+        # The undefined symbols that are not weak. Either byte of their section's index is zero.
+        self.references = self._references(table[section_at::size])
         self._counts: dict[bytes, int] = {}
         binds_now = image.tag(_DT_FLAGS) & _DF_BIND_NOW or image.tag(_DT_FLAGS_1) & _DF_1_NOW
         self._binds_now, self._shift = binds_now, _shift(image)
@@ -115,9 +120,8 @@ class Symbols:
             self._counts[start] = max(self._strings.count(b"\0" + start) - needed, 0)
         return self._counts[start]
 
-    def mentions(self, name: str) -> bool:
-        """Whether the name is among the strings, as that of a symbol that it needs is."""
-        return os.fsencode(name) + b"\0" in self._strings
+    def needs(self, name: bytes) -> bool:
+        return name in map(itemgetter(0), self.references)
 
     def _namesakes(self, names: Iterable[bytes]) -> Iterator[tuple[int, int]]:
         return ((at, i) for at, name in enumerate(names) for i in self._by_name.get(name, ()))
@@ -139,13 +143,16 @@ class Symbols:
             found.setdefault(name, []).append(index)
         return found
 
-    def _references(self) -> list[Reference]:
-        undefined = compress(range(len(self._infos)), map(not_, self._sections))
+    def _references(self, section_bytes: bytes) -> list[Reference]:
+        runs = (range(*run.span()) for run in _ZEROS.finditer(section_bytes))
+        undefined = (i for run in runs for i in run if not self._sections[i])
         strong = [i for i in undefined if self._infos[i] >> 4 == _STB_GLOBAL]
+        if max(map(self._offsets.__getitem__, strong), default=0) >= len(self._strings):
+            raise Unloadable("its symbol table is damaged")
         if len(names := self._names(strong)) < len(strong):
             raise Unloadable("its names are damaged")
         versions = (self.needed_versions.get(self._versions[i] & _VERSION_INDEX) for i in strong)
-        return list(map(Reference, names, versions))
+        return list(map(_reference, zip(names, versions)))
 
     def _indices(self, relocations: array[int]) -> list[int]:
         indices = {info >> self._shift for info in relocations}

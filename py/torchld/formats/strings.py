@@ -7,12 +7,17 @@ from collections.abc import Iterator
 
 from torchld.formats import sections
 from torchld.runtime.formats.file import File
+from torchld.runtime.formats.names import is_dll_name
 
 _MAX_BYTES = 32 << 20  # A larger section holds GPU code or tables, and would slow down each check.
 _PIECE, _OVERLAP = 1 << 18, 256
 _LONGEST_NAME = 80
-_SONAME = re.compile(rb"[\0/](lib[\w+-]+\.so(?:\.\d+)+)\0$")
-_DLL = re.compile(rb"\0([\w+-]+\.dll)\0$")
+# The end of a name, which is quick to find, and the whole name.
+_OF_SONAMES = (
+    re.compile(rb"\.so\.[\d.]{1,16}\0"),
+    re.compile(rb"[\0/](lib[\w+-]+\.so(?:\.\d+)+)\0$"),
+)
+_OF_DLLS = re.compile(rb"\.dll\0"), re.compile(rb"\0([\w+-]+\.dll)\0$")
 
 
 def pieces(file: File) -> Iterator[bytes]:
@@ -27,10 +32,11 @@ def are_too_many(file: File) -> bool:
     return sections.find(file, in_elf=b".rodata", in_pe=b".rdata")[1] > _MAX_BYTES
 
 
-def library_names(data: bytes, *, of_dlls: bool) -> Iterator[str]:
+def library_names(file: File) -> Iterator[str]:
     """The texts that are a DLL's name, or else a soname with a version."""
-    suffix, name = (rb"\.dll\0", _DLL) if of_dlls else (rb"\.so\.[\d.]{1,16}\0", _SONAME)
-    for end in re.finditer(suffix, data):
-        before = b"\0" + data[max(end.start() - _LONGEST_NAME, 0) : end.end()]
-        if match := name.search(before):
-            yield match[1].decode()
+    suffix, name = _OF_DLLS if is_dll_name(file.path) else _OF_SONAMES
+    for data in pieces(file):
+        for end in suffix.finditer(data):
+            before = b"\0" + data[max(end.start() - _LONGEST_NAME, 0) : end.end()]
+            if match := name.search(before):
+                yield match[1].decode()

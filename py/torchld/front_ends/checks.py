@@ -3,12 +3,12 @@
     request -> sources and targets -> graph -> rules -> grade -> report
 
 The graph's code is imported only when it runs, since a cached report takes less time than that.
+For the same reason, requests and reports are named tuples: `dataclasses` is slow to import.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from torchld import sources
@@ -80,7 +80,7 @@ def _cached(request: Request) -> Report:
         if is_version or any(sources.is_packed(each) or locks.is_lock(each) for each in install):
             return _report(request)
         install = sources.resolve(install, request.python, deep=True)
-    request = replace(request, given=install, python=None)
+    request = request._replace(given=install, python=None)
     question = repr((request, dll_folders.of_host(request.settings.dll_folders)))
     return report_cache.report(question, lambda: _report(request))
 

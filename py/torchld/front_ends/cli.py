@@ -124,10 +124,13 @@ def _check(options: argparse.Namespace, chosen: settings.Settings) -> int:
 
 
 def _python(options: argparse.Namespace, chosen: settings.Settings) -> str | None:
-    """With nothing named, the user's shell decides, wherever torchld itself is installed."""
+    """For no PATH or for a lock, the user's shell decides, wherever torchld itself is installed."""
+    from torchld.sources.locks import is_lock
+
     is_in_image = chosen.image and not options.host
     is_named = os.path.basename(sys.argv[0]) == "__main__.py"  # As in `python -m torchld`.
-    if options.python or options.paths or is_in_image or is_named:
+    has_own = options.paths and not any(map(is_lock, options.paths))
+    if options.python or has_own or is_in_image or is_named:
         return options.python or None
     return interpreters.of_the_shell()
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from types import MappingProxyType
+from typing import TYPE_CHECKING, NamedTuple
 
 from torchld.runtime.model.settings import LaunchSettings
 from torchld.settings import Settings
@@ -14,15 +14,14 @@ if TYPE_CHECKING:
     from torchld.report.wording import FixWording
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(NamedTuple):
     given: list[str] | Install  # PATHs. With none, the import path of `python`.
     settings: Settings
     python: str | None = None
     launcher: bool = True
     live_seconds: float | None = None  # Also load each file in a child, and allow it that long.
     shares_settings: bool = False  # With other programs, so a waiver need not apply to this one.
-    wording: FixWording = field(default_factory=dict)  # For the fixes that depend on the tool.
+    wording: FixWording = MappingProxyType({})  # For the fixes that depend on the tool.
     on_this_host: bool = False  # It takes the place of any image.
     store: Path | None = None  # Where an image stays unpacked, in place of the user's cache folder.
     strategy: str | None = None  # From a flag. Unlike the settings', it also goes for a PEX.

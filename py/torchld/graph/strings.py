@@ -10,7 +10,6 @@ from typing import NamedTuple
 from torchld.formats import strings
 from torchld.runtime import disk
 from torchld.runtime.formats.file import File, Unloadable, parse
-from torchld.runtime.formats.names import is_dll_name
 
 # NumPy's headers put these texts into every file that calls `import_array`.
 # The second is from its declarations for Cython, whose modules test the size of NumPy's types.
@@ -73,11 +72,13 @@ def _has_source(path: str) -> bool:
     return disk.isfile(os.path.join(folder, f"{name.partition('.')[0]}.pyx"))
 
 
-def _pieces_with(path: str, text: str) -> list[bytes]:
-    def read(file: File) -> list[bytes]:
-        return [piece for piece in strings.pieces(file) if wanted in piece]
+def _pieces_with(path: str, *texts: str) -> list[bytes]:
+    """With any of them. A long text is found far faster than a short one."""
 
-    wanted = text.encode()
+    def read(file: File) -> list[bytes]:
+        return [piece for piece in strings.pieces(file) if any(x in piece for x in wanted)]
+
+    wanted = [text.encode() for text in texts]
     try:
         return parse(path, read)
     except Unloadable:
@@ -89,15 +90,14 @@ def _has(path: str, text: str) -> bool:
 
 
 def _libraries(path: str) -> list[str]:
-    is_dll = is_dll_name(path)
-    pieces = _pieces_with(path, ".dll" if is_dll else ".so.")
-    names = (name for each in pieces for name in strings.library_names(each, of_dlls=is_dll))
-    return list(dict.fromkeys(names))
+    try:
+        return parse(path, lambda file: list(dict.fromkeys(strings.library_names(file))))
+    except Unloadable:
+        return []
 
 
 def _numpy_use(path: str) -> NumPyUse | None:
-    texts = _pieces_with(path, "numpy")
-    if not any(text.encode() in piece for piece in texts for text in _USES_NUMPY):
+    if not _pieces_with(path, *_USES_NUMPY):
         return None
     oldest = _OLDEST_NUMPY.search(b"".join(_pieces_with(path, "C-API version")))
     major = 2 if _has(path, _OF_NUMPY_2) else 1

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 Severity = Literal["error", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
@@ -19,8 +18,7 @@ MINIMUM_HOST = {
 }
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(NamedTuple):
     """One cause of trouble. Files are named by their path below the import root."""
 
     code: str
@@ -38,8 +36,7 @@ class Finding:
 
     def reworded(self, change: Callable[[str], str]) -> Finding:
         """With each text changed that may hold a path."""
-        return replace(
-            self,
+        return self._replace(
             message=change(self.message),
             fix=self.fix and change(self.fix),
             needed_by=self.needed_by and change(self.needed_by),
@@ -48,21 +45,20 @@ class Finding:
         )
 
 
-@dataclass(frozen=True)
-class Result:
+class Result(NamedTuple):
     findings: tuple[Finding, ...]
     platform: str
     files: int
     distributions: int
     minimum_host: Mapping[str, str]
-    needs: Mapping[str, Any] = field(default_factory=dict)
+    needs: Mapping[str, Any] = {}
     gpus: Sequence[str] = ()  # Those that it was checked for.
     driver: str | None = None
     checked: str = ""
     # What a green verdict rests on.
     assumed_libraries: Sequence[str] = ()
     needs_launcher: bool = False
-    not_checked: Mapping[str, int] = field(default_factory=dict)
+    not_checked: Mapping[str, int] = {}
 
     @property
     def status(self) -> int:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, fields
 
 from torchld.report.findings import Finding
 from torchld.report.report import Report
@@ -12,7 +11,8 @@ _SCHEMA = 1
 
 
 def render(report: Report) -> str:
-    return json.dumps({"schema": _SCHEMA, "ok": report.ok, **asdict(report)}, indent=2) + "\n"
+    fields = {**report._asdict(), "findings": [each._asdict() for each in report.findings]}
+    return json.dumps({"schema": _SCHEMA, "ok": report.ok, **fields}, indent=2) + "\n"
 
 
 def parse(text: str) -> Report:
@@ -21,4 +21,4 @@ def parse(text: str) -> Report:
         Finding(**{k: tuple(v) if isinstance(v, list) else v for k, v in each.items()})  # type: ignore[arg-type]
         for each in data["findings"]
     )
-    return Report(findings, *(data[field.name] for field in fields(Report)[1:]))
+    return Report(findings, *(data[name] for name in Report._fields[1:]))

@@ -33,7 +33,7 @@ def for_symbols(graph: Graph, needer: str, holder: Distribution | None) -> Blame
 def pruned_from(graph: Graph, link: Link) -> Distribution | None:
     """The wheel whose RECORD lists the library, though it is gone. The needer's own comes first."""
     owner = graph.catalog.owner(link.needer)
-    for each in (owner, *graph.catalog) if owner else graph.catalog:
+    for each in (x for x in (owner, *graph.catalog) if x and x.pruned):
         is_gone = link.name in (folded(os.path.basename(path)) for path in each.pruned)
         if is_gone and (owner in (None, each) or graph.requirements.requires(owner, each)):
             return each

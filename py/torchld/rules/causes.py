@@ -108,12 +108,17 @@ def _from_conda(graph: Graph, link: Link, *, is_dll: bool) -> Cause | None:
     return None
 
 
+def _cuda_release(graph: Graph, link: Link) -> int | None:
+    owner = graph.catalog.owner(link.needer)
+    headers = map(graph.search.header, (link.needer, *graph.files.of(owner)))
+    cuda = knowledge.cuda_release(link.name) or knowledge.cuda_release_of(headers)
+    return cuda or (cuda_plugins.release(owner) if owner else None)
+
+
 def _from_metadata(graph: Graph, link: Link) -> Cause:
     name, owner, policy = link.name, graph.catalog.owner(link.needer), graph.search.policy
     shipper, framework = knowledge.shipper(name), policy.framework_shipping(name)
-    headers = map(graph.search.header, (link.needer, *graph.files.of(owner)))
-    cuda = knowledge.cuda_release(name) or knowledge.cuda_release_of(headers)
-    cuda = cuda or (cuda_plugins.release(owner) if owner else None)
+    cuda = _cuda_release(graph, link) if shipper else None
     project = framework.package if framework else None
     if shipper:
         release = cuda or knowledge.locked_cuda(graph.search.roots.standalone_libraries)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 FILE_NAMES = ("torchld.toml", "pyproject.toml")
 _MAX_BYTES = 4 << 20
 # As a table's name or a key, and not, say, among a project's dependencies.
-_OUR_TABLE = r"""(?i)tool["']?\s*\.\s*["']?torchld|\btorchld["']?\s*(\.|=\s*\{)"""
+_OUR_TABLE = r"""(?im)tool["']?\s*\.\s*["']?torchld|(^|[{,])[ \t"']*torchld["']?\s*(\.|=\s*\{)"""
 
 
 class Waiver(Record):

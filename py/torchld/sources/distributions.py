@@ -133,8 +133,10 @@ class Distribution:
                 if is_absent and file == "RECORD":
                     continue  # rules_python leaves it out.
                 return file, str(error.strerror).lower()
-            if "\0" in text or not text.strip():
-                return file, "it is not text" if text.strip() else "it is empty"
+            if not text or text.isspace():
+                return file, "it is empty"
+            if "\0" in text:
+                return file, "it is not text"
             if file == "METADATA" and not (
                 dist_info.header_values(self.location, file, "Name")
                 and dist_info.header_values(self.location, file, "Version")

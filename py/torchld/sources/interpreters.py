@@ -12,7 +12,7 @@ from pathlib import Path
 
 from torchld.errors import InputError
 from torchld.runtime import disk
-from torchld.runtime.launcher import environment, process
+from torchld.runtime.launcher import environment
 from torchld.runtime.model.dist_info import text_or_nothing
 from torchld.sources import pth
 from torchld.sources.install import Install, is_interpreter, of_root, sites_of
@@ -57,6 +57,8 @@ def alone(python: str) -> Install:
 
 
 def of_this_process() -> Install:
+    from torchld.runtime.launcher import process  # A cached check is the quicker without it.
+
     abi = Install(python_abi=_abi(EXTENSION_SUFFIXES[0]))
     return _of_sys_path(process.roots().folders, sys.executable) + abi
 

@@ -19,7 +19,7 @@ from torchld.sources import limits
 # An editable project's finder is left out, since it names paths on the machine that it was made on.
 _OF_PYTHON = re.compile(
     r"/(?!__editable___)[^/]*\.pyx?$|\.(pth|start)$|\.(dist|egg)-info/[A-Z-]+$|/pyvenv\.cfg$"
-    r"|/conda-meta/[^/]*\.json$|/crt/host_config\.h$"
+    r"|/conda-meta/[^/]*\.json$|/include/(crt/host_config\.h|nv/target)$"
     r"|/(PEX-INFO|\.layout\.json|_repo_mapping)$"
 )
 _OF_THE_SYSTEM = re.compile(r"ld\.so\.(cache|conf)$|ld\.so\.conf\.d/|os-release$")

@@ -8,7 +8,7 @@ import posixpath
 import sysconfig
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -127,7 +127,7 @@ def reports(
             if _is_for_another_machine(report, listing.platform, settings):
                 again = request(target)
                 declared = again.settings._replace(platform=listing.platform)
-                yield target, checks.check(replace(again, settings=declared))
+                yield target, checks.check(again._replace(settings=declared))
             else:
                 yield target, report
 

@@ -67,7 +67,7 @@ class Modules:
         self._roots, self._catalog = roots, catalog
         self.find = cache(self._find)
         self.syntax = lru_cache(48)(_syntax)  # A tree takes fifty times the room of its text.
-        self.top_names = cache(self._top_names)
+        self.top_names, self.top_level = cache(self._top_names), cache(self._top_level)
         self._files_in = cache(self._module_files)
 
     @staticmethod
@@ -79,7 +79,7 @@ class Modules:
         """Whether it takes submodules from other wheels, as a namespace does."""
         return str(package.file).endswith(".py") and "extend_path" in source(str(package.file))
 
-    def top_level(self, distribution: Distribution) -> list[str]:
+    def _top_level(self, distribution: Distribution) -> list[str]:
         """What `import` of a distribution means: its outermost modules, the public ones if any."""
         found = []
         for name, path in self.sources(distribution, outermost=True):

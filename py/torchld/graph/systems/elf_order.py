@@ -98,7 +98,8 @@ class ElfOrder:
         found: dict[str, None] = {}
         frameworks = [each.package for each in policy.frameworks]
         for owner in filter(None, self.files.by_owner):
-            if owner.name not in frameworks and self.packages.may_make_global(owner):
+            has_others = any(x in used and x not in policy.cuda for x in self.files.of(owner))
+            if has_others and owner.name not in frameworks and self.packages.may_make_global(owner):
                 for path in filter(used.__contains__, self.packages.made_global(owner)):
                     linked = members(self.search, path, used[path].loaded.get)
                     found.update({p: None for p in linked if self.catalog.owner(p) == owner})

@@ -31,17 +31,16 @@ class GlibcBinding(ElfBinding):
         name = os.path.basename(path)
         if is_extension_name(name):
             return True
-        symbols = self.tables.of(path) if name.endswith(".so") else None
-        return bool(symbols and symbols.mentions(f"PyInit_{name.partition('.')[0]}"))
+        return name.endswith(".so") and self.defines(path, f"PyInit_{name.partition('.')[0]}")
 
     def defines(self, path: str, symbol: str) -> bool:
         return bool((symbols := self.tables.of(path)) and symbols.defines(os.fsencode(symbol)))
 
     def opens_libraries(self, path: str) -> bool:
-        return bool((symbols := self.tables.of(path)) and symbols.mentions("dlopen"))
+        return bool((symbols := self.tables.of(path)) and symbols.needs(b"dlopen"))
 
     def imports_modules(self, path: str) -> bool:
-        return bool((symbols := self.tables.of(path)) and symbols.mentions("PyImport_ImportModule"))
+        return bool((symbols := self.tables.of(path)) and symbols.needs(b"PyImport_ImportModule"))
 
     def order_clashes(self, scopes: Sequence[Scope]) -> Iterator[Clash]:
         order = ElfOrder(

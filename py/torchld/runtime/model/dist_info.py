@@ -10,6 +10,10 @@ from torchld.runtime import disk
 from torchld.runtime.formats.names import is_library_name
 from torchld.runtime.stdlib import cache
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
 MAX_TEXT_BYTES = 64 << 20  # Torch's RECORD has 2 MB.
 
 
@@ -25,8 +29,9 @@ def text_of(dist_info: str, name: str) -> str:
         raise OSError(errno.EINVAL, "it is not a regular file")
     if status.st_size > MAX_TEXT_BYTES:
         raise OSError(errno.EFBIG, f"it is over {MAX_TEXT_BYTES >> 20} MiB")
-    with open(path, encoding="utf-8", errors="replace") as file:
-        return file.read().removeprefix("\ufeff")
+    with open(path, "rb", buffering=0) as file:  # In half the time that a text stream takes.
+        text = file.read().decode(errors="replace").removeprefix("\ufeff")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def text_or_nothing(dist_info: str, name: str) -> str:
@@ -39,14 +44,17 @@ def text_or_nothing(dist_info: str, name: str) -> str:
 def header_values(dist_info: str, file: str, key: str) -> list[str]:
     """The values of one key in a METADATA or WHEEL file."""
     signature = disk.signature(disk.noted(os.path.join(dist_info, file)))
-    return _header_values(dist_info, file, key.lower(), *signature)
+    return _headers(dist_info, file, *signature).get(key.lower(), [])
 
 
 @cache
-def _header_values(dist_info: str, file: str, key: str, *_signature: int) -> list[str]:
+def _headers(dist_info: str, file: str, *_signature: int) -> dict[str, list[str]]:
     head = text_or_nothing(dist_info, file).partition("\n\n")[0]
-    lines, size = head.replace("\n ", " ").replace("\n\t", " ").split("\n"), len(key) + 1
-    return [line[size:].strip() for line in lines if line[:size].lower() == f"{key}:"]
+    found: dict[str, list[str]] = {}
+    for line in head.replace("\n ", " ").replace("\n\t", " ").split("\n"):
+        key, _, value = line.partition(":")
+        found.setdefault(key.lower(), []).append(value.strip())
+    return found
 
 
 def native_records(dist_info: str) -> list[tuple[str, str, str]]:
@@ -59,11 +67,17 @@ def native_records(dist_info: str) -> list[tuple[str, str, str]]:
 @cache
 def _native_records(dist_info: str, *_signature: int) -> list[tuple[str, str, str]]:
     text = text_or_nothing(dist_info, "RECORD").replace("\0", "")
-    marks = [mark for mark in (".so", "bin/", ".dll", ".pyd", ".DLL") if mark in text]
-    lines = text.split("\n") if marks else []
-    native = dict.fromkeys(line for mark in marks for line in lines if mark in line)
+    marks = (".so", "bin/", ".dll", ".pyd", ".DLL")
+    native = dict.fromkeys(line for mark in marks for line in _lines_with(text, mark))
     rows = (line.rsplit(",", 2) for line in native if line.count(",") > 1)
     return [(_unquoted(path), _unquoted(digest), _unquoted(size)) for path, digest, size in rows]
+
+
+def _lines_with(text: str, mark: str) -> Iterator[str]:
+    end = 0
+    while (at := text.find(mark, end)) >= 0:
+        end = text.find("\n", at) % (len(text) + 1)
+        yield text[text.rfind("\n", 0, at) + 1 : end]
 
 
 def libraries_outside(root: str) -> list[str]:

@@ -44,6 +44,7 @@ class Roots:
             lambda root: folders.walk(root, self._is_root, skip_code=True)
         )
         self.names_in = cache(disk.listdir)
+        self.package_files = cache(self._package_files)
         # Where a file is in the roots, even if it is named by the target of their symlink.
         self.locate = cache(lambda path: self.enclosing(path) or self._behind_symlink(path))
 
@@ -55,6 +56,14 @@ class Roots:
             known = folders.Listing(files, {}) if files else None
             self._listings[folder] = known or folders.walk(folder, self._is_root)
         return self._listings[folder]
+
+    def _package_files(self, root: str, package: str) -> dict[str, list[str]]:
+        """The native files of a top-level package by `folded` name, with those in other roots."""
+        index: dict[str, list[str]] = {}
+        for folder in dict.fromkeys([os.path.join(root, package), *self.merged(package)]):
+            for path in self.listing(folder).files:
+                index.setdefault(folded(os.path.basename(path)), []).append(path)
+        return index
 
     def relative(self, path: str) -> str:
         place = self.locate(path)

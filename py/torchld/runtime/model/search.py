@@ -23,7 +23,7 @@ from torchld.runtime.stdlib import cache, cached_property, matches
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
+    from collections.abc import Iterable, Iterator, Mapping
 
 
 class Search(ABC):
@@ -45,7 +45,9 @@ class Search(ABC):
         self._listdir, self._isfile = cache(disk.listdir), cache(disk.isfile)
         self._is_closed = cache(disk.is_closed)
         self._links: dict[object, Link] = {}
-        self.siblings: dict[str, list[str]] = {}  # What `siblings.libraries` has found.
+        # What the module `siblings` has found.
+        self.siblings: dict[str, list[str]] = {}
+        self.sibling_needs: dict[tuple[str, str, bool], Link | None] = {}
 
     @staticmethod
     @abstractmethod
@@ -238,15 +240,13 @@ class Search(ABC):
     def _by_file_name(
         self, chain: Chain, name: str, thorough: bool, askers: Chain
     ) -> Iterator[str]:
-        yield from (path for path in self._nearby(chain) if folded(os.path.basename(path)) == name)
+        yield from self._nearby(chain).get(name, ())
         if thorough or name in self.policy.cuda:
             yield from self.sharing.copies(name, askers)
 
-    def _nearby(self, chain: Chain) -> Iterator[str]:
-        """The files of the needer's own top-level package, in all roots."""
-        if place := self.roots.locate(chain[0]):
-            for folder in dict.fromkeys([place.package_folder, *self.roots.merged(place.package)]):
-                yield from self.roots.listing(folder).files
+    def _nearby(self, chain: Chain) -> Mapping[str, list[str]]:
+        place = self.roots.locate(chain[0])
+        return self.roots.package_files(place.root, place.package) if place else {}
 
     def _matching(self, chain: Chain, glob: str) -> list[str]:
         def among(names: Iterable[str]) -> list[str]:
@@ -255,8 +255,7 @@ class Search(ABC):
         start = glob.replace("?", "*").replace("[", "*").partition("*")[0]
         places = dict.fromkeys(self.locked_folders(chain))
         expected = (name for folder in places for name in self._listdir(folder))
-        nearby = map(os.path.basename, self._nearby(chain))
-        return among(expected) or among(self.search_path.files) or among(nearby)
+        return among(expected) or among(self.search_path.files) or among(self._nearby(chain))
 
     def _loadable(
         self, paths: Iterable[str], chain: Chain, *, or_closed: bool = False

@@ -37,17 +37,22 @@ def is_certain(search: Search, path: str) -> bool:
 
 def needs(search: Search, path: str, loaded: Loaded, *, thorough: bool) -> Iterator[Link]:
     """What a library links or opens, less what its package is trusted to see to by itself."""
-    policy, relative = search.policy, search.roots.relative(path)
-    for name in search.needed(path):
-        if name in policy.host or loaded(name):
-            continue
-        if policy.framework_shipping(name) not in (None, policy.framework_holding(relative)):
-            continue
-        link = search.link((path,), name, thorough=thorough)
-        is_own = link.locked_path and same_package(search.roots, link.locked_path, path)
-        if not is_own or (link.taken_path and link.needs_preload):
+    known = search.sibling_needs
+    for name in (each for each in search.needed(path) if each not in search.policy.host):
+        if (key := (path, name, thorough)) not in known and not loaded(name):
+            known[key] = _need(search, *key)
+        if (link := known.get(key)) and not loaded(name):
             yield link
     yield from search.opened_links((path,))
+
+
+def _need(search: Search, path: str, name: str, thorough: bool) -> Link | None:
+    policy, relative = search.policy, search.roots.relative(path)
+    if policy.framework_shipping(name) not in (None, policy.framework_holding(relative)):
+        return None
+    link = search.link((path,), name, thorough=thorough)
+    is_own = link.locked_path and same_package(search.roots, link.locked_path, path)
+    return link if not is_own or (link.taken_path and link.needs_preload) else None
 
 
 def _files(search: Search, package_folder: str) -> Iterator[str]:

@@ -140,7 +140,10 @@ class Policy(Record):
         return next((shipper for glob, shipper in rows if matches(name, glob)), None)
 
     def framework_shipping(self, library: str) -> Framework | None:
-        return next((each for each in self.frameworks if library in each.libraries), None)
+        for each in self.frameworks:
+            if library in each.libraries:
+                return each
+        return None
 
     def framework_holding(self, path: str) -> Framework | None:
         """`path` is a file's path below its import root."""

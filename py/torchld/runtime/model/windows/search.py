@@ -16,7 +16,7 @@ from torchld.runtime.stdlib import cache
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterator, Mapping
 
 
 class WindowsSearch(Search):
@@ -81,9 +81,8 @@ class WindowsSearch(Search):
         if thorough and not self._is_unseen(chain):
             yield from self.sharing.copies(name, askers)
 
-    def _nearby(self, chain: Chain) -> Iterator[str]:
-        if not self._is_unseen(chain):
-            yield from super()._nearby(chain)
+    def _nearby(self, chain: Chain) -> Mapping[str, list[str]]:
+        return {} if self._is_unseen(chain) else super()._nearby(chain)
 
     def _holder(self, chain: Chain) -> Framework | None:
         return self.policy.framework_holding(self.roots.relative(chain[-1]))
