@@ -54,15 +54,15 @@ def example(scratch):
     """Without its report, since merged wheels have no torchld to make it."""
     text = (tools.REPOSITORY / "examples/bazel/train.py").read_text()
     text = text.replace("import torchld", "#").replace("sys.exit(report())", "")
-    return _rows(scratch, "the README's example", stacks.newest(), text, 25)
+    return _rows(scratch, "the README's example", stacks.newest(), text, 15)
 
 
 def tensorflow(scratch):
-    return _rows(scratch, "training in TensorFlow", stacks.tensorflow(), _TENSORFLOW, 25)
+    return _rows(scratch, "training in TensorFlow", stacks.tensorflow(), _TENSORFLOW, 15)
 
 
 def jax(scratch):
-    return _rows(scratch, "training in JAX", stacks.jax(), _JAX, 25)
+    return _rows(scratch, "training in JAX", stacks.jax(), _JAX, 15)
 
 
 def vllm(scratch):

@@ -64,18 +64,20 @@ import gc, importlib, sys
 if sys.argv[1:]:
     gc.freeze()
 before, kept = (gc.get_threshold(), gc.get_freeze_count() > 0), []
-for number in range(6):
-    kept += [[] for _ in range(40_000)]
+for number in range(12):
+    kept += [[] for _ in range(20_000)]
     importlib.import_module(f"app.core{number}")
 assert gc.isenabled() and before == (gc.get_threshold(), gc.get_freeze_count() > 0)
 print(gc.get_stats()[2]["collections"])
 """
 
 
-def test_no_full_collection_while_native_modules_are_imported(wheels):
+def test_no_full_collection_while_a_wheels_modules_are_imported(wheels):
     app = wheels.add("app")
-    for number in range(6):
-        app.extension(f"app.core{number}")
+    for number in range(12):
+        app.text(f"app/core{number}.py")
     assert output(plain(wheels.roots, "-c", COLLECTS)) != "0"
     assert output(launched(wheels.roots, "-c", COLLECTS)) == "0"
     assert output(launched(wheels.roots, "-c", COLLECTS, "frozen")) != "0"
+    later = COLLECTS.replace("{number}", "0")  # Importing a module again puts off nothing.
+    assert output(launched(wheels.roots, "-c", later)) != "0"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 import sys
-from _frozen_importlib_external import FileFinder
+from _frozen_importlib_external import FileFinder, SourceFileLoader
 
 from torchld.runtime.model.roots import Roots
 
@@ -31,17 +31,28 @@ class _WheelFinder(FileFinder):
         FileFinder.invalidate_caches(self)
 
 
-def put_off_collection() -> None:
-    """A program that imports a native module is still starting, and what it makes now will stay.
+def put_off_collections(roots: Roots) -> None:
+    """A program that imports a wheel's module is still starting, and what it makes now will stay.
 
-    Each full collection would go through all of it and free nothing. This pair restarts the count
-    towards the next one, and changes no setting. It takes no time unless the collector is
-    incremental or free-threaded.
+    Each full collection would go through all of it and free next to nothing. Freezing and thawing
+    restarts the count towards the next one, and changes no setting. It takes no time unless the
+    collector is incremental or free-threaded.
     """
-    is_free = sys.version_info < (3, 14) and "t" not in getattr(sys, "abiflags", "")
-    if is_free and gc.isenabled() and gc.get_freeze_count() < _FROZEN_BY_PYTHON:
-        gc.freeze()
-        gc.unfreeze()
+    if sys.version_info >= (3, 14) or "t" in getattr(sys, "abiflags", ""):
+        return
+    if "create_module" in vars(SourceFileLoader):  # It was activated before.
+        return
+    wheels, real = tuple(roots.with_wheels), SourceFileLoader.create_module
+
+    def create_module(self: Any, spec: Any) -> Any:
+        is_near = 2 * gc.get_count()[2] > gc.get_threshold()[2] and gc.isenabled()
+        is_ours = is_near and str(getattr(spec, "origin", "")).startswith(wheels)
+        if is_ours and gc.get_freeze_count() < _FROZEN_BY_PYTHON:
+            gc.freeze()
+            gc.unfreeze()
+        return real(self, spec)
+
+    SourceFileLoader.create_module = create_module  # type: ignore[method-assign]
 
 
 def speed_up(roots: Roots) -> None:

@@ -46,6 +46,7 @@ def prepare() -> None:
     roots = _search().roots
     compilers.export_toolkit(roots, process.settings().toolkit)
     imports.speed_up(roots)
+    imports.put_off_collections(roots)
 
 
 def before_load(name: str, caller: str | None) -> Prepared | None:
@@ -63,8 +64,6 @@ def before_load(name: str, caller: str | None) -> Prepared | None:
         path, name = str(link.wanted_path or link.loader_path), link.wanted_path or name
     else:
         return None
-    if not caller and search.roots.holds(path):
-        imports.put_off_collection()
     if path in search.policy.cuda and search.roots.holds(path) and linker.loaded(path):
         return Prepared(name, path)  # Torch opens each of them again, by its path.
     if framework := _framework_to_import(search, path):
