@@ -4,5 +4,5 @@
   language: python
   # With -I, no module of the user's repository can stand in for one of ours.
   entry: python -I -m torchld.front_ends.pre_commit
-  files: (?i)(^|/)(requirements[^/]*\.(txt|lock)|pylock[^/]*\.toml)$
+  files: (?i)(^|/)(requirements[^/]*\.(txt|lock)|pylock[^/]*\.toml|(uv|poetry|python-default)\.lock)$
   require_serial: true

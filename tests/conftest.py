@@ -31,10 +31,9 @@ def pytest_terminal_summary(terminalreporter):
     """The corpus table of docs/tested.md."""
     reports = (*terminalreporter.getreports("passed"), *terminalreporter.getreports("failed"))
     properties = (pair for report in reports for pair in report.user_properties)
-    counts = Counter(tuple(value) for key, value in properties if key == "corpus")
-    for outcome in sorted({outcome for _, outcome in counts}):
-        parts = counts["wheels", outcome], counts["more_wheels", outcome]
-        terminalreporter.line("| {} | {} | {} |".format(outcome, *parts))
+    counts = Counter(value for key, value in properties if key == "corpus")
+    for outcome in sorted(counts):
+        terminalreporter.line(f"| {outcome} | {counts[outcome]} |")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -23,10 +23,12 @@ def test_each_finding_code_has_a_row():
     assert emitted == set(re.findall(r"(?m)^\| `([a-z-]+)` \|", text("docs/findings.md")))
 
 
-@pytest.mark.parametrize("command", ["run", "env", "toolkit", "check", "why", "graph"])
+@pytest.mark.parametrize("command", ["run", "env", "toolkit", "check", "fix", "why", "graph"])
 def test_each_flag_is_documented(command):
     flags = set(re.findall(r"--[a-z-]+", output(torchld(command, "--help")))) - {"--help"}
-    assert flags <= set(re.findall(r"--[a-z-]+", text("docs/launcher.md", "docs/check.md")))
+    assert flags <= set(
+        re.findall(r"--[a-z-]+", text("docs/launcher.md", "docs/check.md", "docs/locks.md"))
+    )
 
 
 def test_each_variable_is_documented():

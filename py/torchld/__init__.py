@@ -62,22 +62,18 @@ def check(
 
     with lock:  # Another thread's first load may be importing the loader too.
         from torchld.runtime.launcher import process  # noqa: F401
-    from torchld.front_ends import checks
+    from torchld.front_ends import checks, installs
     from torchld.front_ends.request import Request
     from torchld.settings import load
 
     chosen = load(os.fspath(settings) if settings else None)
     chosen = chosen if strict is None else chosen._replace(strict=strict)
-    return checks.check(
-        Request(
-            [os.fspath(path) for path in paths],
-            chosen.overridden(
-                platform=platform,
-                image=image and os.fspath(image),
-                gpus=(gpus,) if isinstance(gpus, str) else tuple(map(str, gpus or ())),
-                driver=driver and str(driver),
-            ),
-            launcher=launcher,
-            live_seconds=checks.LIVE_SECONDS if live else None,
-        )
+    chosen = chosen.overridden(
+        platform=platform,
+        image=image and os.fspath(image),
+        gpus=(gpus,) if isinstance(gpus, str) else tuple(map(str, gpus or ())),
+        driver=driver and str(driver),
     )
+    seconds = checks.LIVE_SECONDS if live else None
+    request = Request([], chosen, launcher=launcher, live_seconds=seconds)
+    return checks.check(*installs.requests(request, [os.fspath(path) for path in paths]))

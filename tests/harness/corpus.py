@@ -11,13 +11,18 @@ from pathlib import Path
 from subprocess import TimeoutExpired
 
 from harness import stacks, tools
-from harness.commands import check, launch_command, run
+from harness.commands import TORCHLD, check, launch_command, run
 
 LISTS = {
     name: re.sub(r"#.*", "", (tools.REPOSITORY / f"tests/corpus/{name}.txt").read_text()).split()
     for name in ("wheels", "more_wheels")
 }
 WHEELS = [wheel for wheels in LISTS.values() for wheel in wheels]
+# The wheels that `fix` has seen are kept, thinned, for the next test.
+FOR_FIX = {
+    "XDG_CACHE_HOME": tools.CACHE / "wheels",
+    "PATH": f"{TORCHLD.parent}:{os.environ['PATH']}",
+}
 AS_RESOLVED = "as resolved"
 _NOT_FOR_IMPORT = {"benchmarks", "bin", "doc", "docs", "example", "examples", "test", "tests"}
 _MOST_SUBMODULES = 6
@@ -222,3 +227,22 @@ def _really_fails(error, case, roots):
 def _is_lost_cuda(error):
     is_plugin = re.search(r"-(gpu|cuda\d*x?|cu\d+)\b|^torch$|^nvidia-", error["distribution"] or "")
     return is_plugin and re.match(r"lib(cu|nv|nccl)", error["library"] or "")
+
+
+def fixes(wheel, scratch):
+    """For each broken lock that pins can mend and that does not pass: what `fix` makes of it."""
+    name, lock, new = project(wheel), scratch / "requirements.txt", scratch / "new.txt"
+    for case, roots in installs(wheel, scratch):
+        if case == AS_RESOLVED:
+            if import_failures(top_level_modules(roots[name]), roots):
+                return
+        elif not (case.endswith("deleted") or check(*roots.values())["ok"]):
+            lock.write_text("".join(f"{root.name}\n" for root in roots.values()))
+            options = ("--python=3.11", f"--output={new}")
+            done = run(TORCHLD, "fix", lock, *options, env=FOR_FIX, timeout=3600)
+            if done.returncode:
+                yield case, "not mended", done.stdout + done.stderr[-500:]
+                continue
+            after = {project(pin): stacks.root(pin) for pin in new.read_text().split()}
+            failures = import_failures(top_level_modules(after[name]), after)
+            yield case, "called green, and fails" if failures else "mended", (done.stdout, failures)

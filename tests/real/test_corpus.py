@@ -6,13 +6,20 @@ from harness import corpus
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize(
-    ("part", "wheel"), [(part, each) for part, wheels in corpus.LISTS.items() for each in wheels]
-)
-def test_verdict(part, wheel, tmp_path, record_property):
+@pytest.mark.parametrize("wheel", corpus.WHEELS)
+def test_verdict(wheel, tmp_path, record_property):
     wrong = {}
     for case, outcome, evidence in corpus.outcomes(wheel, tmp_path):
-        record_property("corpus", (part, outcome))
+        record_property("corpus", outcome)
         if outcome in ("missed", "false alarm"):
             wrong[case] = evidence
     assert not wrong
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("wheel", corpus.WHEELS)
+def test_fix(wheel, tmp_path, record_property):
+    outcomes = list(corpus.fixes(wheel, tmp_path))
+    for _, outcome, _ in outcomes:
+        record_property("corpus", f"fix: {outcome}")
+    assert not [each for each in outcomes if each[1] == "called green, and fails"]

@@ -18,7 +18,7 @@ from torchld.front_ends.request import Request
 from torchld.report.findings import MINIMUM_HOST
 from torchld.report.report import Report
 from torchld.runtime.model.windows import dll_folders
-from torchld.sources import cache_folder, locks
+from torchld.sources import cache_folder
 
 if TYPE_CHECKING:
     from torchld.graph.build import Graph, Tables
@@ -31,15 +31,24 @@ LIVE_SECONDS = 120
 _Result = TypeVar("_Result")
 
 
-def check(request: Request, *, use_cache: bool = False) -> Report:
-    """A build tool knows all that its program has, so there even nothing is a result."""
-    report = _cached(request) if use_cache else _report(request)
-    is_empty = not report.files and report.distributions <= report.not_checked.get("projects", 0)
-    if is_empty and report.ok and not request.shares_settings:
-        why = (each.message for each in report.findings if each.code == "not-checked")
-        cause = " ".join([f"{report.checked} has no wheel and no native file.", *why])
-        raise InputError(f"nothing was checked: {cause}")
-    return report
+def check(*requests: Request, use_cache: bool = False) -> Report:
+    """One report on them all. A build tool knows its program, so there even nothing is a result."""
+    reports = [_cached(each) if use_cache else _report(each) for each in requests]
+    kept = [x for x, asked in zip(reports, requests) if asked.shares_settings or not is_empty(x)]
+    if not kept:
+        raise nothing_checked(reports[0])
+    return Report.of_all(kept)
+
+
+def is_empty(report: Report) -> bool:
+    has_wheel = report.distributions > report.not_checked.get("projects", 0)
+    return report.ok and not (report.files or has_wheel)
+
+
+def nothing_checked(report: Report) -> InputError:
+    why = (each.message for each in report.findings if each.code == "not-checked")
+    cause = " ".join([f"{report.checked} has no wheel and no native file.", *why])
+    return InputError(f"nothing was checked: {cause}")
 
 
 def check_each(requests: Iterable[Request]) -> Iterator[Report]:
@@ -57,7 +66,7 @@ def check_each(requests: Iterable[Request]) -> Iterator[Report]:
 def why(request: Request, library: str) -> str:
     from torchld.report import why
 
-    return _with_graph(request, lambda graph: _as_on_target(graph)(why.render(graph, library)))
+    return with_graph(request, lambda graph: _as_on_target(graph)(why.render(graph, library)))
 
 
 def drawing(request: Request, style: str) -> str:
@@ -67,17 +76,17 @@ def drawing(request: Request, style: str) -> str:
         found = causes.of(_graded(graph, request), request.settings, report_unused=False)
         return _as_on_target(graph)(drawing.render(graph, found, style))
 
-    return _with_graph(request, draw)
+    return with_graph(request, draw)
 
 
 def _cached(request: Request) -> Report:
     """Only a verdict on installed files is kept, and only one that no host has a part in."""
     has_host = request.on_this_host or request.settings.image or not request.launcher
-    if request.live_seconds or has_host:
+    if request.live_seconds or has_host or request.lock:
         return _report(request)
     if not isinstance(install := request.given, sources.Install):
         is_version = (request.python or "")[:1].isdigit()
-        if is_version or any(sources.is_packed(each) or locks.is_lock(each) for each in install):
+        if is_version or any(map(sources.is_packed, install)):
             return _report(request)
         install = sources.resolve(install, request.python, deep=True)
     request = request._replace(given=install, python=None)
@@ -86,29 +95,34 @@ def _cached(request: Request) -> Report:
 
 
 def _report(request: Request, tables: Tables | None = None) -> Report:
+    return with_graph(request, lambda graph: report_of(graph, request)[0], tables)
+
+
+def report_of(graph: Graph, request: Request) -> tuple[Report, list[Graded]]:
+    """With the cause behind each of its findings."""
     from torchld.report import assumptions, causes, needs, wording
 
-    def report(graph: Graph) -> Report:
-        graded, settings, target = _graded(graph, request), request.settings, graph.target
-        found = causes.of(graded, settings, report_unused=not request.shares_settings)
-        asked: dict[str, Any] = needs.of(graph)
-        reword = _as_on_target(graph)
-        return Report(
-            tuple(wording.finding(each, request.wording).reworded(reword) for each in found),
-            platform=target.name,
-            files=len(graph.files.paths),
-            distributions=sum(1 for _ in graph.catalog),
-            minimum_host={key: str(asked[key]) for key in MINIMUM_HOST if key in asked},
-            needs=asked,
-            gpus=tuple(map(str, target.gpus)),
-            driver=settings.driver,
-            checked=reword(wording.subject(graph.install.origins)),
-            assumed_libraries=assumptions.host_libraries(graph, graded, asked["libraries"]),
-            needs_launcher=assumptions.needs_launcher(graph),
-            not_checked=assumptions.not_checked(graph, found, is_live=bool(request.live_seconds)),
-        )
-
-    return _with_graph(request, report, tables)
+    graded, settings, target = _graded(graph, request), request.settings, graph.target
+    found = causes.of(graded, settings, report_unused=not request.shares_settings)
+    asked: dict[str, Any] = needs.of(graph)
+    reword = _as_on_target(graph)
+    report = Report(
+        tuple(wording.finding(each, request.wording).reworded(reword) for each in found),
+        platform=target.name,
+        files=len(graph.files.paths),
+        distributions=sum(1 for _ in graph.catalog),
+        minimum_host={key: str(asked[key]) for key in MINIMUM_HOST if key in asked},
+        needs=asked,
+        gpus=tuple(map(str, target.gpus)),
+        driver=settings.driver,
+        checked=reword(wording.subject(graph.install.origins)),
+        assumed_libraries=assumptions.host_libraries(graph, graded, asked["libraries"]),
+        needs_launcher=assumptions.needs_launcher(graph),
+        not_checked=assumptions.not_checked(
+            graph, graded, found, is_live=bool(request.live_seconds)
+        ),
+    )
+    return report, found
 
 
 def _graded(graph: Graph, request: Request) -> list[Graded]:
@@ -125,7 +139,7 @@ def _graded(graph: Graph, request: Request) -> list[Graded]:
     return grade.graded(faults, graph.usages)
 
 
-def _with_graph(
+def with_graph(
     request: Request, use: Callable[[Graph], _Result], tables: Tables | None = None
 ) -> _Result:
     """If the store fills up or changes meanwhile, all is done again without it."""

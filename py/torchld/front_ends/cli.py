@@ -15,13 +15,26 @@ from torchld.errors import InputError, exit_status, refuse
 from torchld.runtime.model.settings import STRATEGIES
 from torchld.sources import interpreters
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from torchld.front_ends.request import Request
+
 _PATH_HELP = (
     "an import root, a venv or conda prefix, a .whl, a folder of wheels, a PEX, a runfiles"
-    " tree, a program's .tar, .zip or .pyz, a shared library, a pinned requirements.txt or a"
-    " pylock.toml (default: the sys.path of --python, or the environment in --image)"
+    " tree, a program's .tar, .zip or .pyz, a shared library, or a lock"
+    " (default: the sys.path of --python, or the environment in --image)"
 )
-_PYTHON_HELP = "an interpreter, or a version such as 3.12 (default: the image's, or PATH's)"
-_OVERRIDES = ("strategy", "platform", "strict", "image", "gpus", "driver")
+_REPEATABLE = (
+    (
+        "python",
+        "EXE",
+        "an interpreter, or a version such as 3.12 (default: the image's, or PATH's)",
+    ),
+    ("platform", "TAG", "such as win_amd64 (default: the wheels' highest tag)"),
+    ("extra", "NAME", "an extra of the lock to install (default: each in turn)"),
+    ("group", "NAME", "a group of the lock to install, beside its default ones"),
+)
+_OVERRIDES = ("strategy", "strict", "image", "gpus", "driver")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -91,62 +104,87 @@ def _toolkit(options: argparse.Namespace, chosen: settings.Settings) -> int:
 
 def _check(options: argparse.Namespace, chosen: settings.Settings) -> int:
     from torchld.front_ends import checks
-    from torchld.front_ends.request import Request
     from torchld.report import structured, text
 
-    if options.timeout is not None and not 0 < options.timeout < 1e6:
-        raise InputError(f"--timeout {options.timeout:g}: expected a number of seconds above 0")
     # A check makes millions of objects, and those in cycles live until the process ends.
     gc.disable()
     atexit.register(gc.freeze)
-    seconds = (options.timeout or checks.LIVE_SECONDS) if options.live else None
-    if options.host and not (options.gpus and options.driver):
-        from torchld.targets import nvidia_smi
-
-        gpus, driver = nvidia_smi.ask()
-        chosen = chosen.overridden(gpus=options.gpus or gpus, driver=options.driver or driver)
-    request = Request(
-        options.paths,
-        chosen,
-        _python(options, chosen),
-        options.launcher,
-        seconds,
-        on_this_host=options.host,
-        strategy=options.strategy,
-    )
-    report = checks.check(request, use_cache=True)
+    requests = _requests(options, chosen)
+    report = checks.check(*requests, use_cache=True)
     if options.format == "json":
         sys.stdout.write(structured.render(report))
     else:
         colour = text.wants_colour(sys.stdout)
-        sys.stdout.write(text.render(report, colour=colour, verbose=options.verbose))
+        hint = _how_to_mend(options.arguments) if requests[0].lock and not report.ok else ""
+        sys.stdout.write(text.render(report, colour=colour, verbose=options.verbose, hint=hint))
     return report.status
 
 
-def _python(options: argparse.Namespace, chosen: settings.Settings) -> str | None:
-    """For no PATH or for a lock, the user's shell decides, wherever torchld itself is installed."""
-    from torchld.sources.locks import is_lock
+def _how_to_mend(arguments: Sequence[str]) -> str:
+    import shlex
 
-    is_in_image = chosen.image and not options.host
-    is_named = os.path.basename(sys.argv[0]) == "__main__.py"  # As in `python -m torchld`.
-    has_own = options.paths and not any(map(is_lock, options.paths))
-    if options.python or has_own or is_in_image or is_named:
-        return options.python or None
-    return interpreters.of_the_shell()
+    return f"To find pins that pass, run: torchld fix {shlex.join(arguments[1:])}"
+
+
+def _fix(options: argparse.Namespace, chosen: settings.Settings) -> int:
+    from torchld.front_ends.fix import command
+
+    if options.tries < 1:
+        raise InputError(f"--tries {options.tries}: expected a number above 0")
+    requests, as_json = _requests(options, chosen), options.format == "json"
+    return command.run(requests, tries=options.tries, to=options.output, as_json=as_json)
 
 
 def _explain(options: argparse.Namespace, chosen: settings.Settings) -> int:
     from torchld.front_ends import checks
-    from torchld.front_ends.request import Request
 
-    request = Request(
-        options.paths, chosen, _python(options, chosen), options.launcher, on_this_host=options.host
-    )
+    request, *others = _requests(options, chosen)
+    if others:
+        raise InputError(
+            f"{options.subcommand} shows one install. Choose it with one --python and --platform,"
+            " and with --extra or --group"
+        )
     if options.subcommand == "why":
         sys.stdout.write(checks.why(request, options.library))
     else:
         sys.stdout.write(checks.drawing(request, options.format))
     return 0
+
+
+def _requests(options: argparse.Namespace, chosen: settings.Settings) -> list[Request]:
+    from torchld.front_ends import checks, installs
+    from torchld.front_ends.request import Request
+
+    if options.timeout is not None and not 0 < options.timeout < 1e6:
+        raise InputError(f"--timeout {options.timeout:g}: expected a number of seconds above 0")
+    if options.asks_for_gpus and options.host and not (options.gpus and options.driver):
+        from torchld.targets import nvidia_smi
+
+        gpus, driver = nvidia_smi.ask()
+        chosen = chosen.overridden(gpus=options.gpus or gpus, driver=options.driver or driver)
+    request = Request(
+        [],
+        chosen,
+        launcher=options.launcher,
+        live_seconds=(options.timeout or checks.LIVE_SECONDS) if options.live else None,
+        on_this_host=options.host,
+        strategy=options.strategy,
+    )
+    return installs.requests(
+        request,
+        options.paths,
+        pythons=list(filter(None, options.pythons)),
+        platforms=options.platforms,
+        extras=options.extras,
+        groups=options.groups,
+        usual_python=_usual_python,
+    )
+
+
+def _usual_python() -> str | None:
+    """The user's shell decides, wherever torchld itself is installed."""
+    is_named = os.path.basename(sys.argv[0]) == "__main__.py"  # As in `python -m torchld`.
+    return None if is_named else interpreters.of_the_shell()
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
@@ -178,16 +216,26 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     )
     toolkit = command("toolkit", _toolkit, "print a CUDA_HOME that is made of the locked wheels")
     check = command("check", _check, "check, with no GPU, that every required library will load")
+    fix = command("fix", _fix, "find the smallest change of a lock's pins that passes the check")
+    fix.add_argument("--output", metavar="FILE", help="write the mended lock as requirements")
+    fix.add_argument("--tries", type=int, default=12, help="the most locks to check (default: 12)")
     why = command("why", _explain, "show who needs a library, and where it is looked for")
     why.add_argument("library", metavar="LIBRARY", help="such as libcudnn.so.9, or cudnn")
     graph = command("graph", _explain, "draw the distributions and their libraries")
 
-    for sub in (run, check):
+    for sub in (run, check, fix):
         sub.add_argument("--strategy", choices=STRATEGIES, help="default: preload")
-    for sub in (env, toolkit, check, why, graph):
+    for sub in (env, toolkit, check, fix, why, graph):
         sub.add_argument("paths", nargs="*", metavar="PATH", help=_PATH_HELP)
-        sub.add_argument("--python", metavar="EXE", help=_PYTHON_HELP)
-    for sub in (check, why, graph):
+    for sub in (env, toolkit):
+        sub.add_argument("--python", metavar="EXE", help="an interpreter")
+    for sub in (check, fix, why, graph):
+        sub.set_defaults(arguments=arguments, asks_for_gpus=sub in (check, fix))
+        sub.set_defaults(live=False, timeout=None, strategy=None)
+        for name, value, text in _REPEATABLE:
+            sub.add_argument(
+                f"--{name}", dest=f"{name}s", action="append", default=[], metavar=value, help=text
+            )
         where = sub.add_mutually_exclusive_group()
         where.add_argument(
             "--image",
@@ -200,26 +248,26 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
             action="store_false",
             help="judge it as plain Python would load it, in the image or else on this host",
         )
+    for sub in (check, fix):
         sub.add_argument(
-            "--platform", metavar="TAG", help="such as win_amd64 (default: the wheels' highest tag)"
+            "--gpu",
+            dest="gpus",
+            action="append",
+            metavar="GPU",
+            help="a GPU that it must run on, such as H100 or sm_90; repeatable",
         )
-    check.add_argument(
-        "--gpu",
-        dest="gpus",
-        action="append",
-        metavar="GPU",
-        help="a GPU that it must run on, such as H100 or sm_90; repeatable",
-    )
-    check.add_argument("--driver", metavar="VERSION", help="the oldest NVIDIA driver that you have")
+        sub.add_argument(
+            "--driver", metavar="VERSION", help="the oldest NVIDIA driver that you have"
+        )
+        sub.add_argument("--strict", action="store_true", default=None, help="make warnings errors")
+        sub.add_argument("--verbose", "-v", action="store_true", help="show notes too")
+        sub.add_argument("--format", choices=("text", "json"), default="text")
     check.add_argument(
         "--live", action="store_true", help="also load each file, in a child process"
     )
     check.add_argument(
         "--timeout", type=float, metavar="SECONDS", help="how long each live load may take"
     )
-    check.add_argument("--strict", action="store_true", default=None, help="make warnings errors")
-    check.add_argument("--verbose", "-v", action="store_true", help="show notes too")
-    check.add_argument("--format", choices=("text", "json"), default="text")
     graph.add_argument("--format", choices=("dot", "mermaid"), default="dot")
 
     # argparse takes PATHs only in one run; people put options between them.

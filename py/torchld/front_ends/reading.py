@@ -22,7 +22,7 @@ from torchld.formats import platforms
 from torchld.front_ends.request import Request
 from torchld.runtime.formats.file import Machine
 from torchld.runtime.model.glibc import host as glibc_host
-from torchld.sources import archive_names, interpreters, locks, runfiles_trees
+from torchld.sources import archive_names, interpreters, runfiles_trees
 from torchld.sources.catalog import Catalog
 from torchld.sources.install import Install
 from torchld.targets import choice, environments, target
@@ -30,9 +30,10 @@ from torchld.targets.real_hosts import RealHost
 
 if TYPE_CHECKING:
     from torchld.sources.images.programs import Archives
+    from torchld.sources.locks.lock_file import LockFile
     from torchld.sources.store import Store
 
-_VERSION = re.compile(r"3\.\d{1,2}t?")
+_VERSION = re.compile(r"3\.\d{1,2}(t|\.\d+)?")
 _USUAL_GLIBC = (2, 28)  # For a lock, on a machine that has none.
 
 
@@ -43,48 +44,41 @@ class Reading(ExitStack):
         super().__init__()
         self._request, self._store_folder = request, store_folder
         self._settings, self._is_live = request.settings, request.live_seconds is not None
+        self._is_of_environment = request.given == [] and not request.lock
 
     def read(self) -> tuple[Install, RealHost | None]:
         given, python = self._request.given, self._request.python
         image = None if self._request.on_this_host else self._settings.image
         paths = [] if isinstance(given, Install) else given
-        lock = self._lock_among(paths, image)
+        lock = self._request.lock
+        if self._is_live and (subject := image or (lock and lock.name)):
+            raise InputError(f"{subject}: a live check loads only what is installed on this host")
         in_image = [each for each in paths if image and _is_elsewhere(each)]
         install = given if isinstance(given, Install) else Install()
-        if here := [each for each in paths if each != lock and each not in in_image]:
+        if here := [each for each in paths if each not in in_image]:
             install = sources.resolve(here, None, self._unpack, deep=True)
         host = RealHost("this host", "", os.environ) if self._request.on_this_host else None
         version = python if python and _VERSION.fullmatch(python) else None
         if image:
             host, theirs = self._image(image, in_image, install)
-            if given == []:
+            if self._is_of_environment:
                 return runfiles_trees.as_started(environments.install(host, python)), host
             install += theirs
             if python or lock:
                 version = version or environments.python_version(host, python or "")
-        if given == []:
+        if self._is_of_environment:
             return sources.resolve([], python), host
         if version:
-            install = Install(python_abi=version.replace(".", "")) + install
+            install = Install(python_abi="".join(version.split(".")[:2])) + install
         elif python and not in_image:
             install = interpreters.alone(python) + install
         if lock:
-            install += self._of_lock(Path(lock), install.python_abi, host)
-            install += Install(origins=(f"{lock} with Python 3.{str(install.python_abi)[1:]}",))
+            version = version or (install.python and interpreters.version(install.python))
+            install += self._of_lock(lock, install.python_abi, version, host)
         return install, host
 
     def is_sound(self) -> bool:
         return "_store" not in vars(self) or self._store.is_sound()
-
-    def _lock_among(self, paths: Sequence[str], image: str | None) -> str | None:
-        files = list(filter(locks.is_lock, paths))
-        if self._is_live and (image or files):
-            raise InputError(
-                f"{image or files[0]}: a live check loads only what is installed on this host"
-            )
-        if len(files) > 1:
-            raise InputError(f"{' and '.join(files)}: check one lock at a time")
-        return files[0] if files else None
 
     @cached_property
     def _scratch(self) -> Path:
@@ -116,7 +110,7 @@ class Reading(ExitStack):
             paths,
             self._store,
             lambda: platforms.machine_name(self._machine(install)),
-            with_python=bool(paths) or self._request.given == [],
+            with_python=bool(paths) or self._is_of_environment,
         )
         host = RealHost(f"the image {os.path.basename(os.path.abspath(image))}", *unpacked)
         host.libc  # noqa: B018 - an image that has none is refused before any wheel is fetched.
@@ -137,9 +131,12 @@ class Reading(ExitStack):
         )
         return votes.most_common(1)[0][0] if votes else platforms.require(tag).machine
 
-    def _of_lock(self, file: Path, abi: str | None, host: RealHost | None) -> Install:
+    def _of_lock(
+        self, file: LockFile, abi: str | None, version: str | None, host: RealHost | None
+    ) -> Install:
         from torchld.sources.locks import fetching
-        from torchld.sources.locks.pins import Wanted
+        from torchld.sources.locks.pins import Selection
+        from torchld.sources.locks.wanted import Wanted
 
         if host and host.root:
             machine, glibc = host.libc.machine, host.libc.version
@@ -149,9 +146,21 @@ class Reading(ExitStack):
             glibc = (declared and declared.glibc) or glibc_host.version() or _USUAL_GLIBC
         abi = abi or "{}{}".format(*sys.version_info) + "t" * ("t" in getattr(sys, "abiflags", ""))
         markers = target.markers(choice.system_of(machine), machine, abi)
-        return fetching.install(
-            file, Wanted(machine, glibc, f"{abi[0]}.{abi[1:]}"), markers, self._store
+        full = (
+            version
+            if version and version.count(".") == 2
+            else file.newest_python(markers["python_version"])
         )
+        markers |= {"python_full_version": full, "implementation_version": full}
+        wanted, selection = (
+            Wanted(machine, glibc, abi, markers),
+            self._request.selection or Selection(),
+        )
+        lock = file.install(selection, wanted)
+        lock.pins = list(lock.pins if self._request.pins is None else self._request.pins)
+        origin = f"{file.name}{f' ({selection})' * any(selection)} with Python 3.{abi[1:]}"
+        own = Install(origins=(origin,), lock=(lock, wanted))
+        return fetching.install(file, lock, wanted, self._store) + own
 
 
 def _is_elsewhere(path: str) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple
@@ -12,12 +13,17 @@ from torchld.sources.install import Install
 
 if TYPE_CHECKING:
     from torchld.report.wording import FixWording
+    from torchld.sources.locks.lock_file import LockFile
+    from torchld.sources.locks.pins import Pin, Selection
 
 
 class Request(NamedTuple):
-    given: list[str] | Install  # PATHs. With none, the import path of `python`.
+    given: list[str] | Install  # PATHs. With none and no lock, the import path of `python`.
     settings: Settings
     python: str | None = None
+    lock: LockFile | None = None  # Its wheels are checked with the PATHs.
+    selection: Selection | None = None  # Which install of the lock.
+    pins: Sequence[Pin] | None = None  # In place of that install's own.
     launcher: bool = True
     live_seconds: float | None = None  # Also load each file in a child, and allow it that long.
     shares_settings: bool = False  # With other programs, so a waiver need not apply to this one.

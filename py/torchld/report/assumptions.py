@@ -36,12 +36,17 @@ def needs_launcher(graph: Graph) -> bool:
     return not graph.install.has_launcher and not all(map(graph.unaided.is_found, linked))
 
 
-def not_checked(graph: Graph, graded: Sequence[Graded], *, is_live: bool) -> dict[str, int]:
+def is_doubt(cause: Graded) -> bool:
+    return cause.fault.kind == "unmet-requirement/doubt" and cause.severity == "warning"
+
+
+def not_checked(
+    graph: Graph, graded: Sequence[Graded], causes: Sequence[Graded], *, is_live: bool
+) -> dict[str, int]:
     """`docs/report.schema.json` describes it. A live check has tried the doubtful imports."""
     kinds = [each.fault.kind for each in graded]
-    doubts = [each for each in graded if each.fault.kind == "unmet-requirement/doubt"]
     counts = {
-        "imports": 0 if is_live else sum(each.severity == "warning" for each in doubts),
+        "imports": 0 if is_live else sum(map(is_doubt, causes)),
         "projects": kinds.count("not-checked"),
         "folders": kinds.count("unreadable-folder"),
         "files": sum(any(x.is_unchecked for x in each) for each in graph.unresolved.values()),

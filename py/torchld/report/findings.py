@@ -59,6 +59,7 @@ class Result(NamedTuple):
     assumed_libraries: Sequence[str] = ()
     needs_launcher: bool = False
     not_checked: Mapping[str, int] = {}
+    installs: Sequence[Any] = ()  # If several were checked, the result for each.
 
     @property
     def status(self) -> int:

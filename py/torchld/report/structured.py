@@ -7,12 +7,17 @@ import json
 from torchld.report.findings import Finding
 from torchld.report.report import Report
 
-_SCHEMA = 1
+SCHEMA = 1
 
 
 def render(report: Report) -> str:
-    fields = {**report._asdict(), "findings": [each._asdict() for each in report.findings]}
-    return json.dumps({"schema": _SCHEMA, "ok": report.ok, **fields}, indent=2) + "\n"
+    return json.dumps(_as_data(report), indent=2) + "\n"
+
+
+def _as_data(report: Report) -> dict[str, object]:
+    data = {"schema": SCHEMA, "ok": report.ok, **report._asdict()}
+    findings = [each._asdict() for each in report.findings]
+    return {**data, "findings": findings, "installs": list(map(_as_data, report.installs))}
 
 
 def parse(text: str) -> Report:

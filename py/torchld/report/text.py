@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import textwrap
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TextIO
 
 from torchld.report.findings import MINIMUM_HOST, OPTIONAL, SEVERITIES, Finding, Result
 
+_Paint = Callable[[str, str], str]  # Takes a style and a text.
 _WIDTH = 100
 _OF_FILES = ("no-gpu-code", "driver-too-old", "badly-packed")  # Not of a library that they need.
 _NOT_CHECKED = {
@@ -31,10 +32,35 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
-def render(report: Result, *, colour: bool = False, verbose: bool = False) -> str:
-    def paint(style: str, text: str) -> str:
-        return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if colour else text
+def render(report: Result, *, colour: bool = False, verbose: bool = False, hint: str = "") -> str:
+    """A `hint` is a sentence that ends the last line."""
+    paint = _painted if colour else _plain
+    if report.installs:
+        parts = [render(each, colour=colour, verbose=verbose) for each in report.installs]
+        passed = f"{sum(each.ok for each in report.installs)} of {len(parts)} installs passed"
+        last = f"{paint(*_VERDICTS[report.status])}: {passed}"
+    else:
+        parts, last = _body(report, paint, verbose), verdict(report, paint, verbose=verbose)
+    return "\n".join([*parts, f"{last.rstrip('.')}. {printable(hint)}" if hint else last]) + "\n"
 
+
+def _plain(style: str, text: str) -> str:
+    return text
+
+
+def _painted(style: str, text: str) -> str:
+    return f"\x1b[{_STYLES[style]}m{text}\x1b[0m"
+
+
+def verdict(report: Result, paint: _Paint = _plain, *, verbose: bool = True) -> str:
+    counts = Counter(finding.severity for finding in report.findings)
+    tally = ", ".join(_count(counts[severity], severity) for severity in SEVERITIES)
+    tally += " (--verbose shows notes)" if counts["note"] and not verbose else ""
+    word = paint(*_VERDICTS[report.status]) + _conditions(report) * report.ok
+    return f"{word}: {tally}{_not_checked(report)}"
+
+
+def _body(report: Result, paint: _Paint, verbose: bool) -> list[str]:
     causes: dict[object, list[Finding]] = {}
     for number, finding in enumerate(report.findings):
         if verbose or finding.severity != "note":
@@ -43,16 +69,12 @@ def render(report: Result, *, colour: bool = False, verbose: bool = False) -> st
     for first, *rest in causes.values():
         head = f"{first.severity}[{first.code}]"
         lines.append(
-            paint(first.severity, head) + _wrap(f"{head}: {first.message}", "")[len(head) :]
+            paint(first.severity, head) + wrap(f"{head}: {first.message}", "")[len(head) :]
         )
         if first.fix:
             lines.append(f"  {paint('fix', 'fix:')} {printable(first.fix)}")  # Unwrapped, to paste.
-        lines += [*(_wrap(detail, "  ") for detail in _details(first, rest)), ""]
-    counts = Counter(finding.severity for finding in report.findings)
-    tally = ", ".join(_count(counts[severity], severity) for severity in SEVERITIES)
-    tally += " (--verbose shows notes)" if counts["note"] and not verbose else ""
-    verdict = paint(*_VERDICTS[report.status]) + _conditions(report) * report.ok
-    return "\n".join([*lines, *_summary(report), f"{verdict}: {tally}{_not_checked(report)}\n"])
+        lines += [*(wrap(detail, "  ") for detail in _details(first, rest)), ""]
+    return [*lines, *_summary(report)]
 
 
 def _cause(finding: Finding) -> object:
@@ -113,11 +135,11 @@ def _summary(report: Result) -> Iterator[str]:
         )
         yield f"Minimum host: {', '.join(parts)}."
     if libraries := report.needs.get("libraries"):
-        yield _wrap(f"Host libraries: {', '.join(libraries)}.", "")
+        yield wrap(f"Host libraries: {', '.join(libraries)}.", "")
     if (gpus := report.needs.get("gpus")) is not None:
         newer = report.needs.get("driver_by_gpu", {})
         names = (f"{gpu} (driver {newer[gpu]})" if gpu in newer else gpu for gpu in gpus)
-        yield _wrap(f"GPUs that every wheel covers: {', '.join(names) or 'none'}.", "")
+        yield wrap(f"GPUs that every wheel covers: {', '.join(names) or 'none'}.", "")
 
 
 def _count(number: int, noun: str) -> str:
@@ -125,7 +147,7 @@ def _count(number: int, noun: str) -> str:
     return f"{number} {noun if number == 1 else plural}"
 
 
-def _wrap(text: str, indent: str) -> str:
+def wrap(text: str, indent: str) -> str:
     return textwrap.fill(
         printable(text),
         _WIDTH,

@@ -28,6 +28,7 @@ MESSAGES = {
     "badly-packed/venv": "{file} is in the runfiles, but the program's venv has lost its link to"
     " it. The program imports only through that venv.",
     "badly-packed/zip": "{file} cannot be loaded, since Python runs this zip without unpacking it.",
+    "cannot-install": "{why}.",
     "cannot-preload/cycle": _NOT_FOUND + "the two need each other.",
     "cannot-preload/soname": _NOT_FOUND + "its SONAME is {soname}.",
     "cannot-preload/underlinked": _NOT_FOUND + "{by} takes {symbol} from a file it does not link.",

@@ -10,7 +10,7 @@ from torchld.graph.build import Graph
 from torchld.graph.roles import Role
 from torchld.rules import blame
 from torchld.rules.faults import Blame, Fault
-from torchld.rules.fixes import Advice, ChangePins, Retarget
+from torchld.rules.fixes import Advice, ChangePins, Retarget, projects
 from torchld.runtime.formats.names import is_dll_name
 from torchld.sources.catalog import NamedFile
 from torchld.targets import choice
@@ -84,7 +84,9 @@ def for_another_numpy(graph: Graph) -> Iterator[Fault]:
             built_for, pin, other = f"{use.oldest} or later", f"numpy>={use.oldest}", "downgrade"
         else:
             continue
-        advice = Advice(f"Or {other} {file.owner.name}." if file.owner else "Or rebuild it.")
+        text = f"Or {other} {file.owner.name}." if file.owner else "Or rebuild it."
+        own = projects(file.owner)
+        advice = Advice(text, newer=own) if other == "upgrade" else Advice(text, older=own)
         # A vendored library is linked by modules that never call it.
         is_fatal = graph.binding.is_extension(path) or (use.is_fatal and ".libs/" not in file.name)
         stops = is_fatal and not use.may_go_on

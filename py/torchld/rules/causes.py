@@ -24,6 +24,7 @@ from torchld.rules.fixes import (
     Retarget,
     UseLauncher,
     for_framework,
+    projects,
 )
 from torchld.runtime.formats.names import is_dll_name, library_stem
 from torchld.runtime.model.links import Link
@@ -136,7 +137,10 @@ def _from_metadata(graph: Graph, link: Link) -> Cause:
     allow = AllowHostLibrary(name)
     if shipper and cuda and cuda < _FIRST_CUDA_IN_WHEELS:
         text = f" It comes with the CUDA {cuda} toolkit, older than {shipper.project} wheels."
-        fix = Advice(f"Take a release of {owner.name if owner else 'it'} that ships it.")
+        fix = Advice(
+            f"Take a release of {owner.name if owner else 'it'} that ships it.",
+            newer=projects(owner),
+        )
         return text, (fix, allow)
     if owner and (extra := graph.requirements.extra_for(name, owner, cuda)):
         text, fixes = _from_project(graph, link, project or extra.project)
@@ -178,14 +182,17 @@ def _from_project(graph: Graph, link: Link, pin: str, rival: Distribution | None
     )
     if rival:
         fix = f"Take a newer {name}, or a release of {rival.name} that accepts `{pin}`."
-        return f" It comes with {pin}, which {rival} rules out.", (Advice(fix),)
+        return f" It comes with {pin}, which {rival} rules out.", (
+            Advice(fix, projects(needer.owner, rival)),
+        )
     if installed is None:
         return f" It comes with {pin}.", (AddRequirements((pin,)),)
     if not installed.satisfies(Requirement(pin)):
         return f" It comes with {pin}.", (ChangePins((pin,)),)
     if library_stem(link.name) in map(library_stem, graph.files.of(installed)):
         fix = f"Take releases of {name} and {project} that were built for each other."
-        return "", (Advice(fix),)
+        both = projects(installed, needer.owner)
+        return "", (Advice(fix, newer=both[::-1], older=both),)
     return f" {installed} should have shipped it.", (Restore((installed.pin,)),)
 
 

@@ -10,7 +10,7 @@ from torchld.graph.build import Graph
 from torchld.graph.imports.modules import name_of
 from torchld.graph.roles import Role
 from torchld.rules.faults import Blame, Fault
-from torchld.rules.fixes import Advice, Fix, Reinstall
+from torchld.rules.fixes import Advice, Fix, Reinstall, projects
 from torchld.runtime import disk
 from torchld.runtime.formats.file import Unloadable
 from torchld.runtime.formats.names import is_extension_name
@@ -53,7 +53,8 @@ def modules(graph: Graph) -> Iterator[Fault]:
         if graph.binding.damage(path) or any(graph.binding.defines(path, x) for x in starts):
             continue
         if graph.search.header(path) and graph.packages.is_imported_as_module(path, file.owner):
-            fix = Advice(f"Take another release of {file.owner.name}, or build it again.")
+            own = projects(file.owner)
+            fix = Advice(f"Take another release of {own[0]}, or build it again.", own, own)
             facts = {"cause": f"it has no function {starts[0]}, which Python calls to import it"}
             yield Fault("damaged-library", (fix,), file, None, facts, strikes=(path,))
 

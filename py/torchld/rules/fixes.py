@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from torchld.graph.framework_builds import Match
+    from torchld.sources.distributions import Distribution
 
 
 class Fix:
@@ -85,6 +86,13 @@ class Advice(Fix):
     """A step that is the same under every tool."""
 
     text: str
+    # The projects of which it suggests another release.
+    newer: tuple[str, ...] = ()
+    older: tuple[str, ...] = ()
+
+
+def projects(*owners: Distribution | None) -> tuple[str, ...]:
+    return tuple(each.name for each in owners if each)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from torchld.graph.roles import Role
 from torchld.graph.scopes import Scope
 from torchld.graph.systems.glibc import Demand, GlibcBinding
 from torchld.rules.faults import Blame, Fault
-from torchld.rules.fixes import Advice, UseEnvStrategy
+from torchld.rules.fixes import Advice, UseEnvStrategy, projects
 from torchld.runtime.model.links import Link
 from torchld.runtime.model.walk import members, soname
 from torchld.targets import known_hosts
@@ -74,7 +74,8 @@ def _too_old(graph: Graph, binding: GlibcBinding) -> Iterator[Fault]:
         file, newest = graph.catalog.file(path), list(excess[path].values())
         fix = Advice(
             "If your hosts are newer, say so with `platform` in the settings. If not, take a"
-            f" build of {file.owner.name if file.owner else 'it'} for an older host."
+            f" build of {file.owner.name if file.owner else 'it'} for an older host.",
+            older=projects(file.owner),
         )
         yield Fault(
             "host-too-old",
@@ -96,7 +97,8 @@ def _too_old_as_read(graph: Graph, binding: GlibcBinding, scope: Scope) -> Itera
             newest = max(names, key=lambda name: known_hosts.family_and_number(name) or ())
             fix = Advice(
                 "Move to a newer release of its Linux distribution, or take a build of"
-                f" {file.owner.name if file.owner else 'it'} for an older host."
+                f" {file.owner.name if file.owner else 'it'} for an older host.",
+                older=projects(file.owner),
             )
             kind, facts = "host-too-old/read", {"versions": newest, "host": graph.target.name}
             yield Fault(kind, (fix,), file, library, facts, library, Blame.TARGET, (path,))
@@ -113,7 +115,7 @@ def _executable_stacks(graph: Graph) -> Iterator[Fault]:
                 fix += " on the file."
             yield Fault(
                 "executable-stack",
-                (Advice(fix),),
+                (Advice(fix, newer=projects(file.owner)),),
                 file,
                 group=file.owner or path,
                 blame=Blame.NOBODY if is_refused else Blame.HOST,

@@ -13,7 +13,7 @@ from torchld.graph.roles import Role
 from torchld.nvidia import drivers
 from torchld.nvidia.gpus import Gpu
 from torchld.rules.faults import Fault
-from torchld.rules.fixes import Advice
+from torchld.rules.fixes import Advice, projects
 from torchld.sources.catalog import NamedFile
 from torchld.targets.target import Target
 
@@ -74,7 +74,7 @@ class _Fleet:
                 fix = f"Update the driver to {needs} or later"
                 if older := drivers.newest_cuda(driver, target.system.name):
                     fix += f", or take a build of {_project(build)} for CUDA {older}"
-                fixes = [Advice(f"{fix}.")]
+                fixes = [Advice(f"{fix}.", older=projects(build.file.owner) if older else ())]
                 costs = Role.REQUIRED
                 if target.compat_driver >= needs:
                     fixes.append(Advice("The host's cuda-compat serves only data-centre GPUs."))
@@ -88,7 +88,10 @@ class _Fleet:
         for build in judged_by_release(self.builds):
             if last and build.cuda and build.cuda > last:
                 facts = {"build": build.name, "cuda": build.cuda, "gpu": gpu}
-                fix = Advice(f"Take builds for CUDA {last}, the last release that supports it.")
+                fix = Advice(
+                    f"Take builds for CUDA {last}, the last release that supports it.",
+                    older=projects(build.file.owner),
+                )
                 yield Fault("no-gpu-code/cuda", (fix,), build.file, "", facts, gpu)
 
     def _without_code(self, gpu: Gpu, build: GpuBuild) -> Iterator[Fault]:
@@ -98,7 +101,7 @@ class _Fleet:
                 kind = "no-gpu-code/part"
                 costs = Role.OPTIONAL if self._chooses(build, lost) else Role.USED
             facts = {"build": build.name, "gpu": gpu, "has": _listed(lost)}
-            fix, others = Advice(_way_to_code(gpu, build, lost)), _names(lost[1:])
+            fix, others = _way_to_code(gpu, build, lost), _names(lost[1:])
             yield Fault(kind, (fix,), lost[0].file, "", facts, costs=costs, also_needed_by=others)
 
     def _too_old_for_ptx(self, gpu: Gpu, build: GpuBuild) -> Iterator[Fault]:
@@ -152,17 +155,18 @@ def _listed(files: Iterable[GpuFile]) -> str:
     return ", ".join(dict.fromkeys(map(str, sorted(codes, key=lambda code: bool(code.isa)))))
 
 
-def _way_to_code(gpu: Gpu, build: GpuBuild, lost: Sequence[GpuFile]) -> str:
+def _way_to_code(gpu: Gpu, build: GpuBuild, lost: Sequence[GpuFile]) -> Advice:
     has = [code.architecture for each in lost for code in each.usual_code] or [gpu.number]
     first, last = gpu.architecture.first_cuda, gpu.architecture.last_cuda
     project, from_source = _project(build), f"build it from source for sm_{gpu.number}"
-    if build.file.owner is None:
-        return f"Build it for sm_{gpu.number} too."
+    if not (own := projects(build.file.owner)):
+        return Advice(f"Build it for sm_{gpu.number} too.")
     if gpu.number > max(has):
         cuda = f", built with CUDA {first} or later" if first else ""
-        return f"Take a newer {project}{cuda}, or {from_source}."
+        return Advice(f"Take a newer {project}{cuda}, or {from_source}.", newer=own)
     if last and build.cuda and build.cuda > last:
-        return f"Take an older {project} or its build for CUDA {last}, or move to a newer GPU."
+        text = f"Take an older {project} or its build for CUDA {last}, or move to a newer GPU."
+        return Advice(text, older=own)
     if gpu.number < min(has):
-        return f"Take an older {project}, {from_source}, or move to a newer GPU."
-    return f"Take another build of {project}, or {from_source}."
+        return Advice(f"Take an older {project}, {from_source}, or move to a newer GPU.", older=own)
+    return Advice(f"Take another build of {project}, or {from_source}.", own, own)

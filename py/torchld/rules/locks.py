@@ -82,3 +82,20 @@ def unchecked(graph: Graph) -> Iterator[Fault]:
             )
             file, facts = NamedFile("", owner), {"why": why}
             yield Fault("not-checked", fixes, file, None, facts, costs=Role.USED)
+
+
+def uninstallable(graph: Graph) -> Iterator[Fault]:
+    for name, why in graph.install.uninstallable:
+        owner = graph.catalog.named(name)
+        if owner is None:
+            fix = Advice(
+                "Lock again for this target, or choose another with --python and --platform."
+            )
+            yield Fault("cannot-install", (fix,), facts={"why": why})
+        elif not owner.tags:  # Otherwise another PATH has its wheel.
+            text = f"Lock a release of {name} that has a wheel for this target."
+            fixes = (
+                Advice(text, newer=(name,), older=(name,)),
+                Waive("cannot-install", name, "you build it from source"),
+            )
+            yield Fault("cannot-install", fixes, NamedFile("", owner), None, {"why": why})

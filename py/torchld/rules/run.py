@@ -27,6 +27,7 @@ from torchld.rules.faults import Fault
 
 _RULES = (
     interpreter.faults,
+    locks.uninstallable,
     libraries.missing,
     symbols.faults,
     damage.libraries,

@@ -22,6 +22,7 @@ from torchld.rules.fixes import (
     RemoveRequirement,
     UseLauncher,
     for_framework,
+    projects,
 )
 from torchld.runtime.formats.names import folded
 from torchld.runtime.model.policy import Framework
@@ -53,7 +54,12 @@ def faults(graph: Graph) -> Iterator[Fault]:
         elif gap.library == INTERPRETER:
             owner = graph.catalog.owner(gap.needer)
             fix = f"Take a build of {owner.name if owner else 'it'} for this Python."
-            yield _fault(graph, gap, "python-abi/symbols", Advice(fix))
+            yield _fault(
+                graph,
+                gap,
+                "python-abi/symbols",
+                Advice(fix, projects(graph.catalog.owner(gap.needer))),
+            )
         elif gap.library in gap.scope.host_files:
             yield _lacking_on_host(graph, gap, str(gap.library))
         elif gap.library:
@@ -79,7 +85,11 @@ def _any_source(graph: Graph, needer: str) -> Fix:
     if (owner := graph.catalog.owner(needer)) is None:
         return Advice("Link it with their library.")
     absent = tuple(dict.fromkeys(map(pin_of, graph.requirements.absent(owner))))
-    return AddRequirements(absent) if absent else Advice(f"Take another release of {owner.name}.")
+    return (
+        AddRequirements(absent)
+        if absent
+        else Advice(f"Take another release of {owner.name}.", (owner.name,), (owner.name,))
+    )
 
 
 def _package(graph: Graph, gap: _Gap) -> object:
@@ -168,4 +178,5 @@ def _why_lacking(graph: Graph, gap: _Gap, library: str) -> tuple[str, Fix]:
         release = b".".join(match.groups()).decode()
         if claimants[0].version.startswith(f"{match[1].decode()}."):
             return f" The symbol is of release {release}.", ChangePins((f"{name}>={release}",))
-    return "", Advice(f"Take the release of {name} that it was built against.")
+    both = projects(*claimants[:1], graph.catalog.owner(gap.needer))
+    return "", Advice(f"Take the release of {name} that it was built against.", both, both)

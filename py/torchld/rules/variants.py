@@ -14,7 +14,7 @@ from torchld.graph.roles import Role
 from torchld.graph.scopes import framework_linked
 from torchld.rules import blame
 from torchld.rules.faults import Blame, Fault
-from torchld.rules.fixes import Advice, MatchFramework
+from torchld.rules.fixes import Advice, MatchFramework, projects
 from torchld.runtime.model.links import Link
 
 _RELEASE = re.compile(r"[a-z_-](\d+\.\d+(?:\.\d+)?)\.(?:so|dll)$")
@@ -101,5 +101,6 @@ def _for_another_cuda(
         "releases": " and ".join(map(str, sorted(set(for_cuda.values())))),
         "locked": locked,
     }
-    fixes = (Advice(f"{fix} a release that has a build for CUDA {locked}."),)
+    own = projects(file.owner)
+    fixes = (Advice(f"{fix} a release that has a build for CUDA {locked}.", own, own),)
     return Fault("no-variant-loads/cuda", fixes, file, lacking[newest][0].name, facts)

@@ -6,7 +6,7 @@ from torchld.runtime.model import policy
 
 _CODES = """
     badly-packed cannot-preload damaged-library damaged-metadata driver-too-old duplicate-library
-    duplicate-distribution wrong-interpreter
+    cannot-install duplicate-distribution wrong-interpreter
     executable-stack host-library host-too-old import-order live-crash live-failure live-mismatch
     live-timeout missing-library missing-symbol no-gpu-code no-variant-loads not-checked numpy-abi
     overwritten-file path-too-long python-abi repaired split-package unmet-requirement

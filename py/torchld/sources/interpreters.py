@@ -21,7 +21,8 @@ from torchld.sources.install import Install, is_interpreter, of_root, sites_of
 _ASK_INTERPRETER = """
 import json, site, sys, sysconfig
 sites = [site.getusersitepackages(), *site.getsitepackages()]
-print("\\n" + json.dumps([sys.executable, sites, sysconfig.get_config_var("EXT_SUFFIX")]))
+suffix, version = sysconfig.get_config_var("EXT_SUFFIX"), "%d.%d.%d" % sys.version_info[:3]
+print("\\n" + json.dumps([sys.executable, sites, suffix, version]))
 """
 
 
@@ -41,7 +42,7 @@ def of_interpreter(python: str) -> Install:
         raise InputError(f"{python}: no such program")
     own = Install()
     if not _venv_of(executable):  # It may be a script that starts another, as pyenv's are.
-        executable, sites, suffix = _ask(executable, python)
+        executable, sites, suffix, _ = _ask(executable, python)
         sites = sites[bool(os.environ.get("PYTHONNOUSERSITE")) :]
         own = Install(python_abi=_abi(suffix)) + _of_sites(filter(os.path.isdir, sites))
     if venv := _venv_of(executable):
@@ -54,6 +55,11 @@ def alone(python: str) -> Install:
     """An interpreter, without its packages."""
     asked = of_interpreter(python)
     return Install(python=asked.python, python_abi=asked.python_abi)
+
+
+def version(python: str) -> str:
+    """As in "3.12.4"."""
+    return _ask(python, python)[3]
 
 
 def of_this_process() -> Install:
@@ -115,7 +121,7 @@ def _venv_of(python: str) -> Path | None:
     return prefix if (prefix / "pyvenv.cfg").is_file() else None
 
 
-def _ask(executable: str, name: str) -> tuple[str, list[str], str | None]:
+def _ask(executable: str, name: str) -> tuple[str, list[str], str | None, str]:
     import json
     import subprocess  # Here, to keep them out of every `torchld run`.
 
@@ -127,10 +133,10 @@ def _ask(executable: str, name: str) -> tuple[str, list[str], str | None]:
             check=True,
             timeout=120,
         )
-        real, sites, suffix = json.loads(asked.stdout.splitlines()[-1])
+        real, sites, suffix, release = json.loads(asked.stdout.splitlines()[-1])
     except (OSError, subprocess.SubprocessError, ValueError, IndexError, TypeError) as error:
         raise InputError(f"{name}: it does not answer as a Python interpreter") from error
-    return real or executable, sites, suffix
+    return real or executable, sites, suffix, release
 
 
 def _abi(suffix: str | None) -> str | None:

@@ -11,7 +11,9 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import IO
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
@@ -66,7 +68,7 @@ def _require_plain(members: Sequence[zipfile.ZipInfo], packed: int) -> None:
 class Installer:
     """Unless `whole`, it keeps only what a static check reads, so that gigabytes take little room.
 
-    Each method returns a new import root.
+    Its methods return new import roots.
     """
 
     def __init__(self, scratch: Path, progress: Progress | None, *, whole: bool) -> None:
@@ -96,6 +98,15 @@ class Installer:
         """All that is not in a hidden folder."""
         members = {each.filename: each for each in archive.infolist() if each.filename[:1] != "."}
         return self._unpack(path, archive, members)
+
+    def prefix(self, installed: Path) -> None:
+        """A wheel that a tool has installed. With `pyvenv.cfg`, its `lib` counts as wheel data."""
+        (top := self.scratch / "prefix").mkdir()
+        (top / "pyvenv.cfg").touch()
+        for file in filter(Path.is_file, installed.rglob("*")):
+            name, size = file.relative_to(installed).as_posix(), file.stat().st_size
+            self._unpacker.count(name, size)
+            self._unpacker.write(f"/{name}", size, partial(_open, file), top / name)
 
     def new_root(self, origin: Path) -> Path:
         root = self.scratch / f"{next(self._numbers)}-{origin.name}" / "site-packages"
@@ -136,6 +147,10 @@ class Installer:
             with archive.open(member) as source:  # To its end, where the checksum is tested.
                 while source.read(1 << 20):
                     pass
+
+
+def _open(file: Path) -> IO[bytes]:
+    return file.open("rb")
 
 
 def reject_rivals(wheels: Sequence[Path]) -> None:

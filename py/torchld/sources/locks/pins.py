@@ -1,17 +1,9 @@
-"""What a lock says, and what it is read for."""
+"""One install of a lock, whichever tool has written it."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import NamedTuple
-
-from torchld.errors import InputError
-from torchld.formats import platforms, text_files
-from torchld.runtime.formats.file import Machine
-
-_MAX_BYTES = 64 << 20
-_NEWEST_GLIBC = 60
 
 
 class Pin(NamedTuple):
@@ -19,8 +11,13 @@ class Pin(NamedTuple):
     name: str  # Empty if only a build would tell.
     version: str = ""
     hashes: tuple[str, ...] = ()  # As in "sha256:...". The wheel must have one of them.
-    source: str = ""  # A URL or a path, if the lock gives one.
+    source: str = ""  # The URL or path of its file, if the lock gives one.
+    checksums: tuple[str, ...] = ()  # Of that file. The wheel must have all of them.
+    size: int = 0  # Of that file, if the lock says.
+    index_url: str = ""  # The one that it is from, if the lock names it.
+    is_direct: bool = False  # It was asked for by its URL or path, so no other release can be had.
     needs_build: bool = False
+    obstacle: str = ""  # A clause that says why it cannot be installed on the target.
 
     def __str__(self) -> str:
         return f"{self.name}=={self.version}" if self.version else self.name or self.source
@@ -30,38 +27,16 @@ class Pin(NamedTuple):
 class Lock:
     pins: list[Pin] = field(default_factory=list)  # Only those that apply on the target.
     options: list[tuple[str, ...]] = field(default_factory=list)  # pip's, for where to look.
+    asked: frozenset[str] | None = None  # The projects that the user has named, if the lock says.
 
 
-class Wanted(NamedTuple):
-    """The interpreter that the wheels are chosen for."""
+class Selection(NamedTuple):
+    """Chooses one install. The default groups are in each."""
 
-    machine: Machine
-    glibc: tuple[int, ...]
-    python: str  # As in "3.12" or "3.13t".
+    extras: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        return f"Python {self.python} on {self.platform_tags[0]}"
-
-    @property
-    def abi(self) -> str:
-        return self.python.replace(".", "")
-
-    @property
-    def platform_tags(self) -> list[str]:
-        """The best first. A wheel for a newer glibc comes last: the check then says what fails."""
-        name = platforms.machine_name(self.machine)
-        if self.machine.is_windows:
-            return [name]
-        legacy = {version: alias for alias, version in platforms.LEGACY.items()}
-        minors = [*range(self.glibc[1], 4, -1), *range(self.glibc[1] + 1, _NEWEST_GLIBC)]
-        systems = (
-            each for n in minors for each in (f"manylinux_2_{n}", legacy.get((2, n))) if each
+        return ", ".join(
+            (*(f"extra {x}" for x in self.extras), *(f"group {x}" for x in self.groups))
         )
-        return [f"{system}_{name}" for system in (*systems, "linux")]
-
-
-def text_of(file: Path) -> str:
-    try:
-        return text_files.read(file, _MAX_BYTES)
-    except (OSError, ValueError) as error:
-        raise InputError(f"{file}: {getattr(error, 'strerror', error)}") from error

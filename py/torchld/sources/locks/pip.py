@@ -1,24 +1,27 @@
-"""Has pip fetch one wheel. So the index, its credentials and any proxy are the user's own."""
+"""Has pip fetch one wheel."""
 
 from __future__ import annotations
 
+import ast
 import importlib.util
 import os
 import re
 import shlex
 import shutil
-import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
+from urllib.parse import unquote
 
 from packaging.specifiers import SpecifierSet
-from packaging.utils import InvalidSdistFilename, parse_sdist_filename
+from packaging.utils import parse_sdist_filename, parse_wheel_filename
 
 from torchld.errors import InputError
 from torchld.runtime import disk
-from torchld.sources.locks.pins import Pin, Wanted
+from torchld.sources.locks.pins import Pin
+from torchld.sources.locks.tool import Tool, wrong_hash
+from torchld.sources.locks.wanted import Wanted
 
 _VARIABLES = {
     "PIP_CONSTRAINT": os.devnull,  # The lock has the last word.
@@ -26,53 +29,90 @@ _VARIABLES = {
     "PIP_DISABLE_PIP_VERSION_CHECK": "1",
     "PIP_NO_INPUT": "1",
 }
+# uv's variable for each of pip's settings, and what it takes between values.
+_FOR_UV = {
+    "index-url": ("UV_INDEX_URL", ""),
+    "extra-index-url": ("UV_EXTRA_INDEX_URL", " "),
+    "find-links": ("UV_FIND_LINKS", ","),
+    "trusted-host": ("UV_INSECURE_HOST", " "),
+    "cert": ("SSL_CERT_FILE", ""),
+}
 
 
-class Pip:
+class Pip(Tool):
     def __init__(self, options: Sequence[tuple[str, ...]], wanted: Wanted) -> None:
+        super().__init__()
         self._options, self._wanted = options, wanted
-        self._running: set[subprocess.Popen[str]] = set()
-        self._is_stopped = False
 
     @cached_property
     def sources(self) -> object:
-        """Changes with where pip looks, and with the files in any local folder among those."""
-        listed = self._run("config", "list")[1].splitlines()
-        settings = [
-            line for line in listed if re.search("index|find-links", line.partition("=")[0])
-        ]
-        words = [*re.findall(r"[^\s'=]+", " ".join(settings)), *(x[-1] for x in self._options)]
-        folders = filter(os.path.isdir, (word.removeprefix("file://") for word in words))
+        """With the files in any local folder among them."""
+        links = self._settings.get("find-links", ())
+        folders = filter(os.path.isdir, (each.removeprefix("file://") for each in links))
         files = (os.path.join(each, name) for each in folders for name in disk.listdir(each))
-        return settings, self._options, list(map(disk.signature, files))
+        return self._settings, list(map(disk.signature, files))
 
-    def download(self, pin: Pin, folder: Path) -> Path | None:
-        """None if the release has no wheel for the target, but has source."""
+    def fetch(self, pin: Pin, scratch: Path) -> Path | Pin:
+        wheel, log = self._download(pin, scratch, too_new=False)
+        names = list(_files_of(pin, log))
+        if not wheel and (pin.source or any("manylinux_2_" in name for name in names)):
+            wheel, _ = self._download(pin, scratch, too_new=True)
+        if bound := re.search(r"requires a different Python.* not in:? ?'(.*)'", _about(pin, log)):
+            return wheel or pin._replace(obstacle=f"requires Python {bound[1]}")
+        return wheel or self._wanted.without_wheel(pin, [pin.source] if pin.source else names)
+
+    def for_uv(self) -> tuple[list[str], dict[str, str]]:
+        given = (
+            (*_FOR_UV[key], values) for key, values in self._settings.items() if key in _FOR_UV
+        )
+        variables = {name: gap.join(values if gap else values[-1:]) for name, gap, values in given}
+        options = ["--no-config", "--index-strategy=unsafe-best-match"]
+        return options + ["--no-index"] * ("no-index" in self._settings), variables
+
+    @cached_property
+    def _settings(self) -> dict[str, list[str]]:
+        """Where it looks, by its configuration and then by the lock."""
+        listed = self._run([*self._command, "config", "list"], _VARIABLES).stdout
+        rows = re.findall(r"(?m)^(\S+)\.([\w-]+)=('.*'|\".*\")$", listed)
+        settings = {
+            key: ast.literal_eval(value).split()
+            for wanted in ("global", "download", ":env:")
+            for section, key, value in rows
+            if section == wanted and (key in _FOR_UV or key == "no-index")
+        }
+        if settings.get("no-index", [])[:1] in ([], ["0"], ["false"], ["no"], ["off"]):
+            settings.pop("no-index", None)
+        for name, *value in self._options:
+            if name == "--index-url":  # In a requirements file, it replaces all other indexes.
+                settings.pop("extra-index-url", None)
+            settings.setdefault(name[2:], []).extend(value)
+        return settings
+
+    def _download(self, pin: Pin, folder: Path, *, too_new: bool) -> tuple[Path | None, str]:
+        """The wheel, if there is one that fits, and pip's log."""
         wanted, request, log = self._wanted, folder / "wanted.txt", folder / "pip.log"
         line = f"{pin.name} @ {pin.source}" if pin.source else str(pin)
         if not line.isprintable() or " -" in line:
             raise InputError(f"{pin.where}: {pin.source!r} is not a URL")
+        options = [*self._options, *[("--index-url", pin.index_url)] * bool(pin.index_url)]
+        hashes = [each for each in pin.hashes if re.match(r"sha(256|384|512):\w+$", each)]
         # In a file, since other users can read a command line, and a URL may hold a password.
-        lines = [*map(shlex.join, self._options), " --hash=".join([line, *pin.hashes])]
+        lines = [*map(shlex.join, options), " --hash=".join([line, *hashes])]
         request.write_text("\n".join(lines), "utf-8-sig")
-        status, output = self._run(
+        log.unlink(missing_ok=True)
+        platforms = wanted.platform_tags(too_new=too_new) or wanted.platform_tags(too_new=False)
+        arguments = (
             *("download", "--no-deps", "--only-binary=:all:", "--no-cache-dir", "--quiet"),
-            *("--implementation=cp", f"--abi=cp{wanted.abi}"),
-            f"--python-version={wanted.python.rstrip('t')}.99",
-            *(f"--platform={tag}" for tag in wanted.platform_tags),
+            *("--implementation=cp", f"--abi=cp{wanted.abi}", f"--python-version={wanted.python}"),
+            *(f"--platform={tag}" for tag in platforms),
             *(f"--requirement={request}", f"--dest={folder}", f"--log={log}"),
         )
-        if not status and (wheel := next(folder.glob("*.whl"), None)):
-            return wheel
+        done = self._run([*self._command, *arguments], _VARIABLES)
         details = log.read_text("utf-8", errors="replace") if log.exists() else ""
-        if cause := _cause(pin, wanted, output, details):
+        wheel = None if done.returncode else next(folder.glob("*.whl"), None)
+        if cause := _failure(pin, "" if wheel else done.stderr or "it gave no cause", details):
             raise InputError(f"{pin.where}: {cause}")
-        return None
-
-    def stop(self) -> None:
-        self._is_stopped = True
-        for process in list(self._running):
-            process.terminate()
+        return wheel, details
 
     @cached_property
     def _command(self) -> list[str]:
@@ -85,51 +125,37 @@ class Pip:
             "a lock's wheels are fetched with pip. Install it, or put it or uv on PATH"
         )
 
-    def _run(self, *arguments: str) -> tuple[int, str]:
-        with subprocess.Popen(
-            [*self._command, *arguments],
-            env={**os.environ, **_VARIABLES},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-        ) as process:
-            self._running.add(process)
-            if self._is_stopped:
-                process.terminate()
-            output = process.communicate()[0]
-            self._running.remove(process)
-        return process.returncode, output
 
-
-def _cause(pin: Pin, wanted: Wanted, output: str, log: str) -> str | None:
-    if "DO NOT MATCH THE HASHES" in output:
-        found = re.search(r"Got +(\w+)", output)
-        return wrong_hash(pin, found[1] if found else "unknown")
-    if "No matching distribution" not in output:
-        errors = [line.removeprefix("ERROR: ") for line in output.splitlines() if line.strip()]
-        return f"pip could not fetch {pin}: {errors[-1].strip() if errors else 'it gave no cause'}"
-    # An index that does not have the project answers 404, which is no failure to reach it.
+def _failure(pin: Pin, errors: str, log: str) -> str | None:
+    """pip passes over an index that is down, though it may have had the better wheel."""
     failures = re.findall(r"Could not fetch URL (\S+): (?!404)(.*?)(?: - skipping)?\n", log)
+    # Some indexes answer 403 for a project that they do not have. Then another must have it.
+    if not errors or any(_files_of(pin, log)):
+        failures = [(url, cause) for url, cause in failures if not cause.startswith("403")]
     if failures:
         cause = re.sub(r".*Caused by|<[^>]*>:?", "", failures[0][1]).strip(" ()")
         return f"the index cannot be reached for {pin}: {failures[0][0]}: {cause}"
-    if any(_is_source_of(pin, name) for name in re.findall(r"[^/\\\s]+\.(?:tar\.gz|zip)", log)):
+    if "DO NOT MATCH THE HASHES" in errors:
+        found = re.search(r"Got +(\w+)", errors)
+        return wrong_hash(pin, found[1] if found else "unknown")
+    if not errors or re.search("No matching distribution|different Python|supported wheel", errors):
         return None
-    return f"the index has no file of {pin} for {wanted}. Name others with --python and --platform"
+    return f"pip could not fetch {pin}: {errors.strip().splitlines()[-1].removeprefix('ERROR: ')}"
 
 
-def wrong_hash(pin: Pin, found: str) -> str:
-    return (
-        f"the wheel of {pin} has the hash {found}, which the lock does not list. Either the file"
-        " has changed, or the lock is for another platform or Python"
-    )
+def _files_of(pin: Pin, log: str) -> Iterator[str]:
+    """The names of the release's files that pip has come across."""
+    for name in dict.fromkeys(re.findall(r"[^/\\\s'\"]+\.(?:tar\.gz|zip|whl)\b", unquote(log))):
+        try:
+            parse = parse_wheel_filename if name.endswith(".whl") else parse_sdist_filename
+            project, version, *_ = parse(name)
+            if project == pin.name and SpecifierSet(f"=={pin.version}").contains(version, True):
+                yield name
+        except ValueError:
+            continue
 
 
-def _is_source_of(pin: Pin, file: str) -> bool:
-    try:
-        name, version = parse_sdist_filename(file)
-    except (InvalidSdistFilename, ValueError):
-        return False
-    return name == pin.name and version in SpecifierSet(f"=={pin.version}", prereleases=True)
+def _about(pin: Pin, log: str) -> str:
+    """The log's lines on the release's files, and its errors."""
+    names = ("ERROR", *_files_of(pin, log))
+    return "\n".join(line for line in unquote(log).splitlines() if any(x in line for x in names))

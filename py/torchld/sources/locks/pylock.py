@@ -1,49 +1,67 @@
-"""Reads a `pylock.toml`."""
+"""Reads a `pylock.toml`, the standard lock. uv exports its own lock as one."""
 
 from __future__ import annotations
 
-import importlib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Sequence, Set
 from pathlib import Path
 from typing import Any
 
-from packaging import tags
+from packaging.markers import Marker
+from packaging.utils import canonicalize_name
 
-from torchld.errors import InputError
-from torchld.formats.platforms import numbers
 from torchld.formats.text_files import parse_toml
-from torchld.sources.locks.pins import Lock, Pin, Wanted, text_of
+from torchld.sources.locks.lock_file import LockFile
+from torchld.sources.locks.pins import Lock, Pin, Selection
+from torchld.sources.locks.wanted import File, Wanted, file_name
 
 
-def read(file: Path, markers: Mapping[str, str], wanted: Wanted) -> Lock:
-    try:
-        pylock = importlib.import_module("packaging.pylock")
-        select = pylock.Pylock.select
-    except (ImportError, AttributeError) as error:
-        raise InputError(f"{file}: to read it takes packaging 26.1 or later") from error
-    version, platforms = numbers(wanted.python), wanted.platform_tags
-    supported = [
-        *tags.cpython_tags(version, [f"cp{wanted.abi}"], platforms),
-        *tags.compatible_tags(version, f"cp{wanted.abi.rstrip('t')}", platforms),
-    ]
-    text = text_of(file)
-    try:
-        lock = pylock.Pylock.from_dict(parse_toml(text))
-        chosen = list(select(lock, environment=dict(markers), tags=supported))
-    except pylock.PylockSelectError as error:
-        raise InputError(f"{file}: for {wanted}: {error}") from error
-    except (pylock.PylockValidationError, ValueError, RecursionError) as error:
-        raise InputError(f"{file}: {error}") from error
-    return Lock([_pin(file, *each) for each in chosen])
+class Pylock(LockFile):
+    kind = "pylock.toml"
+
+    def _parse(self) -> None:
+        self._table = table = parse_toml(self.text)
+        if not table["lock-version"].startswith("1."):
+            raise ValueError(f"its lock-version is {table['lock-version']}, not 1")
+        self.requires_python = table.get("requires-python", "")
+        self.extras = list(map(canonicalize_name, table.get("extras", ())))
+        self.groups = list(map(canonicalize_name, table.get("dependency-groups", ())))
+        self.default_groups = list(map(canonicalize_name, table.get("default-groups", ())))
+
+    def _install(self, selection: Selection, wanted: Wanted) -> Lock:
+        environments = self._table.get("environments")
+        if environments and not any(map(wanted.holds, environments)):
+            return self._refused(f"is only for {' or '.join(environments)}")
+        selection = selection._replace(groups=(*self.default_groups, *selection.groups))
+        return Lock(list(pins(self._table, self.name, self.folder, selection, wanted)))
+
+    def how_to_change(
+        self, changed: Sequence[Pin], added: Sequence[Pin], required: Set[str]
+    ) -> list[str]:
+        return ["Lock again with these requirements:", *(f"  {x}" for x in (*changed, *added))]
 
 
-def _pin(file: Path, package: Any, artifact: Any) -> Pin:
-    path, url = getattr(artifact, "path", None), getattr(artifact, "url", None)
-    source = os.path.abspath(file.parent / path) if path else url or ""
-    hashes = getattr(artifact, "hashes", {})
-    usable = tuple(
-        f"{kind}:{hashes[kind].lower()}" for kind in ("sha256", "sha512") if kind in hashes
+def pins(
+    table: dict[str, Any], where: str, folder: Path, selection: Selection, wanted: Wanted
+) -> Iterator[Pin]:
+    chosen = {"extras": set(selection.extras), "dependency_groups": set(selection.groups)}
+    environment: dict[str, Any] = {**wanted.markers, **chosen}
+    for package in table.get("packages", ()):
+        if "marker" in package and not Marker(package["marker"]).evaluate(environment):
+            continue
+        pin = Pin(where, canonicalize_name(package["name"]), package.get("version", ""))
+        if "vcs" in package or "directory" in package:
+            yield pin._replace(is_direct=True, needs_build=True)
+            continue
+        listed = (*package.get("wheels", ()), package.get("sdist"), package.get("archive"))
+        files = [_file(each, folder) for each in listed if each]
+        pin = pin._replace(index_url=package.get("index", ""), is_direct="archive" in package)
+        yield wanted.with_best(pin, files, package.get("requires-python", ""))
+
+
+def _file(entry: dict[str, Any], folder: Path) -> File:
+    source = os.path.abspath(folder / entry["path"]) if "path" in entry else entry["url"]
+    checksums = tuple(f"{kind}:{value}".lower() for kind, value in entry.get("hashes", {}).items())
+    return File(
+        entry.get("name") or file_name(source), source, checksums, int(entry.get("size", 0))
     )
-    is_wheel = artifact in (package.wheels or ()) or source.endswith(".whl")
-    return Pin(str(file), package.name, str(package.version or ""), usable, source, not is_wheel)

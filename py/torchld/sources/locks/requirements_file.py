@@ -2,129 +2,192 @@
 
 from __future__ import annotations
 
+import argparse
 import os
 import re
-from collections.abc import Iterator, Mapping
+import shlex
+from collections.abc import Iterator, Sequence, Set
 from pathlib import Path
 from textwrap import shorten
+from typing import NamedTuple, NoReturn
+from urllib.parse import urljoin, urlsplit
+from urllib.request import url2pathname, urlopen
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from torchld.errors import InputError
-from torchld.sources.locks.pins import Lock, Pin, text_of
-from torchld.sources.locks.secrets import Secrets
+from torchld.formats import text_files
+from torchld.sources.locks.lock_file import MAX_BYTES, LockFile, text_of
+from torchld.sources.locks.pins import Lock, Pin, Selection
+from torchld.sources.locks.wanted import Wanted
 
-_LONG = {"-r": "--requirement", "-e": "--editable", "-f": "--find-links", "-i": "--index-url"}
-_FOR_PIP = ("--index-url", "--extra-index-url", "--no-index", "--find-links", "--trusted-host")
-# A pin leaves these nothing to decide.
-_IGNORED = (
-    "-c",
-    "--constraint",
-    "--pre",
-    "--prefer-binary",
-    "--only-binary",
-    "--require-hashes",
-    "--use-feature",
-)
-_OPTION = re.compile(r"(--[\w-]+|-\w)[=\s]*(.*)")
-_HASH = re.compile(r"""\s--hash[=\s]+["']?([^\s"']*)""")
-_NOT_REQUIREMENTS = re.compile(r"(\s*#.*\n)*\s*(//|\{|version *= *\d|\[\[?(package|metadata)\])")
+_SOURCES = ("--index-url -i --pypi-url", "--extra-index-url", "--find-links -f", "--trusted-host")
+_USED = ("--requirement -r", "--constraint -c", "--editable -e", "--hash", "--no-binary")
+# A pin leaves the rest nothing to decide.
+_IGNORED = ("--only-binary", "--use-feature", "--config-settings -C", "--global-option")
+_IGNORED_TOO = ("--all-releases", "--only-final")
+_FLAGS = ("--no-index", "--pre", "--prefer-binary", "--require-hashes", "--no-require-hashes")
 _MAX_DEPTH = 50
 _LONGEST_CAUSE = 300
 
 
-def read(file: Path, markers: Mapping[str, str], secrets: Secrets) -> Lock:
-    lock = Lock()
-    from_source: set[str] = set()
-    for where, folder, line in _lines(file, (), secrets):
-        try:
-            if not (option := _option(line)):
-                lock.pins += _pins(where, line, folder, markers)
-            elif option[0] == "--editable":
-                name = re.search(r"[#&]egg=([\w.-]+)", option[1])
-                lock.pins.append(
-                    Pin(where, name[1] if name else "", source=option[1], needs_build=True)
-                )
-            elif option[0] == "--no-binary":
-                from_source.update(map(canonicalize_name, option[1].split(",")))
-            elif option[0] == "--find-links":
-                lock.options.append((option[0], _beside(folder, option[1])))
-            elif option[0] in _FOR_PIP:
-                lock.options.append(tuple(filter(None, option)))
-            elif option[0] not in _IGNORED:
-                raise ValueError(f"{option[0]} is not an option of a requirements file")
-        except (ValueError, LookupError, RecursionError) as error:
-            cause = secrets.hidden(str(error)).splitlines()[0]
-            raise InputError(f"{where}: {shorten(cause, _LONGEST_CAUSE)}") from error
-    lock.pins = [
-        pin._replace(needs_build=True) if from_source & {pin.name, ":all:"} else pin
-        for pin in lock.pins
-    ]
-    return lock
+class _Options(argparse.ArgumentParser):
+    """As pip does, it takes several on one line, and any unambiguous start of a name."""
+
+    def __init__(self) -> None:
+        super().__init__(add_help=False)
+        for names in (*_SOURCES, *_USED, *_IGNORED, *_IGNORED_TOO):
+            self.add_argument(*names.split(), action="append", default=[])
+        for name in _FLAGS:
+            self.add_argument(name, action="store_true")
+
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(message)
 
 
-def _lines(
-    file: Path, above: tuple[Path, ...], secrets: Secrets
-) -> Iterator[tuple[str, Path, str]]:
-    """Without comments, and with those of the files that it includes."""
-    text = text_of(file)
-    if file.resolve() in above or len(above) > _MAX_DEPTH:
-        raise InputError(f"{file}: it includes itself")
-    if _NOT_REQUIREMENTS.match(text):
-        raise InputError(
-            f"{file}: not a requirements file. Export it as one, or as pylock.toml, with"
-            " `uv export`, `poetry export`, `pdm export` or `pex3 lock export`"
-        )
+class _Line(NamedTuple):
+    where: str
+    folder: Path
+    requirement: str
+    options: argparse.Namespace
+    is_constraint: bool
+
+
+class RequirementsFile(LockFile):
+    kind = "requirements file"
+
+    def _parse(self) -> None:
+        self._parser = _Options()
+        self._lines = list(self._read(self.name, self.folder, self.text, (), is_constraint=False))
+
+    def _install(self, selection: Selection, wanted: Wanted) -> Lock:
+        lock, from_source, pinned = Lock(), set[str](), dict[str, Pin]()
+        for line in sorted(self._lines, key=lambda each: not each.is_constraint):
+            try:
+                pin = _pin(line, wanted)
+                if pin and line.is_constraint:
+                    pinned.update({pin.name: pin} if pin.version else {})
+                elif pin and (pin.version or pin.source):
+                    lock.pins.append(pin)
+                elif pin:
+                    lock.pins.append(pinned[pin.name] if pin.name in pinned else _unpinned(line))
+            except (ValueError, LookupError, RecursionError) as error:
+                raise self._error(line.where, error) from error
+            if not line.requirement:
+                lock.options += _sources(line)
+                names = ",".join(line.options.no_binary).split(",")
+                from_source.update(map(canonicalize_name, filter(None, names)))
+        lock.pins = [
+            pin._replace(needs_build=True) if from_source & {pin.name, ":all:"} else pin
+            for pin in lock.pins
+        ]
+        return lock
+
+    def how_to_change(
+        self, changed: Sequence[Pin], added: Sequence[Pin], required: Set[str]
+    ) -> list[str]:
+        lines = (f"  {each}" for each in (*changed, *added))
+        return ["Pin these in the file that it is compiled from, or else in it:", *lines]
+
+    def _read(
+        self, name: str, folder: Path, text: str, above: tuple[str, ...], *, is_constraint: bool
+    ) -> Iterator[_Line]:
+        """With the lines of the files that it includes."""
+        if (own := name if "://" in name else os.path.realpath(name)) in above[-_MAX_DEPTH:]:
+            raise InputError(f"{name}: it includes itself")
+        for number, whole in _joined_lines(text):
+            where = f"{name}:{number}"
+            requirement, *rest = re.split(
+                r"(?:^|\s)(?=-)", self.secrets.expanded(whole), maxsplit=1
+            )
+            try:
+                options, unknown = self._parser.parse_known_args(shlex.split("".join(rest)))
+                for word in (each for each in unknown if each.startswith("-")):
+                    raise ValueError(f"{word} is not an option of a requirements file")
+            except ValueError as error:
+                raise self._error(where, error) from error
+            yield _Line(where, folder, requirement.strip(), options, is_constraint)
+            for path in (*options.requirement, *options.constraint):
+                included = _included(name, folder, path)
+                is_only_bound = is_constraint or path in options.constraint
+                yield from self._read(*included, (*above, own), is_constraint=is_only_bound)
+
+    def _error(self, where: str, error: Exception) -> InputError:
+        cause = self.secrets.hidden(str(error)).splitlines()[0]
+        return InputError(f"{where}: {shorten(cause, _LONGEST_CAUSE)}")
+
+
+def _joined_lines(text: str) -> Iterator[tuple[int, str]]:
+    """Without comments, each with its number."""
     line, start = "", 0
     for number, part in enumerate([*text.split("\n"), ""], 1):
         part = re.sub(r"(^|\s)#.*", "", part).rstrip()
         line, start = line + part.removesuffix("\\"), start if line else number
-        if part.endswith("\\"):
-            continue
-        whole, line = secrets.expanded(line.strip()), ""
-        if (option := _option(whole)) and option[0] == "--requirement":
-            yield from _lines(file.parent / option[1], (*above, file.resolve()), secrets)
-        elif whole:
-            yield f"{file}:{start}", file.parent, whole
+        if not part.endswith("\\"):
+            yield from [(start, line.strip())] if line.strip() else []
+            line = ""
 
 
-def _option(line: str) -> tuple[str, str] | None:
-    match = _OPTION.fullmatch(line)
-    return (_LONG.get(match[1], match[1]), match[2].strip("\"'")) if match else None
+def _included(includer: str, folder: Path, path: str) -> tuple[str, Path, str]:
+    """The name, folder and text of a file."""
+    path = urljoin(includer, path) if "://" in includer else path
+    if not path.startswith(("http://", "https://")):
+        file = folder / (url2pathname(urlsplit(path).path) if path.startswith("file:") else path)
+        return str(file), file.parent, text_of(file)
+    try:
+        with urlopen(path, timeout=60) as response:
+            return path, folder, text_files.decoded(response.read(MAX_BYTES))
+    except OSError as error:
+        raise InputError(f"{path}: cannot fetch it ({error})") from error
 
 
-def _pins(where: str, line: str, folder: Path, markers: Mapping[str, str]) -> Iterator[Pin]:
-    hashes = tuple(each.lower() for each in _HASH.findall(line))
+def _sources(line: _Line) -> Iterator[tuple[str, ...]]:
+    yield from [("--no-index",)] if line.options.no_index else []
+    for name in (each.split()[0] for each in _SOURCES):
+        for value in getattr(line.options, name[2:].replace("-", "_")):
+            yield name, _beside(line.folder, value) if name == "--find-links" else value
+
+
+def _pin(line: _Line, wanted: Wanted) -> Pin | None:
+    """It has no version and no source if the line is not pinned."""
+    for source in line.options.editable:
+        name = re.search(r"[#&]egg=([\w.-]+)", source)
+        pin = Pin(line.where, canonicalize_name(name[1]) if name else "", source=source)
+        return pin._replace(is_direct=True, needs_build=True)
+    if not (text := line.requirement):
+        return None
+    hashes = tuple(each.lower() for each in line.options.hash)
     for each in hashes:
         if not re.fullmatch(r"sha(256|384|512):[0-9a-f]+", each):
             raise ValueError(f"{each!r} is not a hash, such as sha256:...")
-    text = re.split(r"\s--", line)[0].strip()
     is_bare = re.match(r"[./\\]|[\w+]+:[/\\]|[^\s@;=]*(/|\.whl\b|\.tar\.gz\b|\.zip\b)", text)
+    # A URL may have a semicolon of its own.
+    own, _, marker = text.partition("; " if "://" in text else ";")
     try:
-        # A path or a URL with no name before it may have a marker too.
-        source, _, marker = text.partition(";")
-        requirement = Requirement(f"x{';' if marker else ''}{marker}" if is_bare else text)
+        requirement = Requirement("x" if is_bare else own)
     except InvalidRequirement as error:
         raise ValueError(f"{text!r} is not a requirement") from error
-    if requirement.marker and not requirement.marker.evaluate({**markers, "extra": ""}):
-        return
-    name = "" if is_bare else canonicalize_name(requirement.name)
-    if source := source.strip() if is_bare else requirement.url or "":
+    if not (wanted.holds(marker.strip()) and wanted.holds(requirement.marker)):
+        return None
+    project = "" if is_bare else canonicalize_name(requirement.name)
+    if source := own.strip() if is_bare else requirement.url or "":
         is_wheel = re.search(r"([^/\\-]+)-[^/\\]*\.whl($|[#?\[])", source)
-        name = name or (canonicalize_name(is_wheel[1]) if is_wheel else "")
-        source = re.sub(r"(?<=\.whl)\[.*\]$", "", source)
-        yield Pin(where, name, "", hashes, _beside(folder, source), needs_build=not is_wheel)
-        return
-    exact = [
-        x.version for x in requirement.specifier if x.operator[:2] == "==" and "*" not in x.version
-    ]
-    if not exact:
-        raise ValueError(
-            f"{text.partition(';')[0].strip()} is not pinned to one version. Check the lock"
-            " that `pip-compile` or `uv pip compile` makes of this file"
+        project = project or (canonicalize_name(is_wheel[1]) if is_wheel else "")
+        source = _beside(line.folder, re.sub(r"(?<=\.whl)\[.*\]$", "", source))
+        return Pin(
+            line.where, project, "", hashes, source, is_direct=True, needs_build=not is_wheel
         )
-    yield Pin(where, name, exact[0], hashes)
+    specifiers = requirement.specifier
+    exact = (x.version for x in specifiers if x.operator[:2] == "==" and "*" not in x.version)
+    return Pin(line.where, project, next(exact, ""), hashes)
+
+
+def _unpinned(line: _Line) -> NoReturn:
+    raise ValueError(
+        f"{line.requirement.partition(';')[0].strip()} is not pinned to one version. Check the lock"
+        " that `pip-compile` or `uv pip compile` makes of this file"
+    )
 
 
 def _beside(folder: Path, source: str) -> str:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Callable
 from urllib.parse import quote, unquote
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _USER = re.compile(r"(?<=://)[^\s/]*@")
 _QUERY = re.compile(r"""\?[^\s=]+=[^\s'"]*[^\s'":,)]""")
+_WITH_A_VARIABLE = re.compile(r"((\w+|\$\{\w+\}):)?\$\{\w+\}@|\?\w+=\$\{\w+\}")
 _SHORTEST_PART = 8  # A shorter part of a URL, such as `simple`, is no token.
 
 
@@ -33,4 +35,9 @@ class Secrets:
         if values := sorted(self._variables, key=len, reverse=True):
             pattern = "|".join(map(re.escape, values))
             text = re.sub(pattern, lambda value: f"${{{self._variables[value[0]]}}}", text)
-        return _QUERY.sub("?****", _USER.sub("", text))
+        return _QUERY.sub(_unless_variable("?****"), _USER.sub(_unless_variable(""), text))
+
+
+def _unless_variable(replacement: str) -> Callable[[re.Match[str]], str]:
+    """A part of a URL may stay if its one secret is a variable."""
+    return lambda part: part[0] if _WITH_A_VARIABLE.fullmatch(part[0]) else replacement

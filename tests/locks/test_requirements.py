@@ -2,77 +2,15 @@
 
 import functools
 import hashlib
-import http.server
-import json
-import os
+import platform
 import socket
-import threading
+import sys
 
 import pytest
 
 from harness import images, tools, wheel
-from harness.commands import refusal, torchld
-from harness.wheel import Wheel
-
-TAG = "cp311-cp311-manylinux_2_17_x86_64"
-
-
-class Index:
-    def __init__(self, folder):
-        self.folder, self.fetched = folder, []
-        fetched = self.fetched
-
-        class Handler(http.server.SimpleHTTPRequestHandler):
-            def log_message(self, *_):
-                fetched.extend([self.path.rpartition("/")[2]] if "." in self.path else [])
-
-        handler = functools.partial(Handler, directory=folder / "served")
-        self.server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler)
-        threading.Thread(target=self.server.serve_forever, daemon=True).start()
-        self.url = f"http://127.0.0.1:{self.server.server_port}/"
-        self.env = {name: "" for name in os.environ if name.startswith("PIP_")}
-        self.env |= {"PIP_CONFIG_FILE": os.devnull, "PIP_INDEX_URL": self.url, "PIP_RETRIES": 0}
-        self.env |= {"XDG_CACHE_HOME": folder / "cache", "no_proxy": "127.0.0.1"}
-
-    def add(self, name, version="1.0", needs=(), requires=(), tag=TAG):
-        built = Wheel(self.folder / f"{name}-{version}-{tag}", name, version, requires, tag)
-        if needs:
-            built.text(f"{name}/__init__.py", "from . import core")
-            built.extension(f"{name}.core", ".abi3.so", needs=needs)
-        elif tag != "py3-none-any":
-            built.library(f"{name}/lib/lib{name}.so.{version[0]}")
-        return wheel.pack(built.root, self.folder / "served" / name)
-
-    def run(self, text, *arguments, name="requirements.txt", **env):
-        (lock := self.folder / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        return torchld("check", lock, "--format=json", *arguments, env=self.env | env)
-
-    def check(self, *arguments, **options):
-        done = self.run(*arguments, **options)
-        assert done.returncode in (0, 1), done.stderr
-        return json.loads(done.stdout)
-
-    def error(self, *arguments, **options):
-        done = self.run(*arguments, **options)
-        assert (done.returncode, done.stdout) == (2, "") and "Traceback" not in done.stderr
-        return done.stderr.splitlines()[-1]
-
-
-@pytest.fixture
-def index(tmp_path):
-    index = Index(tmp_path)
-    index.app = index.add("app", needs=["libdep.so.1"], requires=["dep"])
-    index.dep = index.add("dep")
-    yield index
-    index.server.shutdown()
-
-
-def sha256(path):
-    return hashlib.sha256(path.read_bytes()).hexdigest()
-
-
-def faults(report):
-    return [(f["code"], f["severity"]) for f in report["findings"] if f["severity"] != "note"]
+from harness.commands import output, refusal
+from harness.index import TAG, faults, sha256
 
 
 def test_lock_is_checked_and_an_upgrade_fetches_only_what_changed(index):
@@ -112,13 +50,15 @@ def test_another_python_and_platform(index):
     assert index.check(text, "--python=3.13", "--platform=manylinux2014_x86_64")["ok"]
     assert index.check(text, "--platform=win_amd64")["platform"] == "win_amd64"
     assert index.fetched == [other.name, windows.name]
-    assert "no file of dep==1.0 for Python 3.12" in index.error(text, "--python=3.12")
+    assert "for Python 3.12" in index.obstacle(text, "--python=3.12")
+    both = index.check(text, "--platform=win_amd64", "--platform=manylinux_2_28_aarch64")
+    assert [each["ok"] for each in both["installs"]] == [True, False] and not both["ok"]
 
 
 def test_python_comes_from_the_shell(index):
     assert index.check("dep==1.0")["checked"].endswith("Python 3.11")
-    path = f"{tools.bare_python('3.9').parent}:{os.environ['PATH']}"
-    assert "Python 3.9" in index.error("dep==1.0", PATH=path)
+    path = f"{tools.bare_python('3.9').parent}:{index.env['PATH']}"
+    assert "Python 3.9" in index.obstacle("dep==1.0", PATH=path)
 
 
 def test_python_comes_from_the_image(index, tmp_path):
@@ -134,8 +74,7 @@ def test_python_comes_from_the_image(index, tmp_path):
 
 
 def test_source_is_not_built(index):
-    (index.folder / "served/raw").mkdir()
-    (index.folder / "served/raw/raw-2.0.tar.gz").write_text("Not even an archive.")
+    index.add_source("raw", "2.0")
     index.add("user", needs=["libc.so.6"], requires=["raw==2.0", "tool"])
     report = index.check(f"user==1.0\nraw==2.0\n-e .\ntool @ git+{index.url}tool\n")
     assert faults(report) == [("not-checked", "warning")] * 3
@@ -166,9 +105,13 @@ def test_pylock(index):
         head + app + dep(index.dep, marker="os_name == 'nt'"), name="pylock.toml"
     )["ok"]
     assert sha256(index.dep) in index.error(head + dep(index.app), name="pylock.toml")
-    assert "pylock.toml: for Python 3.13" in index.error(
-        head + app, "--python=3.13", name="pylock.toml"
-    )
+    assert "for Python 3.13" in index.obstacle(head + app, "--python=3.13", name="pylock.toml")
+    md5 = hashlib.md5(index.app.read_bytes()).hexdigest()
+    with_md5 = app.replace("{sha256", f'{{md5 = "{md5[::-1]}", sha256')
+    assert "does not list" in index.error(head + with_md5, name="pylock.toml")
+    exact = f'requires-python = "=={platform.python_version()}"\n{head}{app}{dep(index.dep)}'
+    for option in ("--python=3.11", f"--python={sys.executable}"):
+        assert index.check(exact, option, name="pylock.toml")["ok"]
     assert "pylock.toml: " in index.error("packages = 3", name="pylock.toml")
 
 
@@ -182,8 +125,8 @@ def test_pylock(index):
         ("--frobnicate", "--frobnicate is not an option"),
         ("-r absent.txt", "absent.txt: No such file"),
         ("-r requirements.txt", "includes itself"),
-        ("# Nothing.", "pins nothing"),
-        ('version = 1\n[[package]]\nname = "app"', "uv export"),
+        ("# Nothing.", "nothing was checked"),
+        ('[[package]]\nname = "app"', "not a known kind of lock"),
     ],
 )
 def test_bad_lock_is_refused_before_anything_is_fetched(index, text, words):
@@ -197,8 +140,8 @@ def test_wrong_hash_is_refused_even_if_the_wheel_is_stored(index):
 
 
 def test_unknown_release_and_unreachable_index(index):
-    assert "no file of dep==7" in index.error("dep==7")
-    assert "no file of absent==1" in index.error("absent==1")
+    assert "has no file" in index.obstacle("dep==7")
+    assert "has no file" in index.obstacle("absent==1")
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         url = f"http://name:secret@127.0.0.1:{closed.getsockname()[1]}/"
@@ -225,3 +168,45 @@ def test_token_is_in_no_error_and_no_report(index, text, token):
         done = index.run(text.format(down=down), TOKEN=token)
     said = done.stdout + done.stderr
     assert "127.0.0.1" in said and "hunter2" not in said and "Traceback" not in said, said
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "--index-url {empty} --extra-index-url {url}\ndep==1.0",
+        "--no-index --find-links served/dep\ndep==1.0",
+        "-i {empty}\n--extra-index {url}\ndep==1.0",
+        'dep @ {url}dep/{file}; sys_platform == "linux"',
+        "-c {url}pins.txt\ndep --config-settings a=b",
+        "-r {url}pins.txt",
+    ],
+)
+def test_line_that_pip_accepts(index, second, text):
+    (index.served / "pins.txt").write_text("dep==1.0")
+    lock = index.write(text.format(empty=second.url, url=index.url, file=index.dep.name))
+    output(index.tool("pip", "download", "-r", lock, "--dest=downloads"))
+    assert index.report(lock)["files"] == 1
+
+
+def test_release_that_cannot_be_installed_is_red_though_it_has_source(index):
+    index.add("old", tag="cp39-cp39-manylinux_2_17_x86_64")
+    index.add("new", metadata="Requires-Python: >=3.12\n")
+    for name, words in (("old", "none that fits"), ("new", "requires Python >=3.12")):
+        index.add_source(name, "1.0")
+        assert words in index.obstacle(f"{name}==1.0")
+
+
+def test_extra_index_that_is_down(index, second):
+    second.add("dep", "1.0+cu128", needs=["libabsent.so"])
+    second.is_down, text = True, f"--extra-index-url {second.url}\ndep==1.0"
+    assert "cannot be reached" in index.error(text)
+    second.is_down = False
+    assert not index.check(text)["ok"]
+
+
+def test_index_that_answers_403_for_what_it_lacks(index, second):
+    second.status_for_unknown = 403
+    index.add_source("raw", "2.0")
+    text = f"--extra-index-url {second.url}\ndep==1.0\nraw==2.0"
+    assert faults(index.check(text)) == [("not-checked", "warning")]
+    assert "403" in index.error(f"--index-url {second.url}\ndep==1.0")

@@ -1,0 +1,66 @@
+"""Checks one candidate lock, and keeps what the search needs to know of it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from packaging.utils import canonicalize_name
+
+from torchld.front_ends import checks
+from torchld.front_ends.request import Request
+from torchld.graph.build import Graph
+from torchld.report import assumptions
+from torchld.report.findings import Finding
+from torchld.report.report import Report
+from torchld.rules.faults import Fault
+from torchld.sources.locks.pins import Lock, Pin
+from torchld.sources.locks.wanted import Wanted
+
+
+class Problem(NamedTuple):
+    """A finding that keeps the check from passing."""
+
+    fault: Fault
+    finding: Finding
+
+    @property
+    def key(self) -> tuple[str, str | None]:
+        """It is the same problem in another release of the wheel."""
+        return self.fault.code, self.fault.distribution
+
+
+class Attempt(NamedTuple):
+    lock: Lock
+    wanted: Wanted
+    report: Report
+    problems: Sequence[Problem]
+    required: Mapping[str, bool]  # The projects that a wheel requires, and if at one exact release.
+
+    @property
+    def keys(self) -> set[tuple[str, str | None]]:
+        return {each.key for each in self.problems}
+
+    @property
+    def versions(self) -> dict[str, str]:
+        return {pin.name: pin.version for pin in self.lock.pins if pin.name}
+
+
+def attempt(request: Request, pins: Sequence[Pin] | None = None) -> Attempt:
+    """With other pins in place of the lock's own, if any are given."""
+
+    def judge(graph: Graph) -> Attempt:
+        report, causes = checks.report_of(graph, request)
+        problems = [
+            Problem(cause.fault, finding)
+            for cause, finding in zip(causes, report.findings)
+            if cause.severity == "error" or assumptions.is_doubt(cause)
+        ]
+        required: dict[str, bool] = {}
+        for each in (x for owner in graph.catalog for x in graph.requirements.of(owner)):
+            name = canonicalize_name(each.name)
+            required[name] = required.get(name, False) or "==" in str(each.specifier)
+        assert graph.install.lock
+        return Attempt(*graph.install.lock, report, problems, required)
+
+    return checks.with_graph(request._replace(pins=pins), judge)

@@ -1,0 +1,92 @@
+"""Makes one request for each install that the user has named: each Python, platform and extra."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Callable, Sequence
+from itertools import product
+from typing import TYPE_CHECKING
+
+from torchld import sources
+from torchld.errors import InputError
+from torchld.front_ends.request import Request
+from torchld.runtime import disk
+from torchld.runtime.model import dist_info, folders
+from torchld.sources import interpreters, locks
+
+if TYPE_CHECKING:
+    from torchld.sources.locks.lock_file import LockFile
+
+_MINOR_RELEASES = range(8, 30)
+
+
+def requests(
+    request: Request,
+    paths: Sequence[str],
+    *,
+    pythons: Sequence[str] = (),
+    platforms: Sequence[str] = (),
+    extras: Sequence[str] = (),
+    groups: Sequence[str] = (),
+    usual_python: Callable[[], str | None] = lambda: None,
+) -> list[Request]:
+    """`usual_python` serves if nothing else names one. None stands for the running one."""
+    has_image = request.settings.image and not request.on_this_host
+    paths = [_or_its_lock(paths[0])] if len(paths) == 1 else paths
+    names = list(filter(locks.is_lock, paths))
+    found = [request._replace(given=[each for each in paths if each not in names])]
+    if len(names) > 1:
+        raise InputError(f"{' and '.join(names)}: check one lock at a time")
+    if names:
+        from packaging.utils import canonicalize_name
+
+        from torchld.sources.locks import kinds
+        from torchld.sources.locks.pins import Selection
+
+        file = kinds.open_file(names[0])
+        chosen = Selection(*(tuple(map(canonicalize_name, each)) for each in (extras, groups)))
+        found = [found[0]._replace(lock=file, selection=x) for x in file.selections(chosen)]
+        pythons = pythons or ([] if has_image else [_python_of(file, usual_python)])
+    elif extras or groups:
+        raise InputError("--extra and --group choose among the installs of a lock. Name the lock")
+    elif not (paths or pythons or has_image):
+        pythons = list(filter(None, [usual_python()]))
+    places = [request.settings.overridden(platform=each) for each in dict.fromkeys(platforms)]
+    return [
+        each._replace(python=python or None, settings=settings)
+        for each, python, settings in product(
+            found, dict.fromkeys(pythons or [""]), places or [request.settings]
+        )
+    ]
+
+
+def _or_its_lock(path: str) -> str:
+    """A project's folder stands for its lock, unless it has a venv or holds wheels."""
+    lock = locks.in_folder(path) if path else None
+    if not lock or sources.is_packed(path):
+        return path
+    names = disk.listdir(path)
+    places = (path, *(os.path.join(path, name) for name in names))
+    if folders.has_wheels(names) or any(map(folders.is_prefix, places)):
+        return path
+    # A folder above import roots may keep the requirements that they were installed from.
+    roots = sources.resolve([path], None, deep=True).roots if lock.endswith(".txt") else ()
+    return path if any(folders.has_wheels(disk.listdir(root)) for root in roots) else lock
+
+
+def _python_of(file: LockFile, usual: Callable[[], str | None]) -> str:
+    """As the lock's tool chooses: the project's, else the usual one, else the oldest that fits."""
+    from packaging.specifiers import SpecifierSet
+
+    own = dist_info.text_or_nothing(os.fspath(file.folder), ".python-version")
+    if version := re.search(r"(?m)^(?:cpython[@-]?)?(3\.\d+(\.\d+|t)?)\s*$", own):
+        return version[1]
+    python = usual() or sys.executable
+    with file.reading():
+        allowed = SpecifierSet(file.requires_python)
+    if not allowed or interpreters.version(python) in allowed:
+        return python
+    fitting = (n for n in _MINOR_RELEASES if any(f"3.{n}.{m}" in allowed for m in range(100)))
+    return next((f"3.{minor}" for minor in fitting), python)

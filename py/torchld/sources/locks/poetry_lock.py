@@ -1,0 +1,132 @@
+"""Reads a `poetry.lock`. From Poetry 2 on, it gives each package's groups and markers."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections import Counter
+from collections.abc import Callable, Sequence, Set
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from torchld.errors import InputError
+from torchld.formats.platforms import numbers
+from torchld.formats.text_files import parse_toml
+from torchld.sources.locks.lock_file import LockFile, command, text_of
+from torchld.sources.locks.pins import Lock, Pin, Selection
+from torchld.sources.locks.wanted import File, Wanted
+
+_OF_AN_EXTRA = re.compile(r"""\bextra *([=!])= *["']([^"']*)["']""")
+
+
+class PoetryLock(LockFile):
+    kind = "poetry.lock"
+
+    def _parse(self) -> None:
+        table = parse_toml(self.text)
+        if numbers(table["metadata"].get("lock-version", "0")) < (2, 1):
+            raise InputError(
+                f"{self.name}: it is older than Poetry 2, and does not say where each package"
+                " applies. Run `poetry lock` with a newer Poetry, or check its export"
+            )
+        self._packages: list[dict[str, Any]] = table.get("package", [])
+        self.requires_python = _specifiers(table["metadata"].get("python-versions", "*"))
+        self.extras = list(map(canonicalize_name, table.get("extras", ())))
+        self.groups = sorted({group for each in self._packages for group in each["groups"]})
+        self._project = _table_in(self.folder / "pyproject.toml")
+        own = self._project.get("tool", {}).get("poetry", {})
+        optional = [name for name, group in own.get("group", {}).items() if group.get("optional")]
+        self.default_groups = [x for x in self.groups if x not in map(canonicalize_name, optional)]
+
+    def _install(self, selection: Selection, wanted: Wanted) -> Lock:
+        def decided(test: re.Match[str]) -> str:
+            """Unlike pip, Poetry takes `extra` for all the chosen extras at once."""
+            is_true = (canonicalize_name(test[2]) in selection.extras) == (test[1] == "=")
+            return f"os_name {'!=' if is_true else '=='} ''"
+
+        def holds(marker: object) -> bool:
+            return wanted.holds(_OF_AN_EXTRA.sub(decided, str(marker or "")))
+
+        def applies(package: dict[str, Any], group: str) -> bool:
+            marker = package.get("markers")
+            marker = marker.get(group) if isinstance(marker, dict) else marker
+            return group in package["groups"] and holds(marker)
+
+        groups = (*self.default_groups, *selection.groups)
+        chosen = [each for each in self._packages if any(applies(each, x) for x in groups)]
+        counts = Counter(each["name"] for each in chosen)
+        kept = (x for x in chosen if counts[x["name"]] == 1 or self._is_asked(x, selection, holds))
+        return Lock([self._pin(each, wanted) for each in kept])
+
+    def _is_asked(
+        self, package: dict[str, Any], selection: Selection, holds: Callable[[object], bool]
+    ) -> bool:
+        """If another package needs it too, every build of a package gets the same markers.
+
+        Then the project's own requirements tell which release and which source it takes.
+        """
+        name, project = canonicalize_name(package["name"]), self._project.get("project", {})
+        lines = list(project.get("dependencies", ()))
+        for extra, more in project.get("optional-dependencies", {}).items():
+            lines += more if canonicalize_name(extra) in selection.extras else []
+        own = (x for x in map(Requirement, lines) if canonicalize_name(x.name) == name)
+        table = self._project.get("tool", {}).get("poetry", {}).get("dependencies", {})
+        entries = next((x for key, x in table.items() if canonicalize_name(key) == name), [])
+        entries = [x for x in entries if "source" in x] if isinstance(entries, list) else []
+        sources = [each["source"] for each in entries if holds(each.get("markers"))]
+        return all(
+            x.specifier.contains(package["version"], True) for x in own if holds(x.marker)
+        ) and (not sources or package.get("source", {}).get("reference") in sources)
+
+    def how_to_change(
+        self, changed: Sequence[Pin], added: Sequence[Pin], required: Set[str]
+    ) -> list[str]:
+        pins = (*changed, *(pin for pin in added if pin.name not in required))
+        return ["Run:", command("poetry", "add", "--lock", *map(str, pins))]
+
+    def _pin(self, package: dict[str, Any], wanted: Wanted) -> Pin:
+        pin = Pin(self.name, canonicalize_name(package["name"]), package["version"])
+        source = package.get("source", {})
+        kind, url = source.get("type", "legacy"), source.get("url", "")
+        if kind in ("git", "directory"):
+            return pin._replace(is_direct=True, needs_build=True)
+        if kind == "legacy":
+            pin, url = pin._replace(index_url=url and _with_login(url, source["reference"])), ""
+        elif kind == "file":
+            url = os.path.abspath(self.folder / url)
+        files = [File(each["file"], url, (each["hash"].lower(),)) for each in package["files"]]
+        pin = wanted.with_best(pin, files, _specifiers(package.get("python-versions", "*")))
+        # The lock has no URL of an index's file, so its hash tells pip which one to take.
+        return pin._replace(hashes=pin.checksums, is_direct=bool(url))
+
+
+def _specifiers(constraint: str) -> str:
+    """Of Poetry's own forms, only `^` and `~` bound a release of Python 3 in a way that counts."""
+    if "||" in constraint:
+        return ""
+    bounds = re.sub(r"~(\d+\.\d+)([.\d]*)", r">=\1\2,==\1.*", constraint).replace("^", ">=")
+    bounds = re.sub(r"(?<=[\d*]) +(?=[<>!=])", ",", bounds)
+    return "" if bounds == "*" else f"=={bounds}" if bounds[:1].isdigit() else bounds
+
+
+def _with_login(url: str, source: str) -> str:
+    """From Poetry's variables, or else its `auth.toml`. pip itself reads a `.netrc`."""
+    home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+    home = os.environ.get("APPDATA", home) if sys.platform == "win32" else home
+    folder = os.environ.get("POETRY_CONFIG_DIR") or os.path.join(home, "pypoetry")
+    saved = _table_in(Path(folder, "auth.toml")).get("http-basic", {}).get(source, {})
+    start = f"POETRY_HTTP_BASIC_{re.sub(r'[.-]', '_', source)}"
+    login = [
+        os.environ.get(f"{start}_{x}".upper(), saved.get(x, "")) for x in ("username", "password")
+    ]
+    user = ":".join(quote(part, safe="") for part in login)
+    return url.replace("://", f"://{user}@", 1) if any(login) else url
+
+
+def _table_in(file: Path) -> dict[str, Any]:
+    return parse_toml(text_of(file)) if file.is_file() else {}

@@ -1,0 +1,101 @@
+"""The interpreter that a lock is read for, and which of a release's files it takes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
+
+from packaging import tags
+from packaging.markers import Marker
+from packaging.specifiers import SpecifierSet
+from packaging.utils import parse_wheel_filename
+
+from torchld.formats import platforms
+from torchld.runtime.formats.file import Machine
+from torchld.sources.locks.pins import Pin
+
+_NEWEST_GLIBC = 60
+
+
+class File(NamedTuple):
+    """A wheel or an sdist that a lock lists."""
+
+    name: str
+    source: str = ""
+    checksums: tuple[str, ...] = ()
+    size: int = 0
+
+
+def file_name(source: str) -> str:
+    path = unquote(urlsplit(source).path) if "://" in source else source.replace("\\", "/")
+    return path.rpartition("/")[2]
+
+
+@dataclass(frozen=True)
+class Wanted:
+    machine: Machine
+    glibc: tuple[int, ...]
+    abi: str  # As in "312" or "313t".
+    markers: Mapping[str, str] = field(repr=False)
+
+    def __str__(self) -> str:
+        return f"Python {self.abi[0]}.{self.abi[1:]} on {self.platform_tags(too_new=False)[0]}"
+
+    @property
+    def python(self) -> str:
+        """As in "3.12.4"."""
+        return self.markers["python_full_version"]
+
+    def allows(self, requires_python: str) -> bool:
+        return SpecifierSet(requires_python).contains(self.python, prereleases=True)
+
+    def holds(self, marker: object, extra: str = "") -> bool:
+        return not marker or Marker(str(marker)).evaluate({**self.markers, "extra": extra})
+
+    def platform_tags(self, *, too_new: bool) -> list[str]:
+        """The best first. A wheel that is too new is a last resort: the check says what fails."""
+        name = platforms.machine_name(self.machine)
+        if self.machine.is_windows:
+            return [] if too_new else [name]
+        if too_new:
+            return [f"manylinux_2_{n}_{name}" for n in range(self.glibc[1] + 1, _NEWEST_GLIBC)]
+        legacy = {version: alias for alias, version in platforms.LEGACY.items()}
+        minors = range(self.glibc[1], 4, -1)
+        systems = (x for n in minors for x in (f"manylinux_2_{n}", legacy.get((2, n))) if x)
+        return [f"{system}_{name}" for system in (*systems, "linux")]
+
+    def with_best(self, pin: Pin, files: Sequence[File], requires_python: str = "") -> Pin:
+        """With the file that an installer would take."""
+        if not self.allows(requires_python):
+            return pin._replace(obstacle=f"requires Python {requires_python}")
+        ranked = [(rank, file) for file in files if (rank := self._rank(file.name))]
+        if not ranked:
+            return self.without_wheel(pin, [file.name for file in files])
+        best = max(ranked)[1]
+        return pin._replace(source=best.source, checksums=best.checksums, size=best.size)
+
+    def without_wheel(self, pin: Pin, names: Iterable[str]) -> Pin:
+        """`names` are those of the files that its release does have."""
+        wheels = [name.endswith(".whl") for name in names if not name.endswith("py2-none-any.whl")]
+        if wheels and not any(wheels):
+            return pin._replace(needs_build=True)
+        return pin._replace(obstacle="has wheels, but none that fits" if wheels else "has no file")
+
+    def _rank(self, name: str) -> tuple[int, object] | None:
+        if not name.endswith(".whl"):
+            return None
+        _, _, build, own = parse_wheel_filename(name)
+        places = [self._places[tag] for tag in own if tag in self._places]
+        return (-min(places), build) if places else None
+
+    @cached_property
+    def _places(self) -> dict[tags.Tag, int]:
+        version, places = platforms.numbers(self.python)[:2], dict[tags.Tag, int]()
+        for systems in filter(None, (self.platform_tags(too_new=x) for x in (False, True))):
+            own = tags.cpython_tags(version, [f"cp{self.abi}"], systems)
+            for tag in (*own, *tags.compatible_tags(version, f"cp{self.abi.rstrip('t')}", systems)):
+                places.setdefault(tag, len(places))
+        return places
