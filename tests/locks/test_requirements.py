@@ -210,3 +210,21 @@ def test_index_that_answers_403_for_what_it_lacks(index, second):
     text = f"--extra-index-url {second.url}\ndep==1.0\nraw==2.0"
     assert faults(index.check(text)) == [("not-checked", "warning")]
     assert "403" in index.error(f"--index-url {second.url}\ndep==1.0")
+
+
+def test_included_url_with_a_login(index, second):
+    second.add("other")
+    (second.served / "pins.txt").write_text("dep==1.0")
+    second.login, url = "user:hunter2", second.url.replace("://", "://user:{}@")
+    assert index.check(f"-r {url.format('hunter2')}pins.txt")["ok"]
+    line = index.error(f"-r {url.format('hunter3')}pins.txt")
+    assert "401" in line and "hunter" not in line
+
+
+def test_waiver_that_serves_one_platform_is_not_unused_on_another(index):
+    waiver = '{ code = "cannot-install", distribution = "app", reason = "We build it." }'
+    index.write(f"waivers = [{waiver}]", "torchld.toml")
+    index.add("dep", tag="py3-none-any")
+    platforms = ("--platform=win_amd64", "--platform=manylinux_2_28_x86_64")
+    assert not index.check("app==1.0\ndep==1.0", "--strict", platforms[1])["ok"]
+    assert index.check("app==1.0\ndep==1.0", "--strict", *platforms)["ok"]

@@ -34,10 +34,12 @@ _Result = TypeVar("_Result")
 def check(*requests: Request, use_cache: bool = False) -> Report:
     """One report on them all. A build tool knows its program, so there even nothing is a result."""
     reports = [_cached(each) if use_cache else _report(each) for each in requests]
-    kept = [x for x, asked in zip(reports, requests) if asked.shares_settings or not is_empty(x)]
-    if not kept:
+    full = [x for x, asked in zip(reports, requests) if asked.shares_settings or not is_empty(x)]
+    if not full:
         raise nothing_checked(reports[0])
-    return Report.of_all(kept)
+    # An install with no wheel, as a lock's default one may be, is named only if it adds a finding.
+    told = {finding for each in full for finding in each.findings}
+    return Report.of_all([x for x in reports if x in full or not told.issuperset(x.findings)])
 
 
 def is_empty(report: Report) -> bool:

@@ -13,7 +13,16 @@ class Report(Result):
 
     @classmethod
     def of_all(cls, reports: Sequence[Report]) -> Report:
-        """The findings of them all, and the other facts of the first of the worst."""
+        """The findings of them all, and the other facts of the first of the worst.
+
+        A waiver or a setting that serves one of them is not unused in the others.
+        """
+        unused = {x for each in reports for x in each.findings if x.code.startswith("unused-")}
+        used = unused - unused.intersection(*(each.findings for each in reports))
+        reports = [
+            each._replace(findings=tuple(x for x in each.findings if x not in used))
+            for each in reports
+        ]
         worst = min(reports, key=lambda each: (each.ok, each.status))
         findings = tuple(dict.fromkeys(x for each in reports for x in each.findings))
         return worst._replace(findings=findings, installs=reports) if len(reports) > 1 else worst

@@ -18,6 +18,7 @@ def run(requests: Sequence[Request], *, tries: int, to: str | None, as_json: boo
         raise InputError("name the lock to mend, such as uv.lock or requirements.txt")
     if to and os.path.realpath(to) == os.path.realpath(file.name):
         raise InputError(f"{to}: fix changes none of your files. Give --output another name")
+    requests = [each._replace(shares_settings=len(requests) > 1) for each in requests]
     every = [(request, attempts.attempt(request)) for request in requests]
     starts = [each for each in every if not checks.is_empty(each[1].report)]
     if not starts:

@@ -88,7 +88,7 @@ class _Fetcher:
         found = {}
         if remote := [pin for pin in pins if not os.path.isfile(pin.source)]:
             size = f"{sum(pin.size for pin in remote) / 1e6:,.0f} MB"
-            size = size if all(pin.size for pin in remote) else "the index does not say how large"
+            size = size if all(pin.size for pin in remote) else "size unknown"
             tell(f"Fetching {len(remote)} of the lock's wheels ({size}), for {self.wanted}.")
         with ThreadPoolExecutor(_AT_ONCE) as pool:
             jobs = {pool.submit(self._fetch, pin): pin for pin in pins}

@@ -76,7 +76,7 @@ class PoetryLock(LockFile):
             lines += more if canonicalize_name(extra) in selection.extras else []
         own = (x for x in map(Requirement, lines) if canonicalize_name(x.name) == name)
         table = self._project.get("tool", {}).get("poetry", {}).get("dependencies", {})
-        entries = next((x for key, x in table.items() if canonicalize_name(key) == name), [])
+        entries: Any = next((x for key, x in table.items() if canonicalize_name(key) == name), [])
         entries = [x for x in entries if "source" in x] if isinstance(entries, list) else []
         sources = [each["source"] for each in entries if holds(each.get("markers"))]
         return all(

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import argparse
+import base64
 import os
 import re
 import shlex
 from collections.abc import Iterator, Sequence, Set
+from http.client import HTTPException
 from pathlib import Path
 from textwrap import shorten
 from typing import NamedTuple, NoReturn
-from urllib.parse import urljoin, urlsplit
-from urllib.request import url2pathname, urlopen
+from urllib.parse import unquote, urljoin, urlsplit
+from urllib.request import Request, url2pathname, urlopen
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -25,10 +27,15 @@ from torchld.sources.locks.wanted import Wanted
 _SOURCES = ("--index-url -i --pypi-url", "--extra-index-url", "--find-links -f", "--trusted-host")
 _USED = ("--requirement -r", "--constraint -c", "--editable -e", "--hash", "--no-binary")
 # A pin leaves the rest nothing to decide.
-_IGNORED = ("--only-binary", "--use-feature", "--config-settings -C", "--global-option")
-_IGNORED_TOO = ("--all-releases", "--only-final")
+_IGNORED = (
+    "--only-binary",
+    "--use-feature",
+    "--config-settings -C",
+    "--global-option",
+    "--all-releases",
+    "--only-final",
+)
 _FLAGS = ("--no-index", "--pre", "--prefer-binary", "--require-hashes", "--no-require-hashes")
-_MAX_DEPTH = 50
 _LONGEST_CAUSE = 300
 
 
@@ -37,7 +44,7 @@ class _Options(argparse.ArgumentParser):
 
     def __init__(self) -> None:
         super().__init__(add_help=False)
-        for names in (*_SOURCES, *_USED, *_IGNORED, *_IGNORED_TOO):
+        for names in (*_SOURCES, *_USED, *_IGNORED):
             self.add_argument(*names.split(), action="append", default=[])
         for name in _FLAGS:
             self.add_argument(name, action="store_true")
@@ -94,7 +101,7 @@ class RequirementsFile(LockFile):
         self, name: str, folder: Path, text: str, above: tuple[str, ...], *, is_constraint: bool
     ) -> Iterator[_Line]:
         """With the lines of the files that it includes."""
-        if (own := name if "://" in name else os.path.realpath(name)) in above[-_MAX_DEPTH:]:
+        if (own := name if "://" in name else os.path.realpath(name)) in above:
             raise InputError(f"{name}: it includes itself")
         for number, whole in _joined_lines(text):
             where = f"{name}:{number}"
@@ -135,11 +142,20 @@ def _included(includer: str, folder: Path, path: str) -> tuple[str, Path, str]:
     if not path.startswith(("http://", "https://")):
         file = folder / (url2pathname(urlsplit(path).path) if path.startswith("file:") else path)
         return str(file), file.parent, text_of(file)
+    return path, folder, _fetched(path)
+
+
+def _fetched(url: str) -> str:
+    login = urlsplit(url).netloc.rpartition("@")[0]
+    request = Request(url.replace(f"//{login}@", "//", 1))
+    if login:
+        encoded = base64.b64encode(unquote(login).encode()).decode()
+        request.add_unredirected_header("Authorization", f"Basic {encoded}")
     try:
-        with urlopen(path, timeout=60) as response:
-            return path, folder, text_files.decoded(response.read(MAX_BYTES))
-    except OSError as error:
-        raise InputError(f"{path}: cannot fetch it ({error})") from error
+        with urlopen(request, timeout=60) as response:
+            return text_files.decoded(response.read(MAX_BYTES))
+    except (OSError, HTTPException) as error:
+        raise InputError(f"{url}: cannot fetch it ({error})") from error
 
 
 def _sources(line: _Line) -> Iterator[tuple[str, ...]]:

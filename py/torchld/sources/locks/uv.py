@@ -35,7 +35,8 @@ class Uv(Tool):
 
     def fetch(self, pin: Pin, scratch: Path) -> Path:
         """uv cannot save a wheel's file, so it installs it. It verifies the hashes itself."""
-        hashes = ", ".join('"{}" = "{}"'.format(*x.split(":")) for x in pin.checksums)
+        pairs = (map(json.dumps, each.split(":", 1)) for each in pin.checksums)
+        hashes = ", ".join(" = ".join(pair) for pair in pairs)
         lines = ['lock-version = "1.0"', 'created-by = "torchld"', "[[packages]]"]
         lines += [f"name = {json.dumps(pin.name)}", f"version = {json.dumps(pin.version)}"]
         lines += [f"wheels = [{{ url = {json.dumps(pin.source)}, hashes = {{ {hashes} }} }}]"]
