@@ -62,7 +62,7 @@ def tensorflow(scratch):
 
 
 def jax(scratch):
-    return _rows(scratch, "training in JAX", stacks.jax(), _JAX, 15)
+    return _rows(scratch, "training in JAX", stacks.jax(), _JAX, 21)
 
 
 def vllm(scratch):

@@ -45,8 +45,8 @@ def put_off_collections(roots: Roots) -> None:
     wheels, real = tuple(roots.with_wheels), SourceFileLoader.create_module
 
     def create_module(self: Any, spec: Any) -> Any:
-        is_near = 2 * gc.get_count()[2] > gc.get_threshold()[2] and gc.isenabled()
-        is_ours = is_near and str(getattr(spec, "origin", "")).startswith(wheels)
+        is_counting = gc.get_count()[2] and gc.isenabled()
+        is_ours = is_counting and str(getattr(spec, "origin", "")).startswith(wheels)
         if is_ours and gc.get_freeze_count() < _FROZEN_BY_PYTHON:
             gc.freeze()
             gc.unfreeze()
