@@ -33,9 +33,9 @@ def forced(*requirements, pins=()):
 @pytest.mark.parametrize(
     ("pins", "module", "moved"),
     [
-        (PANDAS, "pandas", "numpy"),
+        pytest.param(PANDAS, "pandas", "numpy", marks=exhaustive),
         (("opencv-python-headless==4.9.0.80", "numpy==2.4.6"), "cv2", "numpy"),
-        ((*PANDAS, "pyarrow==27.0.0"), "pandas, pyarrow", "pandas"),
+        pytest.param((*PANDAS, "pyarrow==27.0.0"), "pandas, pyarrow", "pandas", marks=exhaustive),
     ],
 )
 def test_numpy_2(tmp_path, pins, module, moved):
