@@ -10,7 +10,7 @@ import pytest
 from harness import tools
 from harness.commands import TORCHLD, refusal, run, torchld
 from harness.wheel import pack
-from torchld.front_ends import checks
+from torchld.front_ends import checks, installs
 from torchld.front_ends.request import Request
 from torchld.rules import run as rules
 from torchld.settings import Settings
@@ -50,7 +50,8 @@ def test_entry_that_is_deleted_during_the_check(lock, tmp_path, monkeypatch):
 
     (tmp_path / "cache").mkdir()
     monkeypatch.setattr(rules, "faults", after_a_cleaning)
-    assert not checks.check(Request([str(lock)], Settings(), store=tmp_path / "cache"))
+    request = Request([], Settings(), store=tmp_path / "cache")
+    assert not checks.check(*installs.requests(request, [str(lock)]))
 
 
 def test_full_disk_is_passed_over(lock, tmp_path):
