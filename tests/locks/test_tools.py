@@ -9,16 +9,18 @@ from harness.commands import output, refusal
 from harness.index import faults
 
 SECRET = "hunter2hunter2"
-UV_PROJECT = """
+PROJECT = """
 [project]
 name = "project"
 version = "0"
 requires-python = ">=3.11,<3.13"
 dependencies = {dependencies}
 {more}
+"""
+UV_PROJECT = f"""{PROJECT}
 [[tool.uv.index]]
 name = "main"
-url = "{url}"
+url = "{{url}}"
 default = true
 """
 VARIANTS = """
@@ -33,16 +35,10 @@ name = "gpu-wheels"
 url = "{url}"
 explicit = true
 """
-POETRY_PROJECT = """
-[project]
-name = "project"
-version = "0"
-requires-python = ">=3.11,<3.13"
-dependencies = {dependencies}
-{more}
+POETRY_PROJECT = f"""{PROJECT}
 [[tool.poetry.source]]
 name = "main"
-url = "{url}"
+url = "{{url}}"
 """
 
 
