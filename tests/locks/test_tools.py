@@ -218,6 +218,23 @@ priority = "explicit"
     assert [each["ok"] for each in installs] == [True, False]
 
 
+def test_poetrys_alternatives_of_python(index):
+    index.add("viewer", tag="py3-none-any")
+    text = POETRY_PROJECT.format(dependencies=["viewer"], more="", url=index.url)
+    text = text.replace('requires-python = ">=3.11,<3.13"', "")
+    index.write(f'{text}[tool.poetry.dependencies]\npython = "~3.11 || ~3.13"', "pyproject.toml")
+    poetry(index, "lock")
+    report = index.report("poetry.lock", *(f"--python=3.{minor}" for minor in range(10, 15)))
+    assert [each["ok"] for each in report["installs"]] == [False, True, False, True, False]
+
+
+def test_lock_of_which_nothing_installs_is_not_green_by_a_waiver(index):
+    lock = uv_lock(index, "dep")
+    done = index.torchld("check", lock, "--python=3.12")
+    index.write(re.search(r"waivers = .*", done.stdout)[0], "torchld.toml")
+    assert "nothing was checked" in refusal(index.torchld("check", lock, "--python=3.12"))
+
+
 def test_lock_of_pants_has_a_header(index):
     index.add("dep", "2.0")
     text = (index.folder / pex_lock(index, "app")).read_text()

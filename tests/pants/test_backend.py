@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from harness import images, pants, small, tools, wheel
-from harness.commands import output, run
+from harness.commands import output, run, torchld
 
 LOCKED = "marks [1] [1]"
 NO_BACKEND = ("--backend-packages=-['torchld_pants']", "--build-patterns=['BUILD']")
@@ -126,6 +126,13 @@ def test_settings_reach_the_launcher(goal, repository, wheels):
 def test_check(goal):
     status, log = goal("test", "--output=all", ":check", ":check-waived")
     assert status == 0 and log.count(": 0 errors, 0 warnings") == 3, log
+
+
+def test_lock_that_pants_has_made(repository):
+    (lock,) = repository.folder.rglob("*.lock")
+    done = torchld("check", lock, "--python=3.11")
+    assert done.returncode == 1 and done.stdout.count("error[") == 2, done.stdout + done.stderr
+    assert "libcufft.so.11" in done.stdout and "libcurand.so.10" in done.stdout
 
 
 def test_released_fields_and_option(goal):

@@ -19,7 +19,7 @@ from torchld.sources import interpreters, locks
 if TYPE_CHECKING:
     from torchld.sources.locks.lock_file import LockFile
 
-_MINOR_RELEASES = range(8, 30)
+_OLDEST_PYTHON = (3, 8)
 
 
 def requests(
@@ -80,6 +80,9 @@ def _python_of(file: LockFile, usual: Callable[[], str | None]) -> str:
     """As the lock's tool chooses: the project's, else the usual one, else the oldest that fits."""
     from packaging.specifiers import SpecifierSet
 
+    from torchld.formats.platforms import numbers
+    from torchld.sources.locks.wanted import python_series
+
     own = dist_info.text_or_nothing(os.fspath(file.folder), ".python-version")
     if version := re.search(r"(?m)^(?:cpython[@-]?)?(3\.\d+(\.\d+|t)?)\s*$", own):
         return version[1]
@@ -88,5 +91,4 @@ def _python_of(file: LockFile, usual: Callable[[], str | None]) -> str:
         allowed = SpecifierSet(file.requires_python)
     if not allowed or interpreters.version(python) in allowed:
         return python
-    fitting = (n for n in _MINOR_RELEASES if any(f"3.{n}.{m}" in allowed for m in range(100)))
-    return next((f"3.{minor}" for minor in fitting), python)
+    return next((x for x in python_series(str(allowed)) if numbers(x) >= _OLDEST_PYTHON), python)

@@ -45,9 +45,10 @@ def not_checked(
 ) -> dict[str, int]:
     """`docs/report.schema.json` describes it. A live check has tried the doubtful imports."""
     kinds = [each.fault.kind for each in graded]
+    unfetched = (x.fault.kind == "cannot-install" and bool(x.fault.distribution) for x in graded)
     counts = {
         "imports": 0 if is_live else sum(map(is_doubt, causes)),
-        "projects": kinds.count("not-checked"),
+        "projects": kinds.count("not-checked") + sum(unfetched),
         "folders": kinds.count("unreadable-folder"),
         "files": sum(any(x.is_unchecked for x in each) for each in graph.unresolved.values()),
     }

@@ -19,7 +19,7 @@ from torchld.formats.platforms import numbers
 from torchld.formats.text_files import parse_toml
 from torchld.sources.locks.lock_file import LockFile, command, text_of
 from torchld.sources.locks.pins import Lock, Pin, Selection
-from torchld.sources.locks.wanted import File, Wanted
+from torchld.sources.locks.wanted import File, Wanted, any_of
 
 _OF_AN_EXTRA = re.compile(r"""\bextra *([=!])= *["']([^"']*)["']""")
 
@@ -108,7 +108,7 @@ class PoetryLock(LockFile):
 def _specifiers(constraint: str) -> str:
     """Of Poetry's own forms, only `^` and `~` bound a release of Python 3 in a way that counts."""
     if "||" in constraint:
-        return ""
+        return any_of([_specifiers(each.strip()) for each in constraint.split("||")])
     bounds = re.sub(r"~(\d+\.\d+)([.\d]*)", r">=\1\2,==\1.*", constraint).replace("^", ">=")
     bounds = re.sub(r"(?<=[\d*]) +(?=[<>!=])", ",", bounds)
     return "" if bounds == "*" else f"=={bounds}" if bounds[:1].isdigit() else bounds

@@ -18,6 +18,7 @@ from torchld.runtime.formats.file import Machine
 from torchld.sources.locks.pins import Pin
 
 _NEWEST_GLIBC = 60
+_PYTHON_SERIES = [f"3.{minor}" for minor in range(30)]
 
 
 class File(NamedTuple):
@@ -32,6 +33,25 @@ class File(NamedTuple):
 def file_name(source: str) -> str:
     path = unquote(urlsplit(source).path) if "://" in source else source.replace("\\", "/")
     return path.rpartition("/")[2]
+
+
+def python_series(requires_python: str) -> list[str]:
+    """Those, such as "3.12", of which it allows some release. The oldest comes first."""
+    allowed = SpecifierSet(requires_python)
+    return [x for x in _PYTHON_SERIES if any(f"{x}.{micro}" in allowed for micro in range(100))]
+
+
+def any_of(alternatives: Sequence[str]) -> str:
+    """One `Requires-Python` for several. It has no "or", so it leaves out the series between."""
+    if len(alternatives) < 2:
+        return "".join(alternatives)
+    allowed = {series for each in alternatives for series in python_series(each)}
+    places = [place for place, series in enumerate(_PYTHON_SERIES) if series in allowed]
+    if not places:
+        return alternatives[0]
+    gaps = (f"!={x}.*" for x in _PYTHON_SERIES[places[0] : places[-1]] if x not in allowed)
+    end = (f"<{x}" for x in _PYTHON_SERIES[places[-1] + 1 :][:1])
+    return ",".join([f">={_PYTHON_SERIES[places[0]]}", *gaps, *end])
 
 
 @dataclass(frozen=True)
