@@ -33,7 +33,7 @@ def py_torch_binary(name, strategy = None, opens = {}, check = True, settings = 
     where = {"driver": driver, "gpus": gpus, "image": image}
     launched(py_rule, name, launch, check, settings, where, kwargs)
 
-def py_torch_test(name, strategy = None, opens = {}, check = True, settings = None, dll_folders = [], py_rule = py_test, image = None, gpus = [], driver = "", **kwargs):
+def py_torch_test(name, strategy = None, opens = {}, check = True, settings = None, dll_folders = [], py_rule = py_test, image = None, gpus = [], driver = "", gpu_count = 0, **kwargs):
     """A `py_test` whose native libraries come from its locked wheels, and `NAME.check`.
 
     Args:
@@ -47,11 +47,12 @@ def py_torch_test(name, strategy = None, opens = {}, check = True, settings = No
       image: As for `py_torch_binary`.
       gpus: As for `py_torch_binary`.
       driver: As for `py_torch_binary`.
+      gpu_count: How many GPUs the test needs. It waits until no other such test has them.
       **kwargs: Passed on to `py_rule`.
     """
     launch = {"dll_folders": dll_folders, "opens": opens, "strategy": strategy}
     where = {"driver": driver, "gpus": gpus, "image": image}
-    launched(py_rule, name, launch, check, settings, where, dict(kwargs, testonly = True), is_test = True)
+    launched(py_rule, name, launch, check, settings, where, dict(kwargs, testonly = True), gpu_count or 0)
 
 def torch_check_test(
         name,
@@ -66,6 +67,7 @@ def torch_check_test(
         image = None,
         gpus = [],
         driver = "",
+        hub = "",
         **kwargs):
     """A test, with no GPU, that every required native library of some Python targets will load.
 
@@ -82,11 +84,12 @@ def torch_check_test(
       image: The container image that they will run in, such as an `oci_image` or a tar.
       gpus: The GPUs that they must run on, such as "H100" or "sm_90".
       driver: The oldest NVIDIA driver that they must run with, such as "535.104.05".
+      hub: The `hub_name` of the `pip.parse` that `@pypi` stands for in this check, whatever the build's.
       **kwargs: The attributes of any test, or of `py_test`.
     """
     launch = {"dll_folders": dll_folders, "opens": opens, "strategy": strategy}
     where = {"driver": driver, "gpus": gpus, "image": image, "platform": platform}
-    check_test(name, kwargs, targets = targets, settings = settings, strict = strict, live = live, **(launch | where))
+    check_test(name, kwargs, targets = targets, settings = settings, strict = strict, live = live, hub = hub, **(launch | where))
 
 def torch_cc_library(name, torch, libraries = ["c10", "torch", "torch_cpu"], **kwargs):
     """The locked torch's headers, libraries and C++ ABI, for the `deps` of C++ targets.

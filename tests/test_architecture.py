@@ -21,10 +21,13 @@ BUILT_IN = {
     "abc",
     "errno",
     "gc",
+    "marshal",
+    "msvcrt",
     "os",
     "site",
     "stat",
     "sys",
+    "time",
 }  # Or loaded at any start.
 # What CPython has no documented way to give without importing Python code.
 PRIVATE = {

@@ -9,9 +9,16 @@ load(":common.bzl", "CheckerInfo", "LAUNCH_ATTRS", "MAIN_ATTRS", "PYTHON_FLAGS",
 load(":listing.bzl", "LISTING_ATTRS", "write_listing")
 load(":shipped_files.bzl", "shipped_files")
 
+# From rules_python 2.2, it chooses the hub behind `@pypi`. A transition that names it fails before
+# that release, so each form of a check has a second rule for it.
+_HUB_FLAG = "@rules_python//python/config_settings:venv"
+_to_hub = transition(implementation = lambda _, attr: {_HUB_FLAG: attr.hub}, inputs = [], outputs = [_HUB_FLAG])
+_IN_HUB = {"targets": attr.label_list(aspects = [shipped_files], allow_empty = False, cfg = _to_hub)}
+
 _ATTRS = LAUNCH_ATTRS | LISTING_ATTRS | {
     "driver": attr.string(),
     "gpus": attr.string_list(),
+    "hub": attr.string(),
     "image": attr.label(default = "//rules:image", allow_files = True),
     "live": attr.bool(),
     "platform": attr.string(),
@@ -60,17 +67,21 @@ def _torchld_check_test_impl(ctx):
     )
     return [DefaultInfo(executable = script, runfiles = runfiles)]
 
-torchld_check_test = rule(
-    implementation = _torchld_check_test_impl,
-    attrs = _ATTRS | {
-        "_batch": attr.label(default = ":check.bat.tpl", allow_single_file = True),
-        "_checker": attr.label(default = ":checker", cfg = config.exec("test")),
-        "_shell": attr.label(default = ":check.sh.tpl", allow_single_file = True),
-    },
-    # Bazel's own group for tests would want a machine of the target platform.
-    exec_groups = {"test": exec_group()},
-    test = True,
-)
+def _test_rule(more_attrs):
+    return rule(
+        implementation = _torchld_check_test_impl,
+        attrs = _ATTRS | more_attrs | {
+            "_batch": attr.label(default = ":check.bat.tpl", allow_single_file = True),
+            "_checker": attr.label(default = ":checker", cfg = config.exec("test")),
+            "_shell": attr.label(default = ":check.sh.tpl", allow_single_file = True),
+        },
+        # Bazel's own group for tests would want a machine of the target platform.
+        exec_groups = {"test": exec_group()},
+        test = True,
+    )
+
+torchld_check_test = _test_rule({})
+torchld_hub_check_test = _test_rule(_IN_HUB)
 
 def _check_main_impl(ctx):
     listing, runfiles = _inputs(ctx, [])
@@ -78,7 +89,7 @@ def _check_main_impl(ctx):
     whole = [ctx.attr._runtime, ctx.attr._rest] + (ctx.attr.targets if ctx.attr.live else [])
     return [DefaultInfo(runfiles = runfiles.merge_all([t[DefaultInfo].default_runfiles for t in whole]))]
 
-check_main = rule(
-    implementation = _check_main_impl,
-    attrs = _ATTRS | MAIN_ATTRS | {"_rest": attr.label(default = "//:_checker")},
-)
+_MAIN_ATTRS = _ATTRS | MAIN_ATTRS | {"_rest": attr.label(default = "//:_checker")}
+
+check_main = rule(implementation = _check_main_impl, attrs = _MAIN_ATTRS)
+hub_check_main = rule(implementation = _check_main_impl, attrs = _MAIN_ATTRS | _IN_HUB)

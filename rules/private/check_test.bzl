@@ -1,7 +1,7 @@
 """The macro behind `torch_check_test` and `NAME.check`."""
 
 load("@rules_python//python:py_test.bzl", "py_test")
-load(":check_rules.bzl", "check_main", "torchld_check_test")
+load(":check_rules.bzl", "check_main", "hub_check_main", "torchld_check_test", "torchld_hub_check_test")
 load(":common.bzl", "extended", "helper_attrs")
 
 # With any other attribute, such as `python_version`, the check is a `py_test`.
@@ -41,11 +41,12 @@ def check_test(name, kwargs, **check_attrs):
     kwargs["target_compatible_with"] = extended(kwargs.get("target_compatible_with"), [_LINUX_OR_WINDOWS])
     is_long = is_live or check_attrs.get("image") or type(check_attrs["targets"]) == "select" or len(check_attrs["targets"]) > 10
     kwargs.setdefault("size", "medium" if is_long else "small")
+    test_rule, main_rule = (torchld_hub_check_test, hub_check_main) if check_attrs.get("hub") else (torchld_check_test, check_main)
     if not is_live and all([attr in _OF_ANY_TEST for attr in kwargs]):
-        torchld_check_test(name = name, **(check_attrs | kwargs))
+        test_rule(name = name, **(check_attrs | kwargs))
         return
     main = name + ".torchld.py"
-    check_main(name = name + ".torchld", out = main, **(check_attrs | helper_attrs(kwargs)))
+    main_rule(name = name + ".torchld", out = main, **(check_attrs | helper_attrs(kwargs)))
     py_test(
         name = name,
         srcs = [main],

@@ -4,13 +4,19 @@ A `py_binary` would add thousands of links to the runfiles of every check, and i
 want a Python on the host. A folder is one link.
 """
 
-load("@rules_python//python:py_info.bzl", "PyInfo")
-load(":common.bzl", "CheckerInfo", "PYTHON_FLAGS", "runfiles_path", "write_places")
+load(":common.bzl", "CheckerInfo", "PYTHON_FLAGS", "PYTHON_TOOLCHAIN", "runfiles_path", "write_places")
 
-_TOOLCHAIN = "@rules_python//python:toolchain_type"
+def _roots(ctx):
+    """Where each package lies. `PyInfo.imports` does not tell under `venvs_site_packages`."""
+    packages = ("/packaging/__init__.py", "/tomli/__init__.py")
+    files = ctx.attr.deps[DefaultInfo].default_runfiles.files.to_list()
+    found = [runfiles_path(ctx, file).rsplit("/", 2)[0] for file in files if file.path.endswith(packages)]
+
+    # Another library may have a copy of its own, deeper down.
+    return [ctx.label.workspace_name or ctx.workspace_name] + sorted(found, key = lambda root: root.count("/"))
 
 def _checker_impl(ctx):
-    runtime = ctx.toolchains[_TOOLCHAIN].py3_runtime
+    runtime = ctx.toolchains[PYTHON_TOOLCHAIN].py3_runtime
     parts = [each[DefaultInfo].default_runfiles.files for each in ctx.attr.torchld + [ctx.attr.deps]]
     if runtime.interpreter:
         parts.append(depset([runtime.interpreter], transitive = [runtime.files]))
@@ -18,10 +24,9 @@ def _checker_impl(ctx):
     folder = ctx.actions.declare_directory(ctx.label.name)
     places = write_places(ctx, ctx.label.name + ".places", files)
     (script,) = [file for file in ctx.files.torchld if file.short_path.endswith("/bazel/bundle.py")]
-    roots = [ctx.label.workspace_name or ctx.workspace_name] + ctx.attr.deps[PyInfo].imports.to_list()
     ctx.actions.run(
         executable = runtime.interpreter or runtime.interpreter_path,
-        arguments = PYTHON_FLAGS + [script.path, folder.path, places.path] + roots,
+        arguments = PYTHON_FLAGS + [script.path, folder.path, places.path] + _roots(ctx),
         inputs = depset([places], transitive = [files]),
         outputs = [folder],
         mnemonic = "TorchldChecker",
@@ -42,9 +47,9 @@ checker = rule(
     doc = "Depend on it with `cfg = \"exec\"`, so that it runs whatever the target platform is.",
     implementation = _checker_impl,
     attrs = {
-        "deps": attr.label(providers = [PyInfo]),
+        "deps": attr.label(),
         "torchld": attr.label_list(),
         "_windows": attr.label(default = "@platforms//os:windows"),
     },
-    toolchains = [_TOOLCHAIN],
+    toolchains = [PYTHON_TOOLCHAIN],
 )

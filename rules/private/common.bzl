@@ -30,6 +30,8 @@ MAIN_ATTRS = {
     "_template": attr.label(default = ":main.py.tpl", allow_single_file = True),
 }
 
+PYTHON_TOOLCHAIN = "@rules_python//python:toolchain_type"
+
 TOOL_ATTRS = {"_checker": attr.label(default = ":checker", cfg = "exec")}
 
 # The checker takes nothing from the environment or from `site-packages`, and writes no bytecode.
@@ -52,6 +54,19 @@ def launch_attributes(ctx):
 def runfiles_path(ctx, file):
     path = file.short_path
     return path[len("../"):] if path.startswith("../") else ctx.workspace_name + "/" + path
+
+def wheel_sources(files):
+    """Those of a target's own files that are the Python of a wheel.
+
+    Args:
+      files: A list, which has the wheel's `METADATA` too.
+
+    Returns:
+      The files.
+    """
+    infos = [file.dirname for file in files if file.path.endswith(".dist-info/METADATA")]
+    roots = tuple([info[:info.rfind("/") + 1] for info in infos])
+    return [file for file in files if file.extension in ("pth", "py", "pyx") and file.path.startswith(roots)]
 
 def image_file(target):
     """The archive or folder of an image, or the index of a layout that is given file by file.

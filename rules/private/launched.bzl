@@ -2,6 +2,7 @@
 
 load("@rules_python//python:py_binary.bzl", "py_binary")
 load("@rules_python//python:py_test.bzl", "py_test")
+load(":bytecode.bzl", "program_bytecode")
 load(":check_test.bzl", "check_test")
 load(":common.bzl", "extended", "helper_attrs")
 load(":launch_settings.bzl", "launch_settings")
@@ -9,7 +10,7 @@ load(":launcher_main.bzl", "launcher_main")
 
 _VALIDATOR = Label("@torchld_main_validator//:if_enabled")
 
-def launched(py_rule, name, launch, check, settings, where, kwargs, is_test = False):
+def launched(py_rule, name, launch, check, settings, where, kwargs, gpu_count = None):
     """Declares a real `py_binary` or `py_test` with a generated main, and its check.
 
     Args:
@@ -20,9 +21,16 @@ def launched(py_rule, name, launch, check, settings, where, kwargs, is_test = Fa
       settings: See `py_torch_binary`.
       where: The attributes `image`, `gpus` and `driver`.
       kwargs: The attributes for `py_rule`.
-      is_test: Whether `py_rule` declares a test.
+      gpu_count: See `py_torch_test`. None if `py_rule` declares no test.
     """
     main = name + ".torchld.py"
+    bytecode = name + ".torchld_bytecode" if kwargs.get("deps") else ""
+    if bytecode:
+        program_bytecode(name = bytecode, wheels = kwargs["deps"], **helper_attrs(kwargs))
+        kwargs["deps"] = extended(kwargs["deps"], [":" + bytecode])
+    if gpu_count:
+        kwargs["tags"] = extended(kwargs.get("tags"), ["requires-gpu"])
+        kwargs["env_inherit"] = extended(kwargs.get("env_inherit"), ["CUDA_VISIBLE_DEVICES"])
     if settings:
         launch_settings(name = name + ".torchld_settings", src = settings, **helper_attrs(kwargs))
     launcher_main(
@@ -34,7 +42,9 @@ def launched(py_rule, name, launch, check, settings, where, kwargs, is_test = Fa
         main = kwargs.pop("main", None),
         main_module = kwargs.pop("main_module", None),
         is_lenient = py_rule not in (py_binary, py_test),
-        validator = _VALIDATOR if is_test else None,
+        bytecode = bytecode,
+        gpu_count = gpu_count,
+        validator = None if gpu_count == None else _VALIDATOR,
         check_command = "bazel test //{}:{}.check".format(native.package_name(), name) if check else "torchld check",
         **(launch | helper_attrs(kwargs))
     )

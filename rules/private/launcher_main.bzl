@@ -3,6 +3,7 @@
 It is a rule, and not part of the macro, so that `main` and `srcs` may be a `select()`.
 """
 
+load("@bazel_skylib//rules:common_settings.bzl", "BuildSettingInfo")
 load(":common.bzl", "LAUNCH_ATTRS", "LaunchInfo", "MAIN_ATTRS", "launch_attributes", "runfiles_path", "write_main")
 load(":main_validator.bzl", "validations")
 
@@ -27,6 +28,15 @@ def _real_main(ctx):
         ))
     return matches[0]
 
+def _gpus(ctx):
+    """The arguments of `torchld.runtime.launcher.gpus.reserve`, if the program needs any."""
+    count, sharing = ctx.attr.gpu_count, ctx.attr._tests_per_gpu[BuildSettingInfo].value
+    if count < 0:
+        fail("{}: gpu_count is {}, but must not be negative".format(ctx.attr.program, count))
+    if count and not (1 <= sharing and sharing <= 1000):
+        fail("--@rules_pytorch//rules:tests_per_gpu is {}, but must be from 1 to 1000".format(sharing))
+    return [count, sharing] if count else []
+
 def _launcher_main_impl(ctx):
     main = _real_main(ctx)
     stored = ctx.files.stored[0] if ctx.files.stored else None
@@ -37,6 +47,8 @@ def _launcher_main_impl(ctx):
         module = ctx.attr.main_module,
         launch = {"attributes": launch_attributes(ctx), "stored": runfiles_path(ctx, stored) if stored else ""},
         check_command = ctx.attr.check_command,
+        bytecode = ctx.attr.bytecode and runfiles_path(ctx, ctx.outputs.out).removesuffix(ctx.label.name + ".py") + ctx.attr.bytecode,
+        gpus = _gpus(ctx),
     )
 
     # The real main is listed because precompiling may leave sources out of the runfiles.
@@ -50,7 +62,9 @@ def _launcher_main_impl(ctx):
 launcher_main = rule(
     implementation = _launcher_main_impl,
     attrs = LAUNCH_ATTRS | MAIN_ATTRS | {
+        "bytecode": attr.string(doc = "The name of the program's `program_bytecode`, if it has one."),
         "check_command": attr.string(),
+        "gpu_count": attr.int(),
         "is_lenient": attr.bool(doc = "Whether, as in rules_py, a lone source is the main, and a main need be no source."),
         "main": attr.label(allow_files = True),
         "main_module": attr.string(),
@@ -58,5 +72,6 @@ launcher_main = rule(
         "srcs": attr.label_list(allow_files = True),
         "stored": attr.label(default = ":repository_settings_if_any"),
         "validator": attr.label(),
+        "_tests_per_gpu": attr.label(default = "//rules:tests_per_gpu"),
     },
 )

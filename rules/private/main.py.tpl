@@ -5,10 +5,14 @@ import sys
 tree = __file__
 for _ in range({depth}):
     tree = os.path.dirname(tree)
-home, manifest = os.path.join(tree, {repository}), ""
-if not os.path.isdir(os.path.join(home, "torchld")):  # There is only a manifest.
-    manifest = os.environ["RUNFILES_MANIFEST_FILE"]
-    tree = manifest[: -len("/MANIFEST")]  # Or "_manifest", which is as long.
+manifest = os.environ.get("RUNFILES_MANIFEST_FILE", "")
+# A main that was found through the manifest lies outside the tree. "_manifest" is as long.
+for tree in (tree, os.environ.get("RUNFILES_DIR", tree), manifest[: -len("/MANIFEST")]):
+    home = os.path.join(tree, {repository})
+    if os.path.isdir(os.path.join(home, "torchld")):
+        manifest = ""
+        break
+else:  # There is only the manifest.
     with open(manifest, encoding="utf-8", errors="surrogateescape") as file:
         line = next(x for x in file if x.lstrip().startswith({repository} + "/torchld/__init__.py "))
     home = line.strip().partition(" ")[2].rsplit("/", 2)[0]

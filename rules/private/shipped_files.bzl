@@ -6,7 +6,7 @@ use it. Being applied to the built target, it sees the wheels of that target's `
 
 load("@bazel_skylib//lib:paths.bzl", "paths")
 load("@rules_python//python:py_info.bzl", "PyInfo")
-load(":common.bzl", "LaunchInfo", "TOOL_ATTRS", "run_tool", "write_places")
+load(":common.bzl", "LaunchInfo", "TOOL_ATTRS", "run_tool", "wheel_sources", "write_places")
 
 ShippedInfo = provider(
     "What a check needs to know of a target.",
@@ -53,9 +53,7 @@ def _of_interest(files):
 
 def _packed_sources(ctx, files):
     """The wheels' Python tells how much each library matters. It travels as one archive."""
-    infos = [file.dirname for file in files if file.path.endswith(".dist-info/METADATA")]
-    roots = tuple([info[:info.rfind("/") + 1] for info in infos])
-    sources = [file for file in files if file.extension in ("pth", "py", "pyx") and file.path.startswith(roots)]
+    sources = wheel_sources(files)
     if not sources:
         return []
     archive = ctx.actions.declare_file(ctx.label.name + ".torchld-sources.zip")

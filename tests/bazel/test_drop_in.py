@@ -101,7 +101,7 @@ platform(name = "arm", constraint_values = ["@platforms//os:linux", "@platforms/
 # rules_python asks for a C++ toolchain, and runs none.
 toolchain(
     name = "any_cc",
-    toolchain = "@@bazel_tools~cc_configure_extension~local_config_cc//:cc-compiler-armeabi-v7a",
+    toolchain = "@local_config_cc//:cc-compiler-armeabi-v7a",
     toolchain_type = "@bazel_tools//tools/cpp:toolchain_type",
 )
 """
@@ -109,6 +109,8 @@ toolchain(
 
 def test_this_machine_checks_a_target_of_another(user):
     append(user, "BUILD.bazel", ARM)
+    extension = 'use_extension("@rules_cc//cc:extensions.bzl", "cc_configure_extension")'
+    append(user, "MODULE.bazel", f'use_repo({extension}, "local_config_cc")')
     flags = ["--platforms=//:arm", "--extra_toolchains=//:any_cc"]
     status, log = user.test(*flags, "//:whole.check")
     assert status == 3 and "Lock or build it for linux_aarch64" in log, log
@@ -121,6 +123,11 @@ def test_this_machine_checks_a_target_of_another(user):
     user.must("build", *flags, "//...")
     assert_checks_work(user, *flags)
     assert "_aarch64" in user.test(*flags, "//:whole.check")[1]
+    append(user, "torchld.toml", 'platform = "manylinux_2_28_x86_64"')
+    append(user, "BUILD.bazel", 'exports_files(["torchld.toml"])')
+    settings = "--@rules_pytorch//rules:settings=//:torchld.toml"
+    status, log = user.test(*flags, settings, "//:whole.check")
+    assert status == 3 and "built for linux_aarch64, but is to be checked for the platform" in log
 
 
 # In place of the validator of rules_python 2.3, which needs a newer Bazel than the tests have.
@@ -143,8 +150,7 @@ flag(
 """
 
 
-def test_validate_test_main_sees_the_real_main(user, tmp_path_factory):
-    rules = tmp_path_factory.mktemp("modules") / "rules_python"
+def add_validator(user, rules):
     shutil.copytree(bazel.modules() / "rules_python", rules)
     (rules / "python/private/py_test_main_validator.py").write_text(VALIDATOR)
     group = 'name = "py_test_main_validator", srcs = ["py_test_main_validator.py"]'
@@ -152,6 +158,11 @@ def test_validate_test_main_sees_the_real_main(user, tmp_path_factory):
     append(user, rules / "python/private/BUILD.bazel", group)
     append(user, rules / "python/config_settings/BUILD.bazel", FLAG)
     append(user, "offline.bazelrc", f"common --override_module=rules_python={rules}")
+
+
+def test_validate_test_main_sees_the_real_main(user, tmp_path_factory):
+    if not bazel.OTHER:
+        add_validator(user, tmp_path_factory.mktemp("modules") / "rules_python")
     for name, text in {"inert": "def test(): pass", "active": "def main(): pass\nmain()"}.items():
         append(user, f"{name}.py", text)
         append(user, "BUILD.bazel", f'py_torch_test(name = "{name}", srcs = ["{name}.py"])')

@@ -48,6 +48,7 @@ def test_run_directly_from_another_folder_beside_a_host_cuda(binary, stack, tmp_
 def test_wheel_data_is_found_by_name(built):
     assert output(run(built / "by_name", env={"TORCHLD_DISABLE": 1})) == "-1 -1"
     assert output(run(built / "by_name")) == "1 1"
+    assert "Reinstall" not in str(check(built / "by_name")["findings"])
 
 
 def test_main_module_and_checked_in_wheels(built):
@@ -189,6 +190,13 @@ def test_python_zip(workspace, tmp_path):
     for name in ("preload", "env"):
         archive = shutil.copy(workspace.folder / f"bazel-bin/{name}.zip", tmp_path)
         assert output(run(tools.python(), archive, "children")) == f"({LOCKED}, '{LOCKED}')"
+
+
+def test_main_that_is_started_through_the_manifest_keeps_the_tree(built):
+    tree = built / "module.runfiles"
+    roots = [tree / "_main", *tree.glob("*/site-packages")]
+    env = {"RUNFILES_MANIFEST_FILE": built / "module.runfiles_manifest"}
+    assert output(plain(roots, built / "module.torchld.py", "marks", env=env)) == LOCKED
 
 
 def test_runfiles_that_are_only_a_manifest(workspace, built, tmp_path):

@@ -1,7 +1,8 @@
 """Real, sandboxed Bazel with no registry: Bazel from conda-forge, its modules from Debian.
 
 Those have rules_python 0.22.1, which works with Bazel 7 only. Users with the internet need none
-of this.
+of this. `RULES_PYTORCH_BAZEL` and `RULES_PYTORCH_BAZELRC` name another Bazel and its rc file, with
+which the workspaces use current rules_python.
 """
 
 import os
@@ -13,6 +14,9 @@ from pathlib import Path
 from harness import tools
 
 AUDIT = ("--aspects=@rules_pytorch//rules:defs.bzl%torch_audit", "--output_groups=torch_audit")
+
+OTHER = os.environ.get("RULES_PYTORCH_BAZEL")
+HUB_FLAG = "--@rules_python//python/config_settings:venv"
 
 _DEBIAN_SUITE = "forky"
 _GENUINE = {
@@ -30,20 +34,33 @@ module(name = "example")
 
 bazel_dep(name = "platforms", version = "0.0.10")
 bazel_dep(name = "rules_cc", version = "0.0.11")
-bazel_dep(name = "rules_python", version = "0.22.1")
+bazel_dep(name = "rules_python", version = "{version}")
 bazel_dep(name = "rules_pytorch", version = "0.1.0")
 
-pip = use_extension("@rules_python//python/extensions:pip.bzl", "pip")
-pip.parse(
-    name = "pypi",
-    extra_pip_args = ["--no-index", "--find-links={wheels}"],
-    incompatible_generate_aliases = True,
-    python_interpreter = "{python}",
-    requirements_lock = "//:requirements_lock.txt",
-)
-use_repo(pip, "pypi")
-
 register_toolchains("//toolchain")
+
+pip = use_extension("@rules_python//python/extensions:pip.bzl", "pip")
+""".format(version="2.3.2" if OTHER else "0.22.1")
+# With no index, rules_python leaves the wheels to pip. It strips the slash, and ignores "".
+_MODULE += 'pip.default(index_url = "/")\n' if OTHER else ""
+_HUB = """\
+pip.parse(
+    {naming},
+    extra_pip_args = ["--no-index", "--find-links={wheels}"],
+    python_interpreter = "{python}",
+    requirements_lock = "//:{lock}",
+)
+"""
+_NAMING = (
+    'hub_name = "{}", python_version = "3.11"'
+    if OTHER
+    else 'name = "{}", incompatible_generate_aliases = True'
+)
+# rules_python 0.22.1 has no `@pypi` that follows this flag, so `_unified_hub` stands in for it.
+_FLAG = """
+load("@bazel_skylib//rules:common_settings.bzl", hub_flag = "string_flag")
+
+hub_flag(name = "venv", build_setting_default = "auto", visibility = ["//visibility:public"])
 """
 _TOOLCHAIN = """\
 load("@rules_python//python:defs.bzl", "py_runtime", "py_runtime_pair")
@@ -65,7 +82,8 @@ def installation():
 
 
 def modules():
-    return tools.cached("bazel-modules", _fetch_modules, key=str((_GENUINE, _EMPTY, _our_pins())))
+    key = str((_GENUINE, _EMPTY, _FLAG, _our_pins()))
+    return tools.cached("bazel-modules", _fetch_modules, key=key)
 
 
 def _our_pins():
@@ -80,39 +98,27 @@ def _pins_in(text):
 class Workspace:
     """A user's repository with a `requirements_lock.txt`, adapted to take wheels from a folder."""
 
-    def __init__(self, folder, wheels, output_base, override=""):
-        """Without an `override` for `MODULE.bazel`, it takes the rules from this checkout."""
-        self.folder, self.env = folder, dict(os.environ)
-        home, python = installation(), tools.bare_python()
-        (folder / "MODULE.bazel").write_text(
-            _MODULE.format(wheels=wheels, python=python) + override
+    def __init__(self, folder, wheels, output_base, override="", hubs=None):
+        """Without an `override` for `MODULE.bazel`, it takes the rules from this checkout.
+
+        `hubs` has a lock for each hub behind `@pypi`, the default one first.
+        """
+        self.folder, self.env, python = folder, dict(os.environ), tools.bare_python()
+        module = _MODULE + "".join(
+            _HUB.format(naming=_NAMING.format(name), wheels=wheels, python=python, lock=lock)
+            for name, lock in (hubs or {"locked": "requirements_lock.txt"}).items()
         )
+        module += _unified_hub(folder, hubs) if hubs else 'use_repo(pip, pypi = "locked")\n'
+        (folder / "MODULE.bazel").write_text(module + override)
         (folder / "toolchain").mkdir(exist_ok=True)
         (folder / "toolchain" / "BUILD.bazel").write_text(_TOOLCHAIN.format(python=python))
-        overrides = {name: modules() / name for name in (*_GENUINE, *_EMPTY)}
-        overrides |= {} if override else {"rules_pytorch": tools.REPOSITORY}
-        options = [
-            f"--registry={(modules() / 'registry').as_uri()}",
-            f"--distdir={modules() / 'distdir'}",
-            "--repository_disable_download",
-            "--repository_cache=",
-            "--lockfile_mode=off",
-            "--check_direct_dependencies=off",
-            "--noenable_workspace",
-            *(f"--override_module={name}={path}" for name, path in overrides.items()),
-        ]
+        options = [] if OTHER else _offline_options()
+        options += [] if override else [f"--override_module=rules_pytorch={tools.REPOSITORY}"]
         (folder / "offline.bazelrc").write_text("".join(f"common '{each}'\n" for each in options))
-        # Not conda's `bazel` wrapper, which does not quote. With another user root, Bazel's
-        # helper programs lose their libraries.
-        self._command = [
-            home / "bin" / "bazel-real",
-            f"--output_user_root={home / 'share' / 'bazel'}",
-            f"--output_base={output_base}",
-            f"--server_javabase={home / 'lib' / 'jvm'}",
-            "--nosystem_rc",
-            "--nohome_rc",
-            f"--bazelrc={folder / 'offline.bazelrc'}",
-        ]
+        files = filter(None, (os.environ.get("RULES_PYTORCH_BAZELRC"), folder / "offline.bazelrc"))
+        self._command = [Path(OTHER)] if OTHER else _own_command()
+        self._command += [f"--output_base={output_base}", "--nosystem_rc", "--nohome_rc"]
+        self._command += (f"--bazelrc={each}" for each in files)
 
     def __enter__(self):
         return self
@@ -137,6 +143,52 @@ class Workspace:
         # conda's Bazel looks for its `zipper` on PATH.
         env = {**self.env, "PATH": f"{self.env['PATH']}:{self._command[0].parent}"}
         return subprocess.run([*self._command, *arguments], cwd=self.folder, env=env, **options)
+
+
+def _own_command():
+    """Not conda's `bazel` wrapper, which does not quote."""
+    home = installation()
+    return [
+        home / "bin" / "bazel-real",
+        # With another user root, Bazel's helper programs lose their libraries.
+        f"--output_user_root={home / 'share' / 'bazel'}",
+        f"--server_javabase={home / 'lib' / 'jvm'}",
+    ]
+
+
+def _offline_options():
+    return [
+        f"--registry={(modules() / 'registry').as_uri()}",
+        f"--distdir={modules() / 'distdir'}",
+        "--repository_disable_download",
+        "--repository_cache=",
+        "--lockfile_mode=off",
+        "--check_direct_dependencies=off",
+        "--noenable_workspace",
+        *(f"--override_module={name}={modules() / name}" for name in (*_GENUINE, *_EMPTY)),
+    ]
+
+
+def _unified_hub(folder, hubs):
+    """The lines of `MODULE.bazel` for a `@pypi` that a flag switches."""
+    default = next(iter(hubs))
+    if OTHER:
+        return f'pip.default(default_hub = "{default}")\nuse_repo(pip, "pypi")\n'
+    top, flag = folder / "unified", HUB_FLAG.replace("--@rules_python", "@@rules_python~")
+    for project in re.findall(r"(?m)^([\w.-]+)==", (folder / hubs[default]).read_text()):
+        name = re.sub(r"[-.]", "_", project.lower())
+        actual = {f"//:{hub}": f"@@rules_python~~pip~{hub}//{name}" for hub in hubs}
+        actual["//conditions:default"] = actual[f"//:{default}"]
+        (top / name).mkdir(parents=True, exist_ok=True)
+        public = ["//visibility:public"]
+        text = f"alias(name = {name!r}, actual = select({actual}), visibility = {public})"
+        (top / name / "BUILD").write_text(text)
+    settings = (f"config_setting(name = {x!r}, flag_values = { ({flag: x}) })\n" for x in hubs)
+    (top / "BUILD").write_text("".join(settings))
+    (top / "MODULE.bazel").write_text('module(name = "pypi")')
+    (folder / ".bazelignore").write_text(top.name)
+    lines = [f"use_repo(pip, {', '.join(map(repr, hubs))})", 'bazel_dep(name = "pypi")']
+    return "\n".join([*lines, 'local_path_override(module_name = "pypi", path = "unified")', ""])
 
 
 def _fetch_modules(folder):
@@ -164,6 +216,8 @@ def _fetch_modules(folder):
     for name, (_, path) in _GENUINE.items():
         shutil.copytree(scratch / "usr/share/bazel" / path, folder / name)
     shutil.rmtree(scratch)
+    with (folder / "rules_python/python/config_settings/BUILD.bazel").open("a") as file:
+        file.write(_FLAG)
     for name in _EMPTY:
         (folder / name).mkdir()
         (folder / name / "MODULE.bazel").write_text(f'module(name = "{name}")\n')

@@ -163,3 +163,10 @@ def test_script_that_a_pex_runs_is_served_and_runs_once(build, wheels, tmp_path,
     assert (
         output(run(tools.python(), build(version, *files, "torchld"), script, env=env)) == "once\n1"
     )
+
+
+def test_pants_check_passes_over_the_scie_of_a_binary(build, tmp_path):
+    pex = build(NEWEST, "torchvision", "torchld")
+    (tmp_path / "app").write_bytes(Path("/bin/true").read_bytes() + pex.read_bytes())
+    done = run(tools.development_python(), "-m", "torchld.front_ends.pants", cwd=tmp_path)
+    assert output(done).count("Checked") == 1

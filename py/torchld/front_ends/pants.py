@@ -39,7 +39,7 @@ def main() -> int:
 
 def _check(options: argparse.Namespace, store: Path) -> int:
     entries = list(_sandbox(Path()))
-    binaries = list(filter(sources.is_pex, entries))
+    binaries = [each for each in entries if sources.is_pex(each) and not _is_scie(each)]
     if not binaries:
         raise InputError("`binaries` must name torch_pex_binary or pex_binary targets")
     chosen = settings.Settings()
@@ -67,6 +67,14 @@ def _check(options: argparse.Namespace, store: Path) -> int:
         print(f"{binary}\n{text.render(report)}")
         status = status or report.status
     return status
+
+
+def _is_scie(path: Path) -> bool:
+    """With `scie`, Pants also packages a native program that holds a copy of the PEX."""
+    if path.is_dir():
+        return False
+    with path.open("rb") as file:
+        return not file.read(2).startswith((b"#!", b"PK"))
 
 
 def _image(entries: list[Path]) -> str:

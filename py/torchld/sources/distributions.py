@@ -14,10 +14,17 @@ from packaging.version import InvalidVersion
 from torchld.formats.platforms import Platform, parse
 from torchld.runtime import disk
 from torchld.runtime.formats.names import is_library_name
-from torchld.runtime.model import dist_info
+from torchld.runtime.model import dist_info, folders
 
 _EXTRA = re.compile(r"""\bextra *== *["']([^"']*)""")
 _DEPTH_IN_PREFIX = 3  # A row that climbs higher leaves the environment.
+
+
+def _places(root: str, name: str) -> list[str]:
+    """Where a row of a RECORD may lie. rules_python lists data as in a venv, but keeps it apart."""
+    base = folders.data_base(root) if name.startswith("../") else None
+    moved = [os.path.join(base, re.sub(r"^(\.\./)+", "", name))] if base else []
+    return [os.path.join(root, name), *moved]
 
 
 @dataclass(frozen=True)
@@ -102,7 +109,7 @@ class Distribution:
             for name in names
             if is_library_name(os.path.basename(name))
             and not (os.path.isabs(name) or name.split("/").count("..") > _DEPTH_IN_PREFIX)
-            and not os.path.lexists(disk.noted(os.path.join(root, name)))
+            and not any(os.path.lexists(disk.noted(each)) for each in _places(root, name))
         ]
 
     @cached_property

@@ -54,6 +54,7 @@ class Install(Record):
         None  # Known for a built program. Else it may be started either way.
     )
     is_merged: bool = False  # Its wheels are installed into one folder before it runs.
+    built_for: str | None = None  # The tag of the platform, if it comes from a cross build.
 
     def __add__(self, other: Install) -> Install:  # type: ignore[override]
         return Install(
@@ -74,6 +75,7 @@ class Install(Record):
             self.lost_python or other.lost_python,
             other.has_launcher if self.has_launcher is None else self.has_launcher,
             self.is_merged or other.is_merged,
+            self.built_for or other.built_for,
         )
 
     def as_given(self, text: str) -> str:

@@ -32,9 +32,12 @@ def of_files(runfiles: Runfiles, imports: Sequence[str], files: Sequence[str]) -
         for path, found in prefixes.items()
         for site in found
     ]
+    # Under `venvs_site_packages`, a library's `imports` are named from its own package.
+    ends = tuple(f"/{each}" for each in imports)
+    installed = [x for x in installed if _is_wheel_repository(x) or x.endswith(ends)]
     wheels = [
         folder
-        for folder in dict.fromkeys([*imports, *filter(_is_wheel_repository, installed), *sites])
+        for folder in dict.fromkeys([*imports, *installed, *sites])
         if _is_wheel_repository(folder) or has_distributions(locate(folder))
     ]
     theirs = tuple(

@@ -39,7 +39,7 @@ def system(
         tags = [tag[2] for tag in distribution.tags]
         if tags and all(tag.startswith("macosx") for tag in tags):
             raise InputError(f"{distribution} is for {tags[0]}, which cannot be checked")
-    if platform:
+    if platform := platform or install.built_for:
         return system_of(platforms.require(platform).machine)
     frameworks = filter(None, (catalog.named(each.package) for each in policy.frameworks))
     for voters in (frameworks, catalog):
@@ -114,6 +114,14 @@ def target(
     declared = platforms.parse(settings.platform or "")
     if real and system is glibc.SYSTEM:
         declared = platforms.Platform(real.libc.machine, real.libc.version)
+    built = platforms.parse(install.built_for or "")
+    if built and declared and built.machine != declared.machine:
+        given = real.name if real else f"the platform {settings.platform}"
+        raise InputError(
+            f"the program is built for {install.built_for}, but is to be checked for {given}."
+            " Choose that by platform with a `select()`, or build for it"
+        )
+    fixed = declared or built
     # The wheels' highest manylinux tag: a host below it could not install them all.
     promised = max(filter(None, (each.promised_glibc for each in catalog)), default=None)
     known = declared and declared.glibc
@@ -129,8 +137,8 @@ def target(
     dlls = (glob.escape(name.lower()) for folder in folders for name in disk.listdir(folder))
     return Target(
         system,
-        declared.machine
-        if declared
+        fixed.machine
+        if fixed
         else _machine_of(install.python, system) or _commonest_machine(system, files, frameworks),
         python_abi=install.python_abi or next((abi for abi, _ in abis.most_common(1)), None),
         glibc=declared.glibc if declared else promised,

@@ -100,6 +100,8 @@ def reports(
         )
     settings = settings._replace(image=image.removesuffix("/index.json") or None)
 
+    is_cross_build = listing.platform not in ("", sysconfig.get_platform().replace("-", "_"))
+
     def request(target: Program) -> Request:
         own = settings.for_launcher().text()
         if target.launch:  # What is checked must be what that target's launcher will do.
@@ -110,7 +112,8 @@ def reports(
         shared["toolkit"] = launch.toolkit or None
         return Request(
             runfiles_trees.of_files(runfiles, target.imports, target.files)._replace(
-                has_launcher=bool(target.launch) if target.is_program else None
+                has_launcher=bool(target.launch) if target.is_program else None,
+                built_for=listing.platform if is_cross_build else None,
             ),
             settings._replace(**shared).validated(),
             live_seconds=checks.LIVE_SECONDS if live else None,
@@ -121,23 +124,7 @@ def reports(
         )
 
     with tempfile.TemporaryDirectory(prefix="torchld-") as store:
-        for target, report in zip(
-            listing.targets, checks.check_each(map(request, listing.targets))
-        ):
-            if _is_for_another_machine(report, listing.platform, settings):
-                again = request(target)
-                declared = again.settings._replace(platform=listing.platform)
-                yield target, checks.check(again._replace(settings=declared))
-            else:
-                yield target, report
-
-
-def _is_for_another_machine(report: Report, tag: str, settings: Settings) -> bool:
-    """In a cross build, pip may well have taken the wheels of the machine that Bazel runs on."""
-    is_cross_build = tag not in ("", sysconfig.get_platform().replace("-", "_"))
-    if not is_cross_build or settings.platform or settings.image:
-        return False
-    return not report.platform.endswith(tag.removeprefix("linux"))
+        yield from zip(listing.targets, checks.check_each(map(request, listing.targets)))
 
 
 def render(target: Program, report: Report, *, verbose: bool = False) -> str:

@@ -55,10 +55,16 @@ def start(way: Way, strategy: str = "", check_command: str = "") -> bool:
     from torchld.runtime.launcher.lock import lock
 
     with lock:
-        from torchld.runtime.launcher import handover, hook, restart, switches
+        from torchld.runtime.launcher import environment, switches
 
         if not switches.enabled():
             return False
+        if environment.bytecode():  # First, since it has the rest of the launcher too.
+            from torchld.runtime.launcher import bytecode
+
+            bytecode.install(environment.bytecode())
+        from torchld.runtime.launcher import handover, hook, restart
+
         handover.receive()
         has_wheels = any(map(_has_wheels, sys.path))
         if way != "running" and (has_wheels or strategy == "env" or handover.is_inherited()):

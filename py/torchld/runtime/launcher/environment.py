@@ -20,6 +20,8 @@ _SITE_TAIL = os.path.join("launcher", "entry", "site")
 # That folder again, for `torchld_pex.pth` to put back if something overwrites PYTHONPATH.
 _HOOK = "_TORCHLD_HOOK"
 _SETTINGS = "_TORCHLD_SETTINGS"
+# A file that lists the archives of a Bazel program's bytecode.
+_BYTECODE = "_TORCHLD_BYTECODE"
 # The folders that a launcher has put in other variables, so that a child with other wheels can
 # tell them from the user's.
 _EXPORTED = "_TORCHLD_EXPORTED"
@@ -38,6 +40,14 @@ def set_settings(text: str) -> None:
     global settings_text
     settings_text = text
     _set(_SETTINGS, [text])
+
+
+def set_bytecode(listing: str) -> None:
+    _set(_BYTECODE, [listing])
+
+
+def bytecode() -> str:
+    return os.environ.get(_BYTECODE, "")
 
 
 def set_python_hook(enabled: bool) -> None:

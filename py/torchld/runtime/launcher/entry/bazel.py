@@ -24,11 +24,14 @@ def main(
     module: str,
     launch: dict[str, str],
     check_command: str,
+    bytecode: str,
+    gpus: list[int],
 ) -> None:
     """What the generated main of a Bazel program calls, with its globals."""
     if switches.enabled():
         text = settings_text(runfiles, **launch)
         environment.set_settings(text)
+        environment.set_bytecode(bytecode and os.path.abspath(runfiles.locate(bytecode)))
         strategy = "preload"
         if text:
             launcher.hide_frames()
@@ -36,6 +39,10 @@ def main(
 
             strategy = settings.parse(text).strategy
         launcher.start("program", strategy, check_command)
+    if gpus:
+        from torchld.runtime.launcher.gpus import reserve
+
+        reserve(*gpus)
     _run(namespace, script and runfiles.locate(script), module)
 
 
