@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from torchld_pants import check_test, launcher, settings
+from torchld_pants import check_test, defaults, launcher, settings
 from torchld_pants.target_types import TorchCheckTest, TorchPexBinary
 
 
 def target_types() -> Iterable[type]:
+    defaults.inherit()
     return [TorchPexBinary, TorchCheckTest]
 
 

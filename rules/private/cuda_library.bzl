@@ -5,6 +5,7 @@ load("@rules_cc//cc:find_cc_toolchain.bzl", "find_cc_toolchain", "use_cc_toolcha
 load("@rules_cc//cc/common:cc_common.bzl", "cc_common")
 load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
 load(":common.bzl", "TOOL_ATTRS", "run_tool")
+load(":wheel_folders.bzl", "linked_from")
 
 def _flags(ctx, context):
     flags = ["-I" + path for path in context.quote_includes.to_list() + context.includes.to_list()]
@@ -24,12 +25,14 @@ def _torch_cuda_library_impl(ctx):
         **tools
     )
     shipped = depset(transitive = [each[DefaultInfo].default_runfiles.files for each in ctx.attr.toolkit])
-    wheels = [f for f in shipped.to_list() if "/nvidia/cu" in f.path or f.basename == "METADATA"]
+    wheels = [f for f in shipped.to_list() if "/nvidia/cu" in f.path or f.basename == "METADATA" or f.is_directory]
+    folders = [file for file in wheels if file.is_directory]
     action = {"action_name": ACTION_NAMES.cpp_compile, "feature_configuration": features}
     variables = cc_common.create_compile_variables(cc_toolchain = toolchain, feature_configuration = features)
     job = {
         "compiler": cc_common.get_tool_for_action(**action),
         "flags": _flags(ctx, context),
+        "folders": [each.path for each in folders],
         "gpus": ctx.attr.gpus,
         "host_flags": cc_common.get_memory_inefficient_command_line(variables = variables, **action),
         "label": str(ctx.label).lstrip("@"),
@@ -52,7 +55,9 @@ def _torch_cuda_library_impl(ctx):
         for file in wheels
         if file.basename.startswith("libcudart.so.")
     ]
-    linked = cc_common.create_linker_input(owner = ctx.label, libraries = depset(runtime[:1]))
+    linked, needed = cc_common.create_linker_input(owner = ctx.label, libraries = depset(runtime[:1])), []
+    if folders and not runtime:
+        linked, needed = linked_from(ctx, folders, ["cudart"])
     linking, _ = cc_common.create_linking_context_from_compilation_outputs(
         name = ctx.label.name,
         compilation_outputs = cc_common.create_compilation_outputs(objects = depset(objects), pic_objects = depset(objects)),
@@ -61,7 +66,7 @@ def _torch_cuda_library_impl(ctx):
         disallow_dynamic_library = True,
         **tools
     )
-    runfiles = ctx.runfiles().merge_all([dep[DefaultInfo].default_runfiles for dep in ctx.attr.deps])
+    runfiles = ctx.runfiles(needed).merge_all([dep[DefaultInfo].default_runfiles for dep in ctx.attr.deps])
     return [
         DefaultInfo(files = depset(objects), runfiles = runfiles),
         CcInfo(compilation_context = context, linking_context = linking),

@@ -23,7 +23,7 @@ def user(tmp_path_factory):
         kernels = wheel.Wheel(folder / hub, "kernels", f"1.0+{hub}")
         kernels.text("kernels/__init__.py", f"from . import core\nprint('built for {hub}')")
         kernels.extension("kernels.core", source=source)
-        wheel.pack(kernels.root, folder / "files")
+        wheel.pack(kernels.root, folder / "files" / hub)
         (workspace / f"{hub}.txt").write_text(f"kernels==1.0+{hub}\n")
     (workspace / "BUILD.bazel").write_text(BUILD)
     (workspace / "job.py").write_text("import kernels")

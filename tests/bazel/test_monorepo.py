@@ -77,6 +77,11 @@ def test_operator_gets_the_wheels_abi(workspace):
     assert status and "The locked torch has _GLIBCXX_USE_CXX11_ABI=0" in log
 
 
+def test_operator_for_wheels_that_are_folders(workspace):
+    status, log = workspace.test("//cc:folders_test", "//cc:load_folders")
+    assert status == 0 and "2 tests pass" in log, log
+
+
 def test_check_covers_an_operator_that_was_built_by_hand(workspace):
     status, log = workspace.test("//cc:by_hand.check")
     assert status and "cc/by_hand.so" in log and "-D_GLIBCXX_USE_CXX11_ABI=0" in log, log

@@ -3,6 +3,7 @@
 import shutil
 
 from benchmarks.builds import large, many
+from benchmarks.bytecode import bytecode
 from benchmarks.jobs import example, idle, jax, tensorflow, vllm
 from benchmarks.measure import compare, installed_torchld, process
 from harness import images, mini, stacks, tools, wheel
@@ -153,4 +154,5 @@ def roots(scratch):
 
 _OF_THE_CHECK = (check, gpus, image, wheels, scale)
 _OF_THE_LAUNCHER = (example, tensorflow, jax, vllm, idle, toolkit, roots)
-GROUPS = {each.__name__: each for each in (*_OF_THE_CHECK, *_OF_THE_LAUNCHER, many, large)}
+_OF_BAZEL = (bytecode, many, large)
+GROUPS = {each.__name__: each for each in (*_OF_THE_CHECK, *_OF_THE_LAUNCHER, *_OF_BAZEL)}

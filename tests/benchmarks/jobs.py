@@ -1,5 +1,6 @@
 """Whole jobs on split wheels under the launcher, against the same jobs on merged wheels."""
 
+from benchmarks.bytecode import example_text
 from benchmarks.measure import compare, installed_torchld, process
 from harness import bazel, stacks, tools
 
@@ -51,10 +52,7 @@ _VARIABLES = {"VLLM_NO_USAGE_STATS": 1, "HF_HUB_OFFLINE": 1}
 
 
 def example(scratch):
-    """Without its report, since merged wheels have no torchld to make it."""
-    text = (tools.REPOSITORY / "examples/bazel/train.py").read_text()
-    text = text.replace("import torchld", "#").replace("sys.exit(report())", "")
-    return _rows(scratch, "the README's example", stacks.newest(), text, 15)
+    return _rows(scratch, "the README's example", stacks.newest(), example_text(), 15)
 
 
 def tensorflow(scratch):

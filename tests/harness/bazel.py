@@ -101,11 +101,17 @@ class Workspace:
     def __init__(self, folder, wheels, output_base, override="", hubs=None):
         """Without an `override` for `MODULE.bazel`, it takes the rules from this checkout.
 
-        `hubs` has a lock for each hub behind `@pypi`, the default one first.
+        `hubs` has a lock for each hub behind `@pypi`, the default one first. Each has its own
+        folder in `wheels`.
         """
         self.folder, self.env, python = folder, dict(os.environ), tools.bare_python()
         module = _MODULE + "".join(
-            _HUB.format(naming=_NAMING.format(name), wheels=wheels, python=python, lock=lock)
+            _HUB.format(
+                naming=_NAMING.format(name),
+                wheels=wheels / name if hubs else wheels,
+                python=python,
+                lock=lock,
+            )
             for name, lock in (hubs or {"locked": "requirements_lock.txt"}).items()
         )
         module += _unified_hub(folder, hubs) if hubs else 'use_repo(pip, pypi = "locked")\n'

@@ -27,7 +27,7 @@ def _uv(command, python, platform, *arguments, **options):
     return tools.run(uv, "pip", command, cache, *common, *target, *arguments, **options)
 
 
-def _exact(requirements):
+def exact(requirements):
     """`===` keeps a local build such as 2.13.0+cpu from standing in for the CUDA one."""
     return re.sub(r"(?m)^torch==", "torch===", requirements)
 
@@ -36,13 +36,13 @@ def root(pin, python="3.11", platform=LINUX):
     """The import root of one wheel."""
 
     def build(folder):
-        _uv("install", python, platform, "--no-deps", "--target", folder, _exact(pin))
+        _uv("install", python, platform, "--no-deps", "--target", folder, exact(pin))
 
     return tools.cached(f"wheels/{platform}-{python}/{pin}", build)
 
 
 def pins(*requirements, python="3.11", platform=LINUX, wheels_only=False):
-    text = _exact("\n".join(requirements)) + "\n--only-binary=:all:" * wheels_only
+    text = exact("\n".join(requirements)) + "\n--only-binary=:all:" * wheels_only
 
     def resolve(folder):
         lines = _uv("compile", python, platform, "--no-header", "--no-annotate", "-", input=text)
@@ -84,7 +84,7 @@ def wheel_files(roots, folder):
     pip = [tools.venv("pip"), "-m", "pip", "download", "--no-deps", "--dest", folder, *options]
     # Without the system's pip configuration, which may constrain torch.
     environment = {**os.environ, "XDG_CONFIG_DIRS": "/nonexistent"}
-    tools.run(*pip, *(_exact(root.name) for root in roots), env=environment)
+    tools.run(*pip, *(exact(root.name) for root in roots), env=environment)
     return folder
 
 

@@ -182,6 +182,20 @@ def test_wrong_field_value(goal, repository, declaration, words):
     assert status and all(word in log for word in [f"{bad.name}:x", *words]), log
 
 
+def test_defaults_of_pex_binary_are_inherited(goal, repository):
+    folder = Path(tempfile.mkdtemp(prefix="defaults", dir=repository.folder))
+    try:
+        (folder / "BUILD").write_text(
+            '__defaults__({pex_binary: dict(tags=["theirs"], description="theirs"),'
+            ' torch_pex_binary: dict(description="ours")})\n'
+            'torch_pex_binary(name="x", entry_point="site")'
+        )
+        status, log = goal("peek", f"{folder.name}:x")
+    finally:
+        shutil.rmtree(folder)
+    assert status == 0 and '"description": "ours"' in log and '"theirs"' in log, log
+
+
 def test_binary_without_the_torchld_requirement_says_what_to_add(goal, repository):
     build = repository.folder / "BUILD"
     original = build.read_text()

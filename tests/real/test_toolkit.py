@@ -23,6 +23,8 @@ exhaustive = pytest.mark.exhaustive
 OLDER = ("nvidia-cuda-nvcc==13.0.88", "nvidia-nvvm==13.0.88", "nvidia-cuda-runtime==13.0.96")
 HOSTS = ["present", pytest.param("hidden", marks=exhaustive)]
 BUILD = """
+load(":wrappers.bzl", "installed")
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_test")
 load("@rules_python//python:defs.bzl", "py_library")
 load("@rules_pytorch//rules:defs.bzl", "py_torch_binary", "torch_cuda_library")
 
@@ -50,6 +52,18 @@ torch_cuda_library(
     gpus = ["A100", "sm_90a"],
     toolkit = PARTS,
 )
+
+[installed(
+    name = "folder_" + part,
+    srcs = glob([part[len("wheel_"):] + "/**"]),
+    root = part[len("wheel_"):],
+) for part in PARTS]
+
+FOLDERS = ["folder_" + part for part in PARTS]
+
+torch_cuda_library(name = "of_folders", srcs = ["k.cu"], gpus = ["A100"], toolkit = FOLDERS)
+
+cc_test(name = "folders_test", srcs = ["main.cc"], deps = [":of_folders"])
 
 torch_cuda_library(name = "lost_part", srcs = ["k.cu"], gpus = ["A100"], toolkit = PARTS[:-1])
 
@@ -147,6 +161,8 @@ def workspace(tmp_path_factory):
     for name, root in stack.items():
         (folder / name).symlink_to(root)
     shutil.copy(COMPILED, folder)
+    shutil.copy(tools.REPOSITORY / "tests/bazel/workspace/wrappers.bzl", folder)
+    (folder / "main.cc").write_text("void run();\nint main() { run(); }")
     (folder / "k.cu").write_text(
         "__global__ void k(int* x) { *x = 1; }\nvoid run() { k<<<1, 1>>>(0); }"
     )
@@ -163,6 +179,11 @@ def test_cuda_library_is_checked_for_the_gpus_that_it_was_built_for(workspace):
     assert status and "kernel.so has no code that runs on B200" in log and "sm_90a" in log, log
     status, log = workspace.logged("build", "//:lost_part")
     assert status and "nvidia-cuda-cccl==13.2.*" in log, log
+
+
+def test_cuda_library_from_wheels_that_are_folders(workspace):
+    status, log = workspace.test("//:folders_test")
+    assert status == 0, log
 
 
 def test_cuda_library_builds_the_same_twice(workspace):

@@ -11,7 +11,7 @@ from pathlib import Path
 from torchld import settings
 from torchld.errors import InputError, exit_status
 from torchld.formats.elf_symbols import Symbols
-from torchld.front_ends.bazel import check_test, layout, listing, nvcc
+from torchld.front_ends.bazel import check_test, layout, listing, nvcc, wheel_folders
 from torchld.graph import framework_builds
 from torchld.runtime.formats.file import Unloadable, parse
 from torchld.runtime.model import policy
@@ -33,6 +33,8 @@ def main(job: str, *arguments: str) -> int:
     jobs: dict[str, Callable[..., int]] = {
         "abi": _abi,
         "audit": _audit,
+        "headers": wheel_folders.copy_headers,
+        "libraries": wheel_folders.link_libraries,
         "nvcc": nvcc.compile_one,
         "settings": _settings,
         "sources": _sources,
@@ -53,11 +55,15 @@ def _settings(output: Path, file: str) -> int:
     return 0
 
 
-def _abi(output: Path, library: str) -> int:
-    framework = policy.default().framework_shipping(os.path.basename(library))
+def _abi(output: Path, name: str, *paths: str) -> int:
+    """`paths` has the library of that name, or the folders of wheels of which one has it."""
+    library = paths[0] if os.path.isfile(paths[0]) else wheel_folders.libraries(paths).get(name)
+    if library is None:
+        raise InputError(f"none of the wheels has {name}")
+    framework = policy.default().framework_shipping(name)
     assert framework, "the rule passes only a framework's own library"
     try:
-        abi = framework_builds.cxx11_abi(framework, [parse(library, Symbols)])
+        abi = framework_builds.cxx11_abi(framework, [parse(str(library), Symbols)])
     except Unloadable as error:
         raise InputError(f"{library}: {error}") from error
     output.write_text(_ABI_HEADER.format(abi))

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from torchld import settings
 from torchld.errors import InputError
+from torchld.front_ends.bazel import wheel_folders
 from torchld.nvidia import gpus
 from torchld.runtime.launcher.toolkit import layout
 from torchld.runtime.model import toolkits
@@ -23,7 +24,7 @@ _FOR_THE_HOST = re.compile(r"(?!-std=|-W)[\w=./+@~-]+")
 
 def compile_one(output: Path, description: str) -> int:
     job = json.loads(description)
-    roots = Roots(job["roots"])
+    roots = Roots([*job["roots"], *map(str, wheel_folders.roots(job["folders"]))])
     toolkit = toolkits.find(roots)
     problem = next(toolkits.problems(toolkit, roots), None) if toolkit else toolkits.absence(roots)
     if problem or not toolkit:
