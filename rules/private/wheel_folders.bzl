@@ -20,7 +20,7 @@ def linked_from(ctx, folders, names):
     run_tool(ctx, "libraries", [",".join(names)] + [each.path for each in folders], folders, gathered)
 
     # Bazel writes an RPATH only for a single file, and the program may be in any package.
-    places = {gathered.short_path: None, gathered.path[len(gathered.root.path) + 1:]: None}
+    places = depset([gathered.short_path, gathered.path[len(gathered.root.path) + 1:]]).to_list()
     flags = ["-Wl,-rpath,$ORIGIN/" + "../" * depth + place for depth in range(_DEEPEST_PACKAGE) for place in places]
     flags += ["-L" + gathered.path, "-Wl,--allow-shlib-undefined"] + ["-l" + name for name in names]
     files = [gathered] + folders

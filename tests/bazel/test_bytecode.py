@@ -1,5 +1,6 @@
 """Programs get their wheels' bytecode from the build, and behave as they do without it."""
 
+import colorsys
 import shutil
 
 import pytest
@@ -25,6 +26,12 @@ def compiled():
     sys.addaudithook(lambda event, details: event == "compile" and files.append(str(details[1])))
     import app.api, dep.api
     return f"compiled {sum('site-packages' in each for each in files)} files"
+
+def standard():
+    files = []
+    sys.addaudithook(lambda event, details: event == "compile" and files.append(str(details[1])))
+    import colorsys
+    return len(files)
 
 def children():
     with multiprocessing.get_context("spawn").Pool(1) as pool:
@@ -116,6 +123,30 @@ def test_another_python_and_a_program_with_only_a_manifest(built, tmp_path):
     assert output(plain(roots, built / "ours.torchld.py", "compiled", env=env)).startswith(
         "compiled 0"
     )
+
+
+TOOLCHAIN = """
+load("@rules_python//python:defs.bzl", "py_runtime", "py_runtime_pair")
+
+py_runtime(name = "runtime", files = glob(["*.py"]), interpreter = "python", python_version = "PY3")
+
+py_runtime_pair(name = "pair", py3_runtime = ":runtime")
+
+TYPE = "@rules_python//python:toolchain_type"
+
+toolchain(name = "own", toolchain = ":pair", toolchain_type = TYPE)
+"""
+
+
+def test_toolchain_that_brings_its_standard_library(user, built, tmp_path):
+    env = {"PYTHONPYCACHEPREFIX": tmp_path, **READ_ONLY}  # This hides the host's bytecode.
+    assert output(run(built / "ours", "standard", env=env)) == "1"
+    (folder := user.folder / "own").mkdir()
+    (folder / "BUILD.bazel").write_text(TOOLCHAIN)
+    (folder / "python").symlink_to(tools.python())
+    shutil.copy(colorsys.__file__, folder)
+    user.must("build", "--extra_toolchains=//own", "//:ours")
+    assert output(run(built / "ours", "standard", env=env)) == "0"
 
 
 def test_one_action_for_each_wheel_gives_the_same_bytes_each_time(user, built):

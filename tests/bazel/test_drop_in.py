@@ -136,7 +136,7 @@ import sys
 
 options = dict(zip(sys.argv[1::2], sys.argv[2::2]))
 if "main()" not in open(options["--src"]).read():
-    sys.exit("{--label} runs no tests: {--src_name}".format_map(options))
+    sys.exit("{--label} will not run any tests: {--src_name!r}".format_map(options))
 open(options["--output"], "w").close()
 """
 FLAG = """
@@ -170,7 +170,7 @@ def test_validate_test_main_sees_the_real_main(user, tmp_path_factory):
     user.must("test", "//:inert")
     user.must("test", enabled, "//:active")
     status, log = user.test(enabled, "//:inert")
-    assert status == 1 and "//:inert runs no tests: inert.py" in log, log
+    assert status == 1 and "//:inert will not run any tests" in log and "'inert.py'" in log, log
 
 
 OTHER_RULES = """

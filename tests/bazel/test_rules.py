@@ -1,6 +1,7 @@
 """The rules under real, sandboxed Bazel."""
 
 import os
+import re
 import shutil
 import subprocess
 
@@ -68,7 +69,8 @@ def test_program_cannot_tell(built, binary, ending, script_folder_first, tmp_pat
             program = tmp_path / program.name
         done = run(program, "portrait", ending, "a b", "", input="typed")
         streams = (done.stdout, done.stderr)
-        return done.returncode, *(text.replace(f"{program.name}.runfiles", "") for text in streams)
+        own = rf"{program.name}(\.runfiles|_stage2)"
+        return done.returncode, *(re.sub(own, "", text) for text in streams)
 
     expected = portrait(built / "plain")
     assert "typed" in expected[1]

@@ -38,12 +38,12 @@ def strategy():
 
 
 def modules():
-    import importlib.util
+    from importlib.util import find_spec
 
     import torchld
 
     names = ("py", "packaging", "torchld.checker", "torchld.settings")
-    return torchld.__version__, [name for name in names if importlib.util.find_spec(name)]
+    return torchld.__version__, [name for name in names if ".runfiles" in str(find_spec(name))]
 
 
 if __name__ == "__main__":
