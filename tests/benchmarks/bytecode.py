@@ -22,7 +22,8 @@ WHEELS = {wheels}
  for rule, name, main, kind in [
     (py_test, "peer_test", "step.py", "whole_"),
     (py_torch_test, "our_test", "step.py", "whole_"),
-    (py_torch_test, "headerless_test", "step.py", "cut_"),
+    (py_torch_test, "empty_test", "empty.py", "whole_"),
+    (py_torch_test, "headerless_test", "empty.py", "cut_"),
     (py_binary, "peer", "example.py", "whole_"),
     (py_torch_binary, "ours", "example.py", "whole_"),
 ]]
@@ -43,6 +44,7 @@ def bytecode(scratch):
     (folder / "BUILD.bazel").write_text(_BUILD.format(wheels=list(roots)))
     (folder / ".bazelrc").write_text("build --incompatible_default_to_explicit_init_py")
     (folder / "example.py").write_text(example_text())
+    (folder / "empty.py").touch()
     (folder / "requirements_lock.txt").touch()
     shutil.copy(tools.REPOSITORY / "examples/variants/train.py", folder / "step.py")
     with bazel.Workspace(folder, scratch, scratch / "output") as workspace:
@@ -61,13 +63,14 @@ def bytecode(scratch):
         workspace.must("build", "peer_test")
         options = {"memory": False, "warm_up": False, "pairs": 2}
         yield compare("the first build of a `py_torch_test`", ours, "`py_test`", peer, **options)
-        ours, peer, cut = (
+        ours, peer, whole, cut = (
             timed("test", "--nocache_test_results", f"{name}_test")
-            for name in ("our", "peer", "headerless")
+            for name in ("our", "peer", "empty", "headerless")
         )
         options = {"memory": False, "pairs": 5}
         yield compare("`bazel test` of one training step", ours, "`py_test`", peer, **options)
-        yield compare("the same with no headers", cut, "with them", ours, **options)
+        what = "`bazel test` of an empty test, with no headers"
+        yield compare(what, cut, "with them", whole, memory=False, pairs=9)
         workspace.must("build", "ours", "peer")
 
     walls = ("--bind", "/", "/", "--dev", "/dev")

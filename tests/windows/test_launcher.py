@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness import stacks, wine
+from harness import stacks, tools, wine
 from harness.commands import faults, only_fault, output
 from harness.dll import OPENER, WindowsWheel, compile_pe
 from harness.wheel import FOREIGN
@@ -170,3 +170,19 @@ def test_real_nvjpeg(wheels):
     assert output(wine.launched(roots, "-c", IMPORT, env={"TORCHLD_STRICT": 1})) == "12"
     assert not faults(*roots)
     assert "nvidia-nvjpeg-cu12" in only_fault(*wheels.roots)["fix"]
+
+
+def test_gpu_is_kept_from_a_second_test_until_the_first_ends(tmp_path):
+    reserve = "from torchld.runtime.launcher import gpus; gpus.reserve({}, 1)"
+    second = f"import os; {reserve.format(1)}; print(os.environ['CUDA_VISIBLE_DEVICES'])"
+    code = f"""
+import os, subprocess, sys
+env = dict(os.environ)
+{reserve.format(1)}
+subprocess.run([sys.executable, "-c", {second!r}], env=env)
+both = subprocess.Popen([sys.executable, "-c", {reserve.format(2)!r}], env=env, stderr=-1)
+print(both.stderr.readline().decode())
+"""
+    env = {"CUDA_VISIBLE_DEVICES": "4,7", "TORCHLD_GPU_LOCKS": wine.windows_path(tmp_path)}
+    lines = output(wine.plain([tools.REPOSITORY / "py"], "-c", code, env=env)).splitlines()
+    assert lines[0] == "7" and "waiting for other tests" in lines[1]

@@ -37,9 +37,9 @@ def _take(devices: list[str], count: int, tests_per_gpu: int) -> list[str]:
     turn, files = _open("turn"), {device: _open(device) for device in devices}
     size = _LOCKED_BYTES // tests_per_gpu
     taken: list[str] = []
-    rounds = 0
+    rounds, has_turn = 0, False
     while True:
-        if taken or _try_lock(turn, 0, 1):
+        if has_turn := has_turn or _try_lock(turn, 0, 1):
             for part in range(tests_per_gpu):  # An idle device goes before a shared one.
                 for device in (each for each in devices if each not in taken):
                     if len(taken) < count and _try_lock(files[device], part * size, size):
