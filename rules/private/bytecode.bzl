@@ -13,7 +13,7 @@ _PythonInfo = provider("A Python toolchain.", fields = {"runtime": "None if the 
 _ANY_PYTHON = [config_common.toolchain_type(PYTHON_TOOLCHAIN, mandatory = False)]
 _COMPILER_ATTRS = {
     "_python": attr.label(default = ":python", cfg = "exec"),
-    "_script": attr.label(default = "//:py/torchld/front_ends/bazel/bytecode.py", allow_single_file = True),
+    "_script": attr.label(default = "//:_compiler", allow_single_file = True),
 }
 
 def _runtime(ctx):

@@ -1,12 +1,13 @@
 """Plain PEX, old and new: the launcher in every mode, and the check of every layout."""
 
+import os
 import shutil
 from pathlib import Path
 
 import pytest
 
 from harness import pants, tools, wheel
-from harness.commands import check, only_fault, output, refusal, run, torchld
+from harness.commands import TORCHLD, check, only_fault, output, refusal, run, torchld
 from harness.small import Wheels
 
 NEWEST, MODES = pants.NEWEST_PEX, pants.PEX_MODES
@@ -163,6 +164,20 @@ def test_script_that_a_pex_runs_is_served_and_runs_once(build, wheels, tmp_path,
     assert (
         output(run(tools.python(), build(version, *files, "torchld"), script, env=env)) == "once\n1"
     )
+
+
+def test_documented_recipe_for_a_lock(scratch, tmp_path):
+    page = (tools.REPOSITORY / "docs/pants.md").read_text()
+    (recipe,) = (block for block in page.split("```") if "pex --lock" in block)
+    recipe = recipe.removeprefix("sh").replace("path/to/rules_pytorch", str(tools.REPOSITORY))
+    recipe = recipe.replace("-f wheels", f"--no-index -f wheels -f {scratch / 'wheels'}")
+    (tmp_path / "src").mkdir()
+    shutil.copy(scratch / "src/main.py", tmp_path / "src/train.py")
+    pex = tools.venv(f"pex-{NEWEST}", f"pex=={NEWEST}").parent
+    path = f"{pex}:{TORCHLD.parent}:{os.environ['PATH']}"
+    env = {"PATH": path, "PEX_ROOT": tmp_path / "root"}
+    assert ": 0 errors, 0 warn" in output(run("sh", "-ec", recipe, cwd=tmp_path, env=env))
+    assert output(run(tools.python(), tmp_path / "train.pex", env=env)) == "marks [1] [1] None"
 
 
 def test_pants_check_passes_over_the_scie_of_a_binary(build, tmp_path):
