@@ -152,7 +152,7 @@ def test_toolchain_that_brings_its_standard_library(user, built, tmp_path):
 def test_one_action_for_each_wheel_gives_the_same_bytes_each_time(user, built):
     def archives():
         files = (built / "ours.runfiles").rglob("*.torchld-bytecode")
-        return {file: file.read_bytes() for file in files}
+        return {file.resolve(): file.read_bytes() for file in files}
 
     _, log = user.logged("aquery", 'mnemonic("TorchldBytecode", deps(//:ours + //:test))')
     assert log.count("Mnemonic: TorchldBytecode") == len(first := archives()) == 3

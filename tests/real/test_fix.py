@@ -79,6 +79,6 @@ def test_no_release_has_code_for_the_gpu(tmp_path):
 
 @exhaustive
 def test_library_that_the_image_lacks(tmp_path):
-    image = images.debian("trixie", "python3")
+    image = images.debian("trixie", "python3", "libstdc++6")
     _, result, _ = fix(tmp_path, stacks.pins("lightgbm==4.6.0"), "--image", image)
     assert not result["tries"] and "apt-get install libgomp1" in result["unmended"][0]["fix"]
