@@ -71,7 +71,7 @@ def _relative(path, start):
     return "../" * start.count("/") + path
 
 def _program_bytecode_impl(ctx):
-    wanted = ctx.attr.wheels + [ctx.attr._base] if ctx.attr._enabled[BuildSettingInfo].value else []
+    wanted = [ctx.attr._base] + ctx.attr.wheels if ctx.attr._enabled[BuildSettingInfo].value else []
     archives = depset(transitive = [each[_ArchivesInfo].files for each in wanted if _ArchivesInfo in each])
 
     # Each is named twice: in a runfiles tree, and among Bazel's outputs for a program with no tree.

@@ -10,7 +10,7 @@ import _imp
 import marshal
 import os
 import sys
-from _frozen_importlib_external import MAGIC_NUMBER, SourceFileLoader, cache_from_source
+from _frozen_importlib_external import MAGIC_NUMBER, SourceFileLoader
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,16 +23,16 @@ def install(listing: str) -> None:
         return
     archives = _Archives(listing)
     read, to_code = SourceFileLoader.get_data, SourceFileLoader.source_to_code
-    suffix = f".{sys.implementation.cache_tag}.pyc"
+    suffix = f"{sys.implementation.cache_tag}.pyc"
 
     def get_data(self: Any, path: str) -> bytes:
         try:
             return read(self, path)
         except OSError:
             # A loader that changes the code as it compiles it must see the source.
-            is_plain = type(self).source_to_code is to_code and str(path).endswith(suffix)
-            is_own = is_plain and path == cache_from_source(self.path)
-            if is_own and (compiled := archives.find(read(self, self.path))):
+            is_plain = type(self).source_to_code is to_code
+            is_own = str(path).endswith(str(self.path).rpartition(os.sep)[2][: -len("py")] + suffix)
+            if is_plain and is_own and (compiled := archives.find(_read(self.path))):
                 return compiled
             raise
 
@@ -42,23 +42,22 @@ def install(listing: str) -> None:
 class _Archives:
     def __init__(self, listing: str) -> None:
         try:
-            with open(listing, "rb") as file:
-                names = os.fsdecode(file.read()).splitlines()
+            names = os.fsdecode(_read(listing)).splitlines()
         except OSError:
             names = []  # Python then compiles, as it does without us.
         paths = (os.path.normpath(os.path.join(listing, os.pardir, name)) for name in names)
-        self._indexes = {path: index for path in dict.fromkeys(paths) if (index := _index(path))}
+        self._indexes: dict[str, dict[bytes, tuple[int, int]] | None] = dict.fromkeys(paths)
 
     def find(self, source: bytes) -> bytes:
         """A whole `.pyc` file, or nothing."""
         # As `importlib.util.source_hash`, whose import the program would notice.
         key = _imp.source_hash(int.from_bytes(MAGIC_NUMBER, "little"), source)
         for path, index in self._indexes.items():
+            if index is None:
+                index = self._indexes[path] = _index(path)
             if key in index:
                 start, size = index[key]
-                with open(path, "rb") as file:
-                    file.seek(start)
-                    compiled = file.read(size)
+                compiled = _read(path, start, size)
                 if len(compiled) == size and compiled[8:16] == key:  # It may have been built anew.
                     return compiled
         return b""
@@ -67,10 +66,14 @@ class _Archives:
 def _index(path: str) -> dict[bytes, tuple[int, int]]:
     """Empty if the archive is absent, damaged or for another Python."""
     try:
-        with open(path, "rb") as file:
-            end = file.seek(-8, os.SEEK_END)
-            size, magic = int.from_bytes(file.read(4), "little"), file.read(4)
-            file.seek(end - size)
-            return dict(marshal.loads(file.read(size))) if magic == MAGIC_NUMBER else {}
+        trailer = _read(path, end := os.stat(path).st_size - 8, 8)
+        size, magic = int.from_bytes(trailer[:4], "little"), trailer[4:]
+        return dict(marshal.loads(_read(path, end - size, size))) if magic == MAGIC_NUMBER else {}
     except (OSError, EOFError, TypeError, ValueError):
         return {}
+
+
+def _read(path: str, start: int = 0, size: int = -1) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        file.seek(start)
+        return file.read(size)
