@@ -63,6 +63,11 @@ def rank():
 def compiled():
     import torch
 
+    # All three read the source of functions, whose code may come from a build's bytecode.
+    import triton.language
+
+    assert "def softmax" in triton.language.softmax.src
+    assert torch.jit.script(torch.nn.Linear(8, 2))(torch.ones(8)).shape == (2,)
     assert torch.compile(lambda x: x * 2 + 1)(torch.ones(8)).sum() == 24
     report()
 
