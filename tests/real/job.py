@@ -42,6 +42,12 @@ def shared():
     assert torch.ones(1).share_memory_().is_shared()
 
 
+def scripted():
+    import torch
+
+    assert "linear" in torch.jit.script(torch.nn.Linear(8, 2)).code
+
+
 def ranks():
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     loopback = ["--master-addr=127.0.0.1", f"--master-port={os.environ['PORT']}"]
@@ -63,11 +69,10 @@ def rank():
 def compiled():
     import torch
 
-    # All three read the source of functions, whose code may come from a build's bytecode.
+    # Both read the source of functions, whose code may come from a build's bytecode.
     import triton.language
 
     assert "def softmax" in triton.language.softmax.src
-    assert torch.jit.script(torch.nn.Linear(8, 2))(torch.ones(8)).shape == (2,)
     assert torch.compile(lambda x: x * 2 + 1)(torch.ones(8)).sum() == 24
     report()
 

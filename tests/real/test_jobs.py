@@ -88,8 +88,9 @@ def test_every_process_gets_the_locked_libraries(request, env, way, part):
 
 
 @pytest.mark.exhaustive
-def test_native_helper_under_bazel(env, tmp_path_factory):
-    """In torch 2.5, unlike the newest, `torch_shm_manager` links CUDA libraries."""
+def test_native_helper_and_torchscript_under_bazel(env, tmp_path_factory):
+    """In torch 2.5, unlike the newest, `torch_shm_manager` links CUDA, and TorchScript exists."""
     binary = build(stacks.torch_2_5(), tmp_path_factory)
     assert "torch_shm_manager" in run(binary, "shared", env={**env, "TORCHLD_DISABLE": 1}).stderr
     output(run(binary, "shared", env=env))
+    output(run(binary, "scripted", env=env))
