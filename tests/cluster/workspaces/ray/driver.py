@@ -43,7 +43,7 @@ def connect():
     ray.init(
         runtime_env={
             "py_executable": sys.executable,
-            "env_vars": {"PYTHONPATH": os.environ["PYTHONPATH"]},
+            "env_vars": {"PYTHONPATH": os.pathsep.join([os.environ["PYTHONPATH"], *sys.path])},
         }
     )
 
