@@ -1,5 +1,6 @@
 """The locks of real uv, Poetry and PEX, held against what those tools install."""
 
+import json
 import re
 
 import pytest
@@ -226,6 +227,14 @@ def test_poetrys_alternatives_of_python(index):
     poetry(index, "lock")
     report = index.report("poetry.lock", *(f"--python=3.{minor}" for minor in range(10, 15)))
     assert [each["ok"] for each in report["installs"]] == [False, True, False, True, False]
+
+
+def test_pexs_alternatives_of_python_count_to_the_patch_release(index):
+    table = json.loads((index.folder / pex_lock(index, "app")).read_text())
+    table["requires_python"] = ["CPython==3.11.4", "CPython==3.12.1"]
+    lock = index.write(json.dumps(table), "app.lock")
+    report = index.report(lock, "--python=3.11.4", "--python=3.11.5")
+    assert [each["ok"] for each in report["installs"]] == [True, False]
 
 
 def test_lock_of_which_nothing_installs_is_not_green_by_a_waiver(index):

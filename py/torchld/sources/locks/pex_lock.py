@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 
 from torchld.sources.locks.lock_file import LockFile, command
 from torchld.sources.locks.pins import Lock, Pin, Selection
-from torchld.sources.locks.wanted import File, Wanted, any_of, file_name
+from torchld.sources.locks.wanted import File, Wanted, file_name
 
 _SYSTEMS = {"Linux": "linux", "Windows": "windows"}
 
@@ -27,13 +27,15 @@ class PexLock(LockFile):
         self._table = table = json.loads(re.sub(r"(?m)^\s*//.*", "", self.text))
         self._asked = list(map(Requirement, table["requirements"]))
         # Such as "CPython>=3.9", of which any one must hold.
-        pythons = [re.sub(r"^[A-Za-z][\w+\[\]-]*", "", x) for x in table["requires_python"]]
-        self.requires_python = any_of(pythons)
+        self._pythons = [re.sub(r"^[A-Za-z][\w+\[\]-]*", "", x) for x in table["requires_python"]]
+        self.requires_python = self._pythons[0] if len(self._pythons) == 1 else ""
 
     def _install(self, selection: Selection, wanted: Wanted) -> Lock:
         systems = self._table.get("target_systems")
         if systems and _SYSTEMS[wanted.markers["platform_system"]] not in systems:
             return self._refused(f"is only for {' and '.join(systems)}")
+        if self._pythons and not any(map(wanted.allows, self._pythons)):
+            return self._refused(f"requires Python {' or '.join(self._pythons)}")
         # A lock for several platforms has one resolve for each.
         resolves = (x for x in self._table["locked_resolves"] if wanted.holds(x.get("marker")))
         installs = [self._closure(each["locked_requirements"], wanted) for each in resolves]

@@ -43,8 +43,6 @@ def python_series(requires_python: str) -> list[str]:
 
 def any_of(alternatives: Sequence[str]) -> str:
     """One `Requires-Python` for several. It has no "or", so it leaves out the series between."""
-    if len(alternatives) < 2:
-        return "".join(alternatives)
     allowed = {series for each in alternatives for series in python_series(each)}
     places = [place for place, series in enumerate(_PYTHON_SERIES) if series in allowed]
     if not places:
