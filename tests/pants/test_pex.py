@@ -185,3 +185,6 @@ def test_pants_check_passes_over_the_scie_of_a_binary(build, tmp_path):
     (tmp_path / "app").write_bytes(Path("/bin/true").read_bytes() + pex.read_bytes())
     done = run(tools.development_python(), "-m", "torchld.front_ends.pants", cwd=tmp_path)
     assert output(done).count("Checked") == 1
+    (tmp_path / "damaged.pex").write_bytes(bytes(100))
+    done = run(tools.development_python(), "-m", "torchld.front_ends.pants", cwd=tmp_path)
+    assert done.returncode == 2 and "damaged.pex" in done.stderr

@@ -74,7 +74,7 @@ def _is_scie(path: Path) -> bool:
     if path.is_dir():
         return False
     with path.open("rb") as file:
-        return not file.read(2).startswith((b"#!", b"PK"))
+        return file.read(4) == b"\x7fELF"
 
 
 def _image(entries: list[Path]) -> str:
