@@ -52,7 +52,7 @@ def py_torch_test(name, strategy = None, opens = {}, check = True, settings = No
     """
     launch = {"dll_folders": dll_folders, "opens": opens, "strategy": strategy}
     where = {"driver": driver, "gpus": gpus, "image": image}
-    launched(py_rule, name, launch, check, settings, where, dict(kwargs, testonly = True), gpu_count or 0)
+    launched(py_rule, name, launch, check, settings, where, dict(kwargs, testonly = True), is_test = True, gpu_count = gpu_count)
 
 def torch_check_test(
         name,

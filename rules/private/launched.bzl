@@ -10,7 +10,7 @@ load(":launcher_main.bzl", "launcher_main")
 
 _VALIDATOR = Label("@torchld_main_validator//:if_enabled")
 
-def launched(py_rule, name, launch, check, settings, where, kwargs, gpu_count = None):
+def launched(py_rule, name, launch, check, settings, where, kwargs, is_test = False, gpu_count = 0):
     """Declares a real `py_binary` or `py_test` with a generated main, and its check.
 
     Args:
@@ -21,7 +21,8 @@ def launched(py_rule, name, launch, check, settings, where, kwargs, gpu_count = 
       settings: See `py_torch_binary`.
       where: The attributes `image`, `gpus` and `driver`.
       kwargs: The attributes for `py_rule`.
-      gpu_count: See `py_torch_test`. None if `py_rule` declares no test.
+      is_test: Whether `py_rule` declares a test.
+      gpu_count: See `py_torch_test`.
     """
     main = name + ".torchld.py"
     bytecode = name + ".torchld_bytecode" if kwargs.get("deps") else ""
@@ -44,7 +45,7 @@ def launched(py_rule, name, launch, check, settings, where, kwargs, gpu_count = 
         is_lenient = py_rule not in (py_binary, py_test),
         bytecode = bytecode,
         gpu_count = gpu_count,
-        validator = None if gpu_count == None else _VALIDATOR,
+        validator = _VALIDATOR if is_test else None,
         check_command = "bazel test //{}:{}.check".format(native.package_name(), name) if check else "torchld check",
         **(launch | helper_attrs(kwargs))
     )

@@ -11,7 +11,7 @@ from pathlib import Path
 from torchld.errors import InputError
 from torchld.sources.install import sites_of
 
-_LIBRARY = re.compile(r"lib(.+?)\.so[.\d]*")
+_LIBRARY = re.compile(r"lib.+?\.so[.\d]*")
 
 
 def roots(folders: Iterable[str]) -> list[Path]:
