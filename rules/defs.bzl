@@ -8,10 +8,10 @@ load("@rules_python//python:py_test.bzl", "py_test")
 load("//rules/private:audit.bzl", _torch_audit = "torch_audit")
 load("//rules/private:cc_library.bzl", _torch_cc_library = "torch_cc_library")
 load("//rules/private:check_test.bzl", "check_test")
-load("//rules/private:common.bzl", "shared_with_check")
 load("//rules/private:cuda_library.bzl", _torch_cuda_library = "torch_cuda_library")
 load("//rules/private:image_layers.bzl", "image_layers")
 load("//rules/private:launched.bzl", "launched")
+load("//rules/private:macro_attributes.bzl", "shared_with_check")
 
 torch_audit = _torch_audit
 

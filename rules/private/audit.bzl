@@ -1,8 +1,9 @@
 """The aspect behind `torch_audit`: a check as a build action, for targets that declare none."""
 
-load(":common.bzl", "TOOL_ATTRS", "image_file", "run_tool", "write_places")
+load(":files.bzl", "image_file", "write_places")
 load(":listing.bzl", "LISTING_ATTRS", "write_listing")
 load(":shipped_files.bzl", "ShippedInfo", "shipped_files")
+load(":tool.bzl", "TOOL_ATTRS", "run_tool")
 
 def _audit_impl(target, ctx):
     if "torchld-check" in ctx.rule.attr.tags:

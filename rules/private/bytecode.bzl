@@ -5,7 +5,8 @@ A `.pyc` file for each module would add thousands of links to every runfiles tre
 
 load("@bazel_skylib//rules:common_settings.bzl", "BuildSettingInfo")
 load("@rules_python//python:py_info.bzl", "PyInfo")
-load(":common.bzl", "PYTHON_TOOLCHAIN", "runfiles_path", "wheel_sources")
+load(":files.bzl", "runfiles_path", "wheel_sources")
+load(":tool.bzl", "PYTHON_TOOLCHAIN")
 
 _ArchivesInfo = provider("The bytecode of a target and its `deps`.", fields = {"files": "A depset."})
 _PythonInfo = provider("A Python toolchain.", fields = {"runtime": "None if the platform has none."})

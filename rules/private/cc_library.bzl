@@ -3,7 +3,7 @@
 load("@rules_cc//cc:find_cc_toolchain.bzl", "find_cc_toolchain", "use_cc_toolchain")
 load("@rules_cc//cc/common:cc_common.bzl", "cc_common")
 load("@rules_cc//cc/common:cc_info.bzl", "CcInfo")
-load(":common.bzl", "TOOL_ATTRS", "run_tool")
+load(":tool.bzl", "TOOL_ATTRS", "run_tool")
 load(":wheel_folders.bzl", "linked_from")
 
 def _libraries(files):

@@ -5,9 +5,13 @@ target. `check_main` generates the main of a `py_test`, which runs on the target
 """
 
 load("@bazel_skylib//lib:shell.bzl", "shell")
-load(":common.bzl", "CheckerInfo", "LAUNCH_ATTRS", "MAIN_ATTRS", "PYTHON_FLAGS", "image_file", "launch_attributes", "runfiles_path", "write_main")
+load(":files.bzl", "image_file", "runfiles_path")
+load(":generated_main.bzl", "MAIN_ATTRS", "write_main")
+load(":launch_attributes.bzl", "LAUNCH_ATTRS", "launch_attributes")
 load(":listing.bzl", "LISTING_ATTRS", "write_listing")
+load(":providers.bzl", "CheckerInfo")
 load(":shipped_files.bzl", "shipped_files")
+load(":tool.bzl", "PYTHON_FLAGS")
 
 # From rules_python 2.2, it chooses the hub behind `@pypi`. A transition that names it fails before
 # that release, so each form of a check has a second rule for it.

@@ -2,7 +2,7 @@
 
 load("@rules_python//python:py_test.bzl", "py_test")
 load(":check_rules.bzl", "check_main", "hub_check_main", "torchld_check_test", "torchld_hub_check_test")
-load(":common.bzl", "extended", "helper_attrs")
+load(":macro_attributes.bzl", "extended", "helper_attrs")
 
 # With any other attribute, such as `python_version`, the check is a `py_test`.
 _OF_ANY_TEST = [

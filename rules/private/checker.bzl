@@ -4,7 +4,9 @@ A `py_binary` would add thousands of links to the runfiles of every check, and i
 want a Python on the host. A folder is one link.
 """
 
-load(":common.bzl", "CheckerInfo", "PYTHON_FLAGS", "PYTHON_TOOLCHAIN", "runfiles_path", "write_places")
+load(":files.bzl", "runfiles_path", "write_places")
+load(":providers.bzl", "CheckerInfo")
+load(":tool.bzl", "PYTHON_FLAGS", "PYTHON_TOOLCHAIN")
 
 def _roots(ctx):
     """Where each package lies. `PyInfo.imports` does not tell under `venvs_site_packages`."""

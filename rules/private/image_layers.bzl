@@ -5,8 +5,10 @@ code packs nothing else again. Only an action can see how large a wheel is, but 
 declared first. So each wheel that may be large adds one, and the largest wheels fill them.
 """
 
-load(":common.bzl", "LayersInfo", "TOOL_ATTRS", "run_tool", "runfiles_path")
+load(":files.bzl", "runfiles_path")
+load(":providers.bzl", "LayersInfo")
 load(":shipped_files.bzl", "ShippedInfo", "shipped_files")
+load(":tool.bzl", "TOOL_ATTRS", "run_tool")
 
 _MOST_LARGE = 40  # As in `torchld.front_ends.layers.plan`.
 _TEXT = ("cfg", "json", "md", "py", "pyi", "rst", "torchld-bytecode", "typed", "txt")
@@ -71,7 +73,7 @@ def _image_layers_impl(ctx):
     names += [("0%d" % number)[-2:] + "-wheel" for number in range(1, count + 1)]
     tars = [ctx.actions.declare_file("{}/{}.tar".format(ctx.label.name, x)) for x in names + ["97-small-wheels", "98-links", "99-code"]]
     listing, inputs = _listing(ctx, "dependencies", rest)
-    run_tool(ctx, "layers", [listing.path, script.basename, str(count)] + ctx.attr.exclude, inputs, tars[-2], more_outputs = tars[:-2])
+    run_tool(ctx, "layers", [listing.path, script.basename, ",".join([x.basename for x in tars[:-1]])] + ctx.attr.exclude, inputs, tars[-2], more_outputs = tars[:-2])
     listing, inputs = _listing(ctx, "code", code)
     run_tool(ctx, "code layer", [listing.path, script.path], inputs + [script], tars[-1])
     return [DefaultInfo(files = depset(tars)), LayersInfo(launch = shipped.launch)]

@@ -1,6 +1,6 @@
 """Turns a settings file into the text that the launcher reads, since it has no TOML reader."""
 
-load(":common.bzl", "TOOL_ATTRS", "run_tool")
+load(":tool.bzl", "TOOL_ATTRS", "run_tool")
 
 def _launch_settings_impl(ctx):
     output = ctx.actions.declare_file(ctx.label.name + ".txt")

@@ -4,9 +4,9 @@ load("@rules_python//python:py_binary.bzl", "py_binary")
 load("@rules_python//python:py_test.bzl", "py_test")
 load(":bytecode.bzl", "program_bytecode")
 load(":check_test.bzl", "check_test")
-load(":common.bzl", "extended", "helper_attrs", "shared_with_check")
 load(":launch_settings.bzl", "launch_settings")
 load(":launcher_main.bzl", "launcher_main")
+load(":macro_attributes.bzl", "extended", "helper_attrs", "shared_with_check")
 
 _VALIDATOR = Label("@torchld_main_validator//:if_enabled")
 

@@ -4,8 +4,11 @@ It is a rule, and not part of the macro, so that `main` and `srcs` may be a `sel
 """
 
 load("@bazel_skylib//rules:common_settings.bzl", "BuildSettingInfo")
-load(":common.bzl", "LAUNCH_ATTRS", "LaunchInfo", "MAIN_ATTRS", "launch_attributes", "runfiles_path", "write_main")
+load(":files.bzl", "runfiles_path")
+load(":generated_main.bzl", "MAIN_ATTRS", "write_main")
+load(":launch_attributes.bzl", "LAUNCH_ATTRS", "launch_attributes")
 load(":main_validator.bzl", "validations")
+load(":providers.bzl", "LaunchInfo")
 
 def _real_main(ctx):
     """Picks the main as `py_binary` does."""

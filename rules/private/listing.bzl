@@ -1,7 +1,8 @@
 """Describes the targets of a check, for `torchld.front_ends.bazel.listing`."""
 
-load(":common.bzl", "LayersInfo", "runfiles_path")
+load(":files.bzl", "runfiles_path")
 load(":platform_tag.bzl", "PlatformTagInfo")
+load(":providers.bzl", "LayersInfo")
 load(":shipped_files.bzl", "ShippedInfo")
 
 LISTING_ATTRS = {"_platform_tag": attr.label(default = ":platform_tag")}

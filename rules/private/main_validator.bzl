@@ -3,7 +3,7 @@
 rules_python itself sees only the generated main, which always passes.
 """
 
-load(":common.bzl", "TOOL_ATTRS", "run_tool")
+load(":tool.bzl", "TOOL_ATTRS", "run_tool")
 
 _ValidatorInfo = provider("What runs the validation.", fields = ["checker", "script"])
 

@@ -6,7 +6,9 @@ use it. Being applied to the built target, it sees the wheels of that target's `
 
 load("@bazel_skylib//lib:paths.bzl", "paths")
 load("@rules_python//python:py_info.bzl", "PyInfo")
-load(":common.bzl", "LaunchInfo", "TOOL_ATTRS", "run_tool", "wheel_sources", "write_places")
+load(":files.bzl", "wheel_sources", "write_places")
+load(":providers.bzl", "LaunchInfo")
+load(":tool.bzl", "TOOL_ATTRS", "run_tool")
 
 ShippedInfo = provider(
     "What a check needs to know of a target.",

@@ -1,7 +1,7 @@
 """Links wheels that are whole folders, as rules_py's are. Only an action can see their files."""
 
 load("@rules_cc//cc/common:cc_common.bzl", "cc_common")
-load(":common.bzl", "run_tool")
+load(":tool.bzl", "run_tool")
 
 _DEEPEST_PACKAGE = 16
 

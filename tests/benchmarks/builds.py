@@ -1,73 +1,99 @@
-"""What the macros add to the time that Bazel takes."""
+"""What the macros add to the time that Bazel takes to build 500 targets."""
 
+import os
 import time
 
 from benchmarks.measure import compare
-from harness import bazel, mini
+from harness import bazel, mini, stacks, tools
 
-_MANY = """
+_COUNT, _BATCH = 500, 50
+_PROGRAMS = """
 load("@rules_python//python:defs.bzl", "py_binary")
-load("@rules_pytorch//rules:defs.bzl", "py_torch_binary", "torch_check_test")
+load("@rules_pytorch//rules:defs.bzl", "py_torch_binary")
 
-NAMES = ["t%d" % number for number in range({count})]
-
-[{rule}(name = name, srcs = ["job.py"], main = "job.py", deps = ["//:wheels"], {more})
- for name in NAMES]
+[{rule}(name = "t%d" % number, srcs = ["job.py"], main = "job.py", deps = ["//wheels:whole"])
+ for number in range({count})]
 """
 _WHEELS = """
 load("@rules_python//python:defs.bzl", "py_library")
 
-py_library(
-    name = "wheels",
-    data = glob(["wheels/**"]),
-    imports = glob(["wheels/*"], exclude_directories = 0),
+WHEELS = {wheels}
+KINDS = {{"whole": [], "headerless": ["**/include/**"]}}
+
+[py_library(
+    name = kind + "_" + name,
+    data = glob([name + "/**"], exclude = ["**/__pycache__/**"] + exclude),
+    imports = [name],
+) for name in WHEELS for kind, exclude in KINDS.items()]
+
+[py_library(
+    name = kind,
+    deps = [kind + "_" + name for name in WHEELS],
     visibility = ["//visibility:public"],
-)
+) for kind in KINDS]
 """
 
 
-def many(scratch):
-    """With a twentieth of torch's files: 500 real runfiles trees would take 40 GB."""
-    return _rows(scratch, 500, 1000, {"shared": "one shared check", "each": "a check each"})
+def torch_workspace(scratch):
+    """With real torch as `//wheels:whole`, and as `//wheels:headerless`."""
+    (wheels := scratch / "workspace/wheels").mkdir(parents=True)
+    for name, root in stacks.newest().items():
+        (wheels / name).symlink_to(root)
+    return _declared(wheels.parent)
 
 
-def large(scratch):
-    return _rows(scratch, 20, 20_000, {"each": "a check each"})
+def _declared(folder):
+    names = sorted(os.listdir(folder / "wheels"))
+    (folder / "wheels/BUILD.bazel").write_text(_WHEELS.format(wheels=names))
+    (folder / ".bazelrc").write_text("build --incompatible_default_to_explicit_init_py")
+    (folder / "BUILD.bazel").touch()
+    (folder / "requirements_lock.txt").touch()
+    return folder
 
 
-def _rows(scratch, count, files, variants):
-    folder = scratch / "workspace"
-    stack = mini.build(folder)
-    for number in range(files):
+def _with_programs(folder, scratch):
+    for package, rule in {"peer": "py_binary", "ours": "py_torch_binary"}.items():
+        (folder / package).mkdir()
+        (folder / package / "BUILD.bazel").write_text(_PROGRAMS.format(count=_COUNT, rule=rule))
+        (folder / package / "job.py").touch()
+    return bazel.Workspace(folder, scratch, scratch / "output")
+
+
+def _timed(workspace, *arguments):
+    os.sync()
+    started = time.perf_counter()
+    workspace.must("build", *arguments)
+    return time.perf_counter() - started
+
+
+def builds(scratch):
+    """On real torch. The runfiles trees would take 80 GB, so each batch's are deleted."""
+    seconds = {"peer": 0, "ours": 0}
+    with _with_programs(torch_workspace(scratch), scratch) as workspace:
+        workspace.must("build", "//wheels:whole")
+        for start in range(0, _COUNT, _BATCH):
+            for package in sorted(seconds, reverse=bool(start // _BATCH % 2)):
+                names = [f"//{package}:t{number}" for number in range(start, start + _BATCH)]
+                checks = [f"{name}.check" for name in names if package == "ours"]
+                seconds[package] += _timed(workspace, *names, *checks)
+                tools.remove(workspace.folder / "bazel-bin" / package)
+    ours, peer = (lambda: (seconds["ours"], 0)), (lambda: (seconds["peer"], 0))
+    what = f"{_COUNT} `py_torch_binary` of torch, a check each"
+    yield compare(what, ours, "`py_binary`", peer, pairs=1, warm_up=False, memory=False)
+
+
+def small_builds(scratch):
+    """With a twentieth of torch's files, so that the cost of each target stands out."""
+    stack = mini.build(folder := scratch / "workspace")
+    for number in range(1000):
         (stack["torch"] / f"torch/m{number % 50}").mkdir(exist_ok=True)
         (stack["torch"] / f"torch/m{number % 50}/f{number}.py").touch()
-    (folder / "BUILD.bazel").write_text(_WHEELS)
-    (folder / "requirements_lock.txt").touch()
-    packages = {
-        "plain": _MANY.format(count=count, rule="py_binary", more=""),
-        "each": _MANY.format(count=count, rule="py_torch_binary", more=""),
-        "shared": _MANY.format(count=count, rule="py_torch_binary", more="check = False")
-        + 'torch_check_test(name = "check", targets = NAMES)',
-    }
-    for name, text in packages.items():
-        (folder / name).mkdir()
-        (folder / name / "BUILD.bazel").write_text(text)
-        (folder / name / "job.py").touch()
-    with bazel.Workspace(folder, scratch, scratch / "output") as workspace:
+    with _with_programs(_declared(folder), scratch) as workspace:
 
-        def build(package, *flags):
-            def once():
-                workspace.must("clean")
-                started = time.perf_counter()
-                workspace.must("build", *flags, f"//{package}:all")
-                return time.perf_counter() - started, 0
+        def build(package):
+            workspace.must("clean")
+            return _timed(workspace, f"//{package}:all"), 0
 
-            return once
-
-        # The analyses come first, and warm the server up for the builds.
-        for phase, flags in (("analysis", ["--nobuild"]), ("analysis and build", [])):
-            for name, what in variants.items():
-                ours, peer = build(name, *flags), build("plain", *flags)
-                title = f"{phase} of {count} `py_torch_binary` of {files:,} files, {what}"
-                options = {"pairs": 5, "warm_up": bool(flags), "memory": False}
-                yield compare(title, ours, "`py_binary`", peer, **options)
+        what = f"{_COUNT} `py_torch_binary` of 1,000 files, a check each"
+        ours, peer = (lambda: build("ours")), (lambda: build("peer"))
+        yield compare(what, ours, "`py_binary`", peer, pairs=5, memory=False)

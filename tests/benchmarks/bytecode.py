@@ -3,29 +3,22 @@
 import shutil
 import time
 
+from benchmarks.builds import torch_workspace
 from benchmarks.measure import compare, process
-from harness import bazel, stacks, tools
+from harness import bazel, tools
 
 _BUILD = """
-load("@rules_python//python:defs.bzl", "py_binary", "py_library", "py_test")
+load("@rules_python//python:defs.bzl", "py_binary", "py_test")
 load("@rules_pytorch//rules:defs.bzl", "py_torch_binary", "py_torch_test")
 
-WHEELS = {wheels}
-
-[py_library(
-    name = kind + name,
-    data = glob([name + "/**"], exclude = ["**/__pycache__/**"] + exclude),
-    imports = [name],
-) for name in WHEELS for kind, exclude in [("whole_", []), ("cut_", ["**/include/**"])]]
-
-[rule(name = name, srcs = [main], main = main, deps = [kind + each for each in WHEELS])
+[rule(name = name, srcs = [main], main = main, deps = ["//wheels:" + kind])
  for rule, name, main, kind in [
-    (py_test, "peer_test", "step.py", "whole_"),
-    (py_torch_test, "our_test", "step.py", "whole_"),
-    (py_torch_test, "empty_test", "empty.py", "whole_"),
-    (py_torch_test, "headerless_test", "empty.py", "cut_"),
-    (py_binary, "peer", "example.py", "whole_"),
-    (py_torch_binary, "ours", "example.py", "whole_"),
+    (py_test, "peer_test", "step.py", "whole"),
+    (py_torch_test, "our_test", "step.py", "whole"),
+    (py_torch_test, "empty_test", "empty.py", "whole"),
+    (py_torch_test, "headerless_test", "empty.py", "headerless"),
+    (py_binary, "peer", "example.py", "whole"),
+    (py_torch_binary, "ours", "example.py", "whole"),
 ]]
 """
 
@@ -38,14 +31,10 @@ def example_text():
 
 def bytecode(scratch):
     tools.system_packages({"bwrap": "bubblewrap"})
-    (folder := scratch / "workspace").mkdir()
-    for name, root in (roots := stacks.newest()).items():
-        (folder / name).symlink_to(root)
-    (folder / "BUILD.bazel").write_text(_BUILD.format(wheels=list(roots)))
-    (folder / ".bazelrc").write_text("build --incompatible_default_to_explicit_init_py")
+    folder = torch_workspace(scratch)
+    (folder / "BUILD.bazel").write_text(_BUILD)
     (folder / "example.py").write_text(example_text())
     (folder / "empty.py").touch()
-    (folder / "requirements_lock.txt").touch()
     shutil.copy(tools.REPOSITORY / "examples/variants/train.py", folder / "step.py")
     with bazel.Workspace(folder, scratch, scratch / "output") as workspace:
 

@@ -3,7 +3,7 @@
 import os
 import shutil
 
-from benchmarks.builds import large, many
+from benchmarks.builds import builds, small_builds
 from benchmarks.bytecode import bytecode
 from benchmarks.jobs import example, idle, jax, tensorflow, vllm
 from benchmarks.measure import compare, installed_torchld, process
@@ -180,5 +180,5 @@ def roots(scratch):
 
 _OF_THE_CHECK = (check, gpus, image, wheels, layers, scale)
 _OF_THE_LAUNCHER = (example, tensorflow, jax, vllm, idle, toolkit, roots)
-_OF_BAZEL = (bytecode, many, large)
+_OF_BAZEL = (bytecode, builds, small_builds)
 GROUPS = {each.__name__: each for each in (*_OF_THE_CHECK, *_OF_THE_LAUNCHER, *_OF_BAZEL)}

@@ -67,20 +67,20 @@ def install(host: RealHost, python: str | None) -> Install:
     return result
 
 
-def _sites(host: RealHost) -> Iterator[str]:
+def _sites(host: RealHost) -> list[str]:
     """A wheel that a runfiles tree links to is named by its place in that tree."""
     sites = list(_sites_below(host.root))
-    trees = (each for each, _, _ in os.walk(host.root) if each.endswith(".runfiles"))
-    links = (os.path.join(tree, name) for tree in trees for name in os.listdir(tree))
-    linked = [site for link in filter(os.path.islink, links) for site in _sites_below(link)]
-    real = set(map(os.path.realpath, linked))
-    return (x[len(host.root) :] for x in (*sites, *linked) if x not in real)
+    linked = {real for site in sites if (real := os.path.realpath(site)) != site}
+    return [site[len(host.root) :] for site in sites if site not in linked]
 
 
-def _sites_below(top: str) -> Iterator[str]:
+def _sites_below(top: str, *, is_link: bool = False) -> Iterator[str]:
     for folder, subfolders, _ in os.walk(top):
         if has_distributions(folder):
             yield folder
+        if folder.endswith(".runfiles") and not is_link:
+            for link in filter(os.path.islink, (os.path.join(folder, x) for x in subfolders)):
+                yield from _sites_below(link, is_link=True)
         is_skipped = {".cache", *["pkgs"] * ("conda-meta" in subfolders)}  # Installers' downloads.
         is_source = not dist_info.folders_in(folder) and not _SITE.fullmatch(folder)
         subfolders[:] = sorted(set(subfolders) - is_skipped) if is_source else []

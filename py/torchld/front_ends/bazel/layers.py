@@ -20,16 +20,14 @@ def write_code(output: Path, listing: str, script: str) -> int:
     return 0
 
 
-def write_dependencies(links: Path, listing: str, program: str, count: str, *exclude: str) -> int:
-    """The other outputs lie beside `links`. Bazel wants each of them, even with nothing in it."""
+def write_dependencies(links: Path, listing: str, program: str, outputs: str, *exclude: str) -> int:
+    """The `outputs` lie beside `links`. Bazel wants each of them, even with nothing in it."""
     entries = exclusion.applied(runfiles.placed(program, None, list(_listed(listing)), ()), exclude)
-    has_python = any(x.name.endswith("/os.py") and x.part is Part.PYTHON for x in entries)
     entries = [x._replace(part=Part.LINKS) if x.part is Part.CODE else x for x in entries]
-    layers = {each.number: each.entries for each in plan.layers(entries, int(count))}
-    names = {0: "python"} if has_python else {}
-    names |= {**dict.fromkeys(range(1, int(count) + 1), "wheel"), 97: "small-wheels", 98: "links"}
-    for number, name in names.items():
-        tars.write(links.with_name(f"{number:02}-{name}.tar"), layers.get(number, ()))
+    layers = {x.number: x.entries for x in plan.layers(entries, outputs.count("-wheel.tar"))}
+    for name in outputs.split(","):
+        tars.write(links.with_name(name), layers.pop(int(name[:2]), ()))
+    assert not layers, "the rule has declared an output for each layer"
     return 0
 
 

@@ -1,0 +1,53 @@
+"""Names and picks the files of targets."""
+
+def runfiles_path(ctx, file):
+    path = file.short_path
+    return path[len("../"):] if path.startswith("../") else ctx.workspace_name + "/" + path
+
+def wheel_sources(files):
+    """Those of a target's own files that are the Python of a wheel.
+
+    Args:
+      files: A list, which has the wheel's `METADATA` too.
+
+    Returns:
+      The files.
+    """
+    infos = [file.dirname for file in files if file.path.endswith(".dist-info/METADATA")]
+    roots = tuple([info[:info.rfind("/") + 1] for info in infos])
+    return [file for file in files if file.extension in ("pth", "py", "pyx") and file.path.startswith(roots)]
+
+def image_file(target):
+    """The archive or folder of an image, or the index of a layout that is given file by file.
+
+    Args:
+      target: The image.
+
+    Returns:
+      The file, or None if the target has none.
+    """
+    files = target[DefaultInfo].files.to_list()
+    if len(files) > 1:
+        files = [file for file in files if file.basename == "index.json"]
+        if len(files) != 1:
+            fail("{} must be one archive, one folder, or the files of one OCI layout".format(target.label))
+    return files[0] if files else None
+
+def _place(file):
+    return [file.short_path, file.path]
+
+def write_places(ctx, name, files):
+    """An action has no runfiles tree, so this file tells it where each of `files` belongs in one.
+
+    Args:
+      ctx: That of a rule or an aspect.
+      name: The file's name.
+      files: A list or a depset.
+
+    Returns:
+      The file.
+    """
+    lines = ctx.actions.args().set_param_file_format("multiline").add(ctx.workspace_name)
+    places = ctx.actions.declare_file(name)
+    ctx.actions.write(places, lines.add_all(files, map_each = _place, expand_directories = False))
+    return places
