@@ -111,6 +111,37 @@ def test_wheel_with_a_library_that_python_opens(wheels):
     assert fault["severity"] == "error" and fault["fix"].startswith("Add `nvidia-speed-cu12`")
 
 
+def test_wheel_that_is_named_like_a_locked_one(wheels):
+    app = wheels.add("app", "pool==1.0")
+    pool, libpool = wheels.add("pool", "libpool==1.0"), wheels.add("libpool", code=False)
+    app.text("app/__init__.py", "from . import core")
+    app.extension("app.core", needs=["libpool.so"])
+    libpool.library("libpool/lib64/libpool.so")
+    assert imports(wheels.roots) and not imports([app.root, pool.root])
+    fault = only_fault(app.root, pool.root)
+    assert fault["severity"] == "error" and fault["fix"].startswith("Add `libpool==1.0`")
+
+
+@pytest.mark.parametrize("requires", [[], ["nvidia-nvtiff-cu12"]])
+def test_cuda_that_a_plugin_opens_as_it_is_imported(wheels, tmp_path, requires):
+    app, dep = (
+        wheels.add("app-cu12", *requires, code=False),
+        wheels.add("nvidia-nvtiff-cu12", code=False),
+    )
+    load = "ctypes.CDLL('libnvtiff.so.0')"
+    app.text("app/__init__.py", f"import ctypes\n{load}")
+    app.extension("app.core")
+    dep.library("nvidia/nvtiff/lib/libnvtiff.so.0")
+    assert imports(wheels.roots) and not faults(*wheels.roots) and not imports([app.root])
+    fault = only_fault(app.root)
+    assert fault["severity"] == "error" and fault["fix"].startswith("Add `nvidia-nvtiff-cu12`")
+    for entry in ["nvidia-*", *["libnvtiff.so.0"] * (not requires)]:
+        (tmp_path / "host.toml").write_text(f"host-libraries = [{entry!r}]")
+        assert check(app.root, "--settings", tmp_path / "host.toml")["ok"]
+    app.text("app/__init__.py", f"import ctypes\ntry:\n    {load}\nexcept OSError:\n    pass")
+    assert imports([app.root]) and check(app.root)["ok"]
+
+
 def test_wheel_with_symbols_that_no_link_shows(wheels):
     app = wheels.add("app", "engine")
     app.text("app/__init__.py", "from . import core")

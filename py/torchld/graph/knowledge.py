@@ -17,6 +17,8 @@ from torchld.formats.text_files import parse_toml
 from torchld.runtime.formats.file import Header
 from torchld.runtime.model.policy import Patterns, default
 
+USUAL_CUDA = 12  # For a fix, if neither the file nor the lock shows a release.
+
 
 class Shipper(NamedTuple):
     """The policy's `Shipper`, with what the checker works out from it."""

@@ -66,7 +66,10 @@ class Requirements:
     def for_library(
         self, library: str, needer: Distribution | None, cuda: int | None, policy: Policy
     ) -> tuple[Requirement, Distribution] | None:
-        """The requirement that would bring in a library, and whose it is. The tightest wins."""
+        """The requirement that would bring in a library, and whose it is. The tightest wins.
+
+        A name is only a hint, so of two projects that are named for it, an absent one comes first.
+        """
         shipper, framework = knowledge.shipper(library), policy.framework_shipping(library)
 
         def ships(requirement: Requirement, asker: Distribution) -> bool:
@@ -84,7 +87,8 @@ class Requirements:
         below = self.closure(needer) if needer and not (shipper or framework) else []
         askers = [needer, *frameworks, *self._catalog] if shipper else [needer, *below]
         found = [(r, asker) for asker in askers if asker for r in self.of(asker) if ships(r, asker)]
-        return min(found, key=lambda each: "==" not in str(each[0].specifier), default=None)
+        absent = [each for each in found if not (shipper or self._catalog.named(each[0].name))]
+        return min(absent or found, key=lambda x: "==" not in str(x[0].specifier), default=None)
 
     def dependents(self, distribution: Distribution) -> list[Distribution]:
         """Those that require it, directly or not."""

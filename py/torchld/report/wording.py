@@ -113,8 +113,8 @@ MESSAGES = {
     " can tell whether {file.name} imports it as it starts.",
     "unmet-requirement/import": "{file} imports {module}, which is not there. {file.owner.name}"
     " requires {unmet}, which is not locked.",
-    "unmet-requirement/load": "{file.owner} opens {library} as it is imported. It requires {unmet},"
-    " which is not locked.",
+    "unmet-requirement/load": "{file.owner} opens {library} as it is imported. That comes with"
+    " {unmet}, which is not locked.",
     "unmet-requirement/numpy": "{file} imports NumPy as it starts, which is not locked.",
     "unreadable-folder": "The folder {library} was not checked: {cause}.",
     "unreadable-folder/token": "glibc cannot open {path}: it replaces the {token} in that path.",

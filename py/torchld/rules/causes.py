@@ -35,7 +35,6 @@ from torchld.targets import known_hosts
 
 VENDOR_HASH = re.compile(r"[-.][0-9a-f]{8}([0-9a-f]{24})?(?=[-.])")
 _FIRST_CUDA_IN_WHEELS = 11
-_USUAL_CUDA = 12  # For a fix, if neither the file nor the lock shows a release.
 _NOT_LOCKED = "nothing that is locked has it."
 
 Cause = tuple[str, tuple[Fix, ...]]  # The evidence, as the end of a sentence, and the fixes.
@@ -124,7 +123,7 @@ def _from_metadata(graph: Graph, link: Link) -> Cause:
     project = framework.package if framework else None
     if shipper:
         release = cuda or knowledge.locked_cuda(graph.search.roots.standalone_libraries)
-        project = shipper.pin(name, release or _USUAL_CUDA)
+        project = shipper.pin(name, release or knowledge.USUAL_CUDA)
     if wanted := graph.requirements.for_library(name, owner, cuda, policy):
         requirement, asker = wanted
         pin = pin_of(requirement)

@@ -14,6 +14,7 @@ from torchld.graph.requirements import pin_of
 from torchld.graph.roles import Role
 from torchld.rules.faults import Blame, Fault
 from torchld.rules.fixes import AddRequirements, MeetRequirements, Waive
+from torchld.runtime.formats.names import library_stem
 from torchld.sources.catalog import NamedFile
 from torchld.sources.distributions import Distribution
 
@@ -22,10 +23,9 @@ def faults(graph: Graph) -> Iterator[Fault]:
     # Conda solves by its own metadata, which may differ from what the wheel asked for.
     owners = [each for each in graph.catalog if each.installer != "conda"]
     for owner in owners:
-        if lost := graph.requirements.absent(owner):
-            yield from list(_failed_imports(graph, owner, lost)) or _failed_loads(
-                graph, owner, lost
-            )
+        lost = graph.requirements.absent(owner)
+        failed = list(_failed_imports(graph, owner, lost)) if lost else []
+        yield from failed or _failed_loads(graph, owner, lost)
     yield from _without_numpy(graph)
     for owner in filter(graph.files.of, owners):
         yield from _doubtful_imports(graph, owner)
@@ -143,14 +143,30 @@ def _without_numpy(graph: Graph) -> Iterator[Fault]:
 
 
 def _failed_loads(graph: Graph, owner: Distribution, lost: list[Requirement]) -> Iterator[Fault]:
-    """Its Python opens, by name, a library that is called like an absent project."""
-    wanted = {_library_of(each.name): each for each in lost}
-    absent = [x for x in wanted if not (graph.files.lookalikes(x) or graph.target.supplies(x))]
+    """Its Python opens, by name, the library of an absent project."""
+    wanted = dict(_undeclared_cuda(graph, owner)) | {_library_of(x.name): x for x in lost}
+    absent = [x for x in wanted if not (graph.files.has_any(x) or graph.target.supplies(x))]
     for name in graph.packages.certain_loads(owner, absent):
         pin, project = pin_of(wanted[name]), _projects(wanted[name])
         fixes, file, facts = (AddRequirements((pin,)),), NamedFile("", owner), {"unmet": pin}
         kind, role = "unmet-requirement/load", Role.IMPORTED
         yield Fault(kind, fixes, file, name, facts, project, costs=role, repeats=project)
+
+
+def _undeclared_cuda(graph: Graph, owner: Distribution) -> Iterator[tuple[str, Requirement]]:
+    """A plugin may open any of NVIDIA's libraries, and count on a host that has the toolkit."""
+    if not (cuda_plugins.is_plugin(owner) and graph.target.system.is_library_name("libcuda.so")):
+        return
+    hosts = graph.search.host_names if graph.target.is_read else ()
+    stems = set(map(library_stem, (*hosts, *graph.target.users_libraries.globs)))
+    headers = map(graph.search.header, graph.files.of(owner))
+    cuda = cuda_plugins.release(owner) or knowledge.cuda_release_of(headers) or knowledge.USUAL_CUDA
+    for name in (f"{glob.lower().rstrip('.*')}.so" for glob in graph.search.policy.shippers):
+        shipper = knowledge.shipper(name)
+        if shipper and not (
+            library_stem(name) in stems or graph.catalog.named(shipper.name_for(cuda))
+        ):
+            yield name, Requirement(shipper.pin(name, cuda))
 
 
 def _library_of(project: str) -> str:

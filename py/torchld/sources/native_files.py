@@ -32,6 +32,10 @@ class NativeFiles:
     tuned_copies: Mapping[str, Sequence[str]]
     by_stem: Mapping[str, Sequence[str]]  # The names of all libraries in the import roots.
 
+    def has_any(self, name: str) -> bool:
+        """Whether some release of this library is locked."""
+        return library_stem(name) in self.by_stem
+
     def lookalikes(self, name: str) -> list[str]:
         """The names of locked libraries that differ from this one only in their version."""
         return [each for each in self.by_stem.get(library_stem(name), ()) if each != name]
