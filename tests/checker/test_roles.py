@@ -162,3 +162,35 @@ def test_links_that_lead_back_into_the_package(wheels):
     for name in ("here", "again"):
         (app.root / "app" / name).symlink_to(".")
     assert only_fault(app.root, timeout=60)["severity"] == "error"
+
+
+_BY_RELEASE = """
+import torch
+def load():
+    if {has_its_own}:
+        return
+    major, minor = {release}
+    ctypes.CDLL(f"{{HERE}}/{name}")
+load()
+"""
+
+
+@pytest.mark.parametrize("name", ["libops_{major}.{minor}.so", "libops_torch{major}{minor}-cpu.so"])
+@pytest.mark.parametrize(
+    ("minors", "has_its_own", "loads"),
+    [
+        ((4, 5), "False", True),
+        ((3, 4), "False", False),
+        ((3, 4), "hasattr(torch, '_C')", True),
+        ((6, 7), "hasattr(torch, 'later')", False),
+    ],
+)
+def test_builds_that_are_named_for_torch_releases(stack, name, minors, has_its_own, loads):
+    app = stack.wheel("app", requires=["torch"])
+    code = _BY_RELEASE.format(has_its_own=has_its_own, release=(2, 5), name=name)
+    app.text("app/__init__.py", LOAD + code)
+    for minor in minors:
+        app.library(f"app/{name.format(major=2, minor=minor)}", needs=["libc10.so"])
+    assert imports(stack.roots) == loads
+    found = [(each["code"], each["severity"]) for each in faults(*stack.roots)]
+    assert found == [("no-variant-loads", "error")] * (not loads)

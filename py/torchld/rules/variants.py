@@ -17,7 +17,8 @@ from torchld.rules.faults import Blame, Fault
 from torchld.rules.fixes import Advice, MatchFramework, projects
 from torchld.runtime.model.links import Link
 
-_RELEASE = re.compile(r"[a-z_-](\d+\.\d+(?:\.\d+)?)\.(?:so|dll)$")
+# As in `x_2.2.1.so`, or in `x_torch24-cpu.so`.
+_RELEASE = re.compile(r"[a-z_-](\d+)\.(\d+(?:\.\d+)?)\.(?:so|dll)$|torch_?(\d)(\d\d?)(?!\d)")
 _INSTALL_ON_HOST = Advice(
     "Install those on the host and list them under `host-libraries` in the settings."
 )
@@ -67,6 +68,10 @@ def _for_other_releases(graph: Graph) -> Iterator[Fault]:
         releases = sorted(set(map(_release_in, builds)), key=numbers)
         if not (locked and file.owner and all(releases) and len(releases) > 1):
             continue
+        # A later framework may do the builds' job itself, and the package may ask whether it does.
+        is_later = role != Role.IMPORTED and numbers(locked.version) > numbers(releases[-1])
+        if is_later and graph.packages.mentions(file.owner, f"hasattr({locked.name}"):
+            continue
         if not any(numbers(locked.version)[: len(x)] == x for x in map(numbers, releases)):
             pin = f"{locked.name}=={releases[-1]}" + ".*" * (releases[-1].count(".") < 2)
             fixes = (MatchFramework(file.owner.name, str(locked), None, pin),)
@@ -79,7 +84,7 @@ def _for_other_releases(graph: Graph) -> Iterator[Fault]:
 
 def _release_in(path: str) -> str:
     match = _RELEASE.search(os.path.basename(path))
-    return match[1] if match else ""
+    return ".".join(filter(None, match.groups())) if match else ""
 
 
 def _for_another_cuda(

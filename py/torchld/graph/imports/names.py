@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 _SUFFIX = re.compile(r"(\.(cpython-[\w-]+|cp\d+t?-\w+|abi3))?\.(so[\d.*]*|dll|pyd|dylib|\*)$")
+_COMPUTED_VERSION = re.compile(r"\*(\.\*)+$")
 _PLACEHOLDER = re.compile(r"\{[^{}]*\}|%[sd]")
 _SHORTEST_CLUE = 3
 _LONGEST_NAME = 200
@@ -17,6 +18,7 @@ _LONGEST_NAME = 200
 def stem(text: str) -> str:
     """`foo` for `lib/libfoo.so.1`, `foo.dll` and `pkg.foo`. A version's dots stay."""
     name = _SUFFIX.sub("", re.split(r"[/\\]", text.lower())[-1])
+    name = _COMPUTED_VERSION.sub("*", name)
     return re.split(r"\.(?!\d)", name)[-1].removeprefix("lib")
 
 
