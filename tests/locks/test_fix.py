@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from harness import images
 from harness.commands import output, refusal
 from harness.wheel import Wheel, pack
@@ -70,6 +72,18 @@ def test_advice_that_would_run_in_a_circle(index):
     index.add("app", "1.2", ["libdep.so.2"], ["dep"])
     index.add("viewer", "1.0", ["libdep.so.2"], ["dep"])
     assert fixed(index, "app==1.0\ndep==2.0\nviewer==1.0")[0] == {"app": "1.2"}
+
+
+@pytest.mark.parametrize(
+    ("older_requires", "expected"),
+    [("torch<2", {"plugin": "1.0", "dep": "1.0"}), ("torch", {"torch": "2.0"})],
+)
+def test_torch_stays_only_for_a_release_that_says_it_fits(index, older_requires, expected):
+    index.add("torch", "1.0", ["libdep.so.1"], ["dep"])
+    index.add("torch", "2.0")
+    index.add("plugin", "1.0", requires=[older_requires])
+    index.add("plugin", "2.0", requires=["torch>=2"])
+    assert fixed(index, "torch==1.0\nplugin==2.0")[0] == expected
 
 
 def test_two_problems(index):

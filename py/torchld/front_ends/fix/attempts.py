@@ -8,7 +8,7 @@ from typing import NamedTuple
 from packaging.utils import canonicalize_name
 
 from torchld.front_ends import checks
-from torchld.front_ends.fix.moves import project_of
+from torchld.front_ends.fix.moves import frameworks, project_of
 from torchld.front_ends.request import Request
 from torchld.graph.build import Graph
 from torchld.report import assumptions
@@ -41,6 +41,7 @@ class Attempt(NamedTuple):
     report: Report
     problems: Sequence[Problem]
     required: Mapping[str, bool]  # The projects that a wheel requires, and if at one exact release.
+    bounding: frozenset[str]  # The projects that say which releases of a framework they take.
 
     @property
     def keys(self) -> set[Hashable]:
@@ -62,10 +63,14 @@ def attempt(request: Request, pins: Sequence[Pin] | None = None) -> Attempt:
             if cause.severity == "error" or assumptions.is_doubt(cause)
         ]
         required: dict[str, bool] = {}
-        for each in (x for owner in graph.catalog for x in graph.requirements.of(owner)):
-            name = canonicalize_name(each.name)
-            required[name] = required.get(name, False) or "==" in str(each.specifier)
+        bounding, known = set(), frameworks()
+        for owner in graph.catalog:
+            for each in graph.requirements.of(owner):
+                name = canonicalize_name(each.name)
+                required[name] = required.get(name, False) or "==" in str(each.specifier)
+                if name in known and each.specifier:
+                    bounding.add(owner.name)
         assert graph.install.lock
-        return Attempt(*graph.install.lock, report, problems, required)
+        return Attempt(*graph.install.lock, report, problems, required, frozenset(bounding))
 
     return checks.with_graph(request._replace(pins=pins), judge)

@@ -73,6 +73,20 @@ def mend(request: Request, start: Attempt, most_tries: int) -> Outcome:
     return Outcome(start, state, search.tries)
 
 
+def _floors(wish: State, found: State) -> tuple[str, ...]:
+    """What keeps the resolver from going back to releases that fit only by naming no bound.
+
+    If a project has come to ask for a newer torch, its older releases may well need one too.
+    """
+    silent = wish.attempt.bounding - found.attempt.bounding
+    silent -= set(map(moves.project_of, wish.requirements))
+    return tuple(
+        f"{project}>={Version(old).public}"
+        for project, old, new in changes(wish.attempt.versions, found.attempt.versions)
+        if project in silent and old and new and Version(new) < Version(old)
+    )
+
+
 class _Search:
     def __init__(self, request: Request, start: Attempt, most_tries: int) -> None:
         assert request.lock
@@ -111,7 +125,11 @@ class _Search:
             wish = state._replace(removed=(*state.removed, move.project))
         else:
             return
-        if (found := self._try(wish, problem)) and problem.key not in found.attempt.keys:
+        found = self._try(wish, problem)
+        if found and (floors := _floors(wish, found)):
+            yield from self._after(state, problem, moves.Require(floors))
+            yield from self._after(wish, problem, moves.Require(floors))
+        elif found and problem.key not in found.attempt.keys:
             yield found
 
     def _bisect(
