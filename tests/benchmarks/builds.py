@@ -1,10 +1,12 @@
 """What the macros add to the time that Bazel takes to build 500 targets."""
 
 import os
+import shutil
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.measure import compare
-from harness import bazel, mini, stacks, tools
+from harness import bazel, mini, stacks
 
 _COUNT, _BATCH = 500, 50
 _PROGRAMS = """
@@ -32,26 +34,31 @@ KINDS = {{"whole": [], "headerless": ["**/include/**"]}}
     visibility = ["//visibility:public"],
 ) for kind in KINDS]
 """
+_SMALL_WHEELS = """
+load("@rules_python//python:defs.bzl", "py_library")
+
+py_library(
+    name = "whole",
+    data = glob(["*/**"]),
+    imports = glob(["*"], exclude = ["BUILD.bazel"], exclude_directories = 0),
+    visibility = ["//visibility:public"],
+)
+"""
 
 
 def torch_workspace(scratch):
     """With real torch as `//wheels:whole`, and as `//wheels:headerless`."""
     (wheels := scratch / "workspace/wheels").mkdir(parents=True)
-    for name, root in stacks.newest().items():
+    for name, root in (roots := stacks.newest()).items():
         (wheels / name).symlink_to(root)
-    return _declared(wheels.parent)
-
-
-def _declared(folder):
-    names = sorted(os.listdir(folder / "wheels"))
-    (folder / "wheels/BUILD.bazel").write_text(_WHEELS.format(wheels=names))
-    (folder / ".bazelrc").write_text("build --incompatible_default_to_explicit_init_py")
-    (folder / "BUILD.bazel").touch()
-    (folder / "requirements_lock.txt").touch()
-    return folder
+    (wheels / "BUILD.bazel").write_text(_WHEELS.format(wheels=sorted(roots)))
+    (wheels.parent / ".bazelrc").write_text("build --incompatible_default_to_explicit_init_py")
+    (wheels.parent / "requirements_lock.txt").touch()
+    return wheels.parent
 
 
 def _with_programs(folder, scratch):
+    (folder / "BUILD.bazel").touch()
     for package, rule in {"peer": "py_binary", "ours": "py_torch_binary"}.items():
         (folder / package).mkdir()
         (folder / package / "BUILD.bazel").write_text(_PROGRAMS.format(count=_COUNT, rule=rule))
@@ -71,12 +78,14 @@ def builds(scratch):
     seconds = {"peer": 0, "ours": 0}
     with _with_programs(torch_workspace(scratch), scratch) as workspace:
         workspace.must("build", "//wheels:whole")
+        built = workspace.folder / "bazel-bin"
         for start in range(0, _COUNT, _BATCH):
             for package in sorted(seconds, reverse=bool(start // _BATCH % 2)):
                 names = [f"//{package}:t{number}" for number in range(start, start + _BATCH)]
                 checks = [f"{name}.check" for name in names if package == "ours"]
                 seconds[package] += _timed(workspace, *names, *checks)
-                tools.remove(workspace.folder / "bazel-bin" / package)
+                with ThreadPoolExecutor(16) as pool:  # Deleting mostly waits for the disk.
+                    list(pool.map(shutil.rmtree, (built / package).glob("*.runfiles")))
     ours, peer = (lambda: (seconds["ours"], 0)), (lambda: (seconds["peer"], 0))
     what = f"{_COUNT} `py_torch_binary` of torch, a check each"
     yield compare(what, ours, "`py_binary`", peer, pairs=1, warm_up=False, memory=False)
@@ -88,7 +97,9 @@ def small_builds(scratch):
     for number in range(1000):
         (stack["torch"] / f"torch/m{number % 50}").mkdir(exist_ok=True)
         (stack["torch"] / f"torch/m{number % 50}/f{number}.py").touch()
-    with _with_programs(_declared(folder), scratch) as workspace:
+    (folder / "wheels/BUILD.bazel").write_text(_SMALL_WHEELS)
+    (folder / "requirements_lock.txt").touch()
+    with _with_programs(folder, scratch) as workspace:
 
         def build(package):
             workspace.must("clean")
