@@ -78,6 +78,13 @@ def test_compat_must_be_where_the_loader_looks(in_image, libcuda, folder, librar
         (["CUDA_VERSION=12.4.1"], "--driver=545", True),
         (["NVIDIA_REQUIRE_ARCH=arch>=8.0"], "--gpu=T4", True),
         (["NVIDIA_REQUIRE_ARCH=arch>=8.0"], "--gpu=A100", False),
+        (["NVIDIA_REQUIRE_CUDA=cuda=12.4"], "--driver=550", False),
+        (["NVIDIA_REQUIRE_CUDA=cuda>12.4"], "--driver=550", True),
+        (["NVIDIA_REQUIRE_CUDA=cuda>=12.0,cuda<13"], "--driver=575", False),
+        (["NVIDIA_REQUIRE_CUDA=cuda>=12.0,cuda<13"], "--driver=580", True),
+        (["NVIDIA_REQUIRE_CUDA=cuda>=12.4,"], "--driver=550", False),
+        (["NVIDIA_REQUIRE_CUDA=cuda>=12.4 nonsense"], "--driver=550", False),
+        (["NVIDIA_REQUIRE_CUDA="], "--driver=550", False),
         (["NVIDIA_DRIVER_CAPABILITIES=utility,video"], "--gpu=A100", True),
         (["NVIDIA_DRIVER_CAPABILITIES=utility,video"], "", False),
         (["NVIDIA_DRIVER_CAPABILITIES=all"], "--gpu=A100", False),
@@ -90,3 +97,14 @@ def test_container_toolkit(wheels, tmp_path, variables, host, is_refused):
     assert [(x["code"], x["severity"]) for x in found] == [
         ("container-toolkit", "error")
     ] * is_refused
+
+
+@pytest.mark.parametrize(
+    "condition", ["cuda==12.4", "cuda>=12.x", "cudnn>=9", "brand>tesla", "12.4", '"cuda>=12.4"']
+)
+def test_condition_that_the_toolkit_cannot_read(wheels, tmp_path, condition):
+    wheels.add("app").extension("app.core")
+    variables = [f"NVIDIA_REQUIRE_CUDA=cuda>=13.0 {condition} driver>=550"]
+    image = layout(tmp_path / "image", glibc(), variables=variables)
+    fault = only_fault(*wheels.roots, "--image", image, "--driver=550")
+    assert fault["severity"] == "error" and f"cannot read {condition} " in fault["message"]

@@ -13,7 +13,7 @@ from torchld.formats.platforms import numbers
 from torchld.nvidia import drivers
 from torchld.nvidia.gpus import Gpu
 
-_CONDITION = re.compile(r"(\w+)(!=|[<>]?=|[<>])(.+)")
+_CONDITION = re.compile(r"(?i)(cuda|driver|arch)(!=|[<>]?=|[<>])\d[\d.]*|brand!?=[^<>=!].*")
 _COMPARE = {
     "=": operator.eq,
     "!=": operator.ne,
@@ -43,25 +43,39 @@ def requirements(variables: Mapping[str, str]) -> Iterator[tuple[str, str]]:
         yield "CUDA_VERSION", f"cuda>={'.'.join(map(str, release))}"
 
 
-def may_be_met(requirement: str, gpu: Gpu | None, driver: int) -> bool:
-    """A space means "or", and a comma "and". What was not declared may be anything."""
-    choices = (each.split(",") for each in requirement.split() or [""])
-    return any(all(_may_hold(each, gpu, driver) for each in choice) for choice in choices)
+def unmet_condition(requirement: str, gpu: Gpu | None, driver: int) -> str | None:
+    """What makes the toolkit refuse a host: its first choice, or a condition that it cannot read.
+
+    A space means "or", and a comma "and". What was not declared may be anything.
+    """
+    choices = requirement.split()
+    for choice in choices:
+        conditions = filter(None, choice.split(","))
+        unmet = next((x for x in conditions if not _may_hold(x, gpu, driver)), None)
+        if unmet is None or not is_readable(unmet):
+            return unmet
+    return next(iter(choices), None)
+
+
+def is_readable(choice: str) -> bool:
+    return all(map(_CONDITION.fullmatch, filter(None, choice.split(","))))
 
 
 def _may_hold(condition: str, gpu: Gpu | None, driver: int) -> bool:
-    if not (match := _CONDITION.fullmatch(condition.lower())):
-        return True
-    key, sign, value = match.groups()
+    if not is_readable(condition):
+        return False
+    key, sign, value = re.split(r"([<>=!]+)", condition.lower(), maxsplit=1)
     if key == "brand":
         is_consumers = gpu and sign == "=" and _CONSUMER_MODEL.search(gpu.model)
         return not is_consumers or value in _CONSUMER_BRANDS
-    if not (version := numbers(value)):
-        return True
+    version = numbers(value)
+    release = (*version, 0)[:2]
     if key == "arch" and gpu:
-        return bool(_COMPARE[sign](divmod(gpu.number, 10), (*version, 0)[:2]))
+        return bool(_COMPARE[sign](divmod(gpu.number, 10), release))
     if key == "cuda" and driver and sign == ">=":
-        return driver >= drivers.for_release((*version, 0)[:2])
+        return driver >= drivers.for_release(release)
+    if key == "cuda" and (own := drivers.release_of(driver)):
+        return bool(_COMPARE[sign](own, release))
     if key == "driver" and driver:
         # Of a driver only the branch is known, and its own number is a little above that.
         is_undecided = len(version) > 1 and version[0] == driver

@@ -56,6 +56,12 @@ def for_release(cuda: tuple[int, ...]) -> int:
     return _for_version("releases", cuda)
 
 
+def release_of(driver: int) -> tuple[int, ...] | None:
+    """The release of CUDA that a driver came with, if it is a known one."""
+    rows = _tables()["releases"].items()
+    return next((numbers(key) for key, each in rows if each == driver), None)
+
+
 def _for_version(table: str, version: tuple[int, ...]) -> int:
     known = {numbers(key): int(driver) for key, driver in _tables()[table].items()}
     if version > max(known):

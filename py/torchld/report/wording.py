@@ -35,7 +35,9 @@ MESSAGES = {
     "cannot-preload/underlinked": _NOT_FOUND + "{by} takes {symbol} from a file it does not link.",
     "cannot-start": "To start, {needer} needs {name}, but {cause}",
     "container-toolkit": "NVIDIA's container toolkit does not start the image on a host with"
-    " {host}, because its {name} asks for {first}.",
+    " {host}, because its {name} asks for {condition}.",
+    "container-toolkit/unreadable": "NVIDIA's container toolkit does not start the image on a host"
+    " with {host}, because it cannot read {condition} in its {name}.",
     "container-toolkit/capabilities": "The image's NVIDIA_DRIVER_CAPABILITIES leaves out `compute`,"
     " so a container gets no libcuda and sees no GPU.",
     "damaged-library": "{file} cannot be loaded: {cause}.",

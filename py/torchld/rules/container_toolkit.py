@@ -9,6 +9,12 @@ from torchld.nvidia import container_toolkit
 from torchld.rules.faults import Fault
 from torchld.rules.fixes import Advice
 
+_DO_WITHOUT = Advice(
+    "Take a base image with no CUDA, since the wheels bring theirs, or set"
+    " NVIDIA_DISABLE_REQUIRE=1 in the image."
+)
+_REWRITE = Advice("Write it on cuda, driver, arch or brand, as in cuda>=12.4 or brand=tesla.")
+
 
 def faults(graph: Graph) -> Iterator[Fault]:
     target, host = graph.target, graph.target.host
@@ -19,12 +25,12 @@ def faults(graph: Graph) -> Iterator[Fault]:
         yield Fault("container-toolkit/capabilities", (fix,))
     for name, requirement in container_toolkit.requirements(host.variables):
         for gpu in target.gpus or [None]:
-            if not container_toolkit.may_be_met(requirement, gpu, target.driver):
+            if unmet := container_toolkit.unmet_condition(requirement, gpu, target.driver):
                 parts = (gpu, target.driver and f"driver {target.driver}")
-                facts = {"name": name, "first": requirement.split()[0][:80]}
+                facts = {"name": name, "condition": unmet[:80]}
                 facts["host"] = " and ".join(map(str, filter(None, parts)))
-                fix = Advice(
-                    "Take a base image with no CUDA, since the wheels bring theirs, or set"
-                    " NVIDIA_DISABLE_REQUIRE=1 in the image."
-                )
-                yield Fault("container-toolkit", (fix,), facts=facts, group=name)
+                if container_toolkit.is_readable(unmet):
+                    yield Fault("container-toolkit", (_DO_WITHOUT,), facts=facts, group=name)
+                else:
+                    kind = "container-toolkit/unreadable"
+                    yield Fault(kind, (_REWRITE,), facts=facts, group=name)
