@@ -26,7 +26,7 @@ def root(whole, tmp_path):
     return tmp_path / "root"
 
 
-def program(wheels, tmp_path, code="import ctypes"):
+def program(wheels, tmp_path, code="import ctypes", mode=0o755):
     """The tar of a program that is laid out as Bazel's are."""
     (app := wheels.add("app")).text("app/__init__.py", f"from . import core\n{code}")
     app.extension("app.core")
@@ -34,7 +34,7 @@ def program(wheels, tmp_path, code="import ctypes"):
         "app/train": SCRIPT,
         **images.below("app/train.runfiles/app/site-packages", app.root),
     }
-    (tmp_path / "app.tar").write_bytes(images.layer(members))
+    (tmp_path / "app.tar").write_bytes(images.layer(members, mode))
     return tmp_path / "app.tar"
 
 
@@ -82,6 +82,24 @@ def test_module_matters_as_much_as_its_imports(wheels, tmp_path, root, lost, cod
         path.unlink()
     runs, found = verdicts(root, program(wheels, tmp_path, code))
     assert (runs, [each["severity"] for each in found]) == ("error" not in severities, severities)
+
+
+def test_program_that_was_packed_without_its_modes(wheels, tmp_path, root):
+    runs, (found,) = verdicts(root, program(wheels, tmp_path, mode=0o644))
+    assert not runs and found["severity"] == "error"
+    assert "needs train, but that file is not executable" in found["message"]
+
+
+@pytest.mark.parametrize("has_another", [False, True])
+def test_python_that_is_not_executable(wheels, tmp_path, root, has_another):
+    """A search of PATH passes over such a file."""
+    python = (root / "usr/bin/python3.11").read_bytes()
+    (root / "usr/bin/python3").unlink()
+    (root / "usr/bin/python3").write_bytes(python)
+    if has_another:
+        (root / "bin/python3").symlink_to("/usr/bin/python3.11")
+    runs, found = verdicts(root, program(wheels, tmp_path))
+    assert (runs, [x["code"] for x in found]) == (has_another, ["cannot-start"] * (not has_another))
 
 
 def test_python_of_another_release_than_the_wheels(wheels, tmp_path):

@@ -126,7 +126,7 @@ def hard_link(target):
     return (tarfile.LNKTYPE, target)
 
 
-def layer(members):
+def layer(members, mode=0o755):
     """The bytes of a tar. A member is a text, the path of a file, or a link."""
     with io.BytesIO() as stream:
         with tarfile.open(fileobj=stream, mode="w") as archive:
@@ -136,7 +136,7 @@ def layer(members):
                     info.type, info.linkname = content
                 else:
                     data = content.read_bytes() if isinstance(content, Path) else content.encode()
-                info.size, info.mode = len(data), 0o755
+                info.size, info.mode = len(data), mode
                 archive.addfile(info, io.BytesIO(data))
         return stream.getvalue()
 

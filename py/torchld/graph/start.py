@@ -20,7 +20,7 @@ from torchld.targets.real_hosts import RealHost
 
 
 class Gap(NamedTuple):
-    kind: str  # "program", "loader", "library", "version" or "package".
+    kind: str  # "program", "mode", "loader", "library", "version" or "package".
     name: str  # Of what is lacking.
     needer: str
     module: str = ""  # If only this module of the standard library needs it.
@@ -37,6 +37,8 @@ def gaps(
         if path is None:
             yield Gap("program", command.name, asker or "the program")
             continue
+        if not (command.is_zip or start.is_executable(path)):
+            yield Gap("mode", command.name, asker or "the program")
         real, name = disk.realpath(path), os.path.basename(command.name)
         own = search.on(search.host._replace(interpreter=real, search_path=None))
         yield from _of_loader(host, install, real, name)

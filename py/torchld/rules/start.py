@@ -40,6 +40,9 @@ def _cause(host: RealHost, gap: Gap) -> tuple[str, Advice]:
     """The end of a sentence, and the fix."""
     if gap.kind == "library":
         return host_packages.cause(host, gap.name, None)
+    if gap.kind == "mode":
+        fix = Advice("Run `chmod +x` on it, and pack it with a tool that keeps the modes of files.")
+        return "that file is not executable.", fix
     fixes = {
         "program": f"Install {os.path.basename(gap.name)} in the image, where it is looked for.",
         "loader": "Install glibc's loader at that path, or mend the link that should lead to it.",

@@ -96,10 +96,12 @@ class Store:
         return entry / "files"
 
     def _stamp(self, entry: Path) -> bytes:
-        """The room that its files take, and a checksum of their names and content."""
+        """The room that its files take, and a checksum of their names, modes and content."""
         size = checksum = 0
         for name, path in _files(entry) if self.is_kept else ():
-            checksum = zlib.crc32(b"%s %d" % (os.fsencode(name), os.lstat(path).st_size), checksum)
+            status = os.lstat(path)
+            header = b"%s %d %o" % (os.fsencode(name), status.st_size, status.st_mode & 0o100)
+            checksum = zlib.crc32(header, checksum)
             for offset, data in _blocks(path):
                 checksum = zlib.crc32(data, zlib.crc32(b"%d" % offset, checksum))
                 size += len(data)

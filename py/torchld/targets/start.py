@@ -64,11 +64,17 @@ def _first_line(path: str) -> list[str]:
 
 
 def locate(host: RealHost, install: Install, name: str) -> str | None:
-    """A program's tars are laid over the image."""
+    """A program's tars are laid over the image. A file that is not executable is a last resort."""
     folders = [""] if "/" in name else host.variables.get("PATH", USUAL_PATH).split(":")
     layers = [*(RealHost("", top, {}) for top in install.tars), host]
-    paths = (each.locate(f"{folder}/{name}") for folder in folders for each in layers)
-    return next(filter(os.path.isfile, paths), None)
+    paths = ([each.locate(f"{folder}/{name}") for each in layers] for folder in folders)
+    files = [path for each in paths if (path := next(filter(os.path.isfile, each), None))]
+    return max(files, key=is_executable, default=None)
+
+
+def is_executable(path: str) -> bool:
+    """By its mode, since this machine may keep it on a disk from which nothing can be run."""
+    return bool(os.stat(path).st_mode & 0o111)
 
 
 def standard_library(host: RealHost, install: Install, python: str) -> str | None:

@@ -69,21 +69,22 @@ class Layers:
                     node = self.tree.copy_of(end := self._names(member.linkname))
                     self._lost_links += [] if node else [(_joined(path), _joined(end))]
                 elif member.isreg():
-                    node = self._file(path, member.size, lambda: archive.extractfile(member))  # noqa: B023
+                    opener = partial(archive.extractfile, member)
+                    node = self._file(path, member.size, member.mode, opener)
                 if path:
                     self.tree.put(path, node)
 
     def add_zip(self, archive: zipfile.ZipFile) -> None:
         for member in archive.infolist():
             self._unpacker.count(member.filename, member.file_size)
-            path, node = self._names(member.filename), None
+            path, node, mode = self._names(member.filename), None, member.external_attr >> 16
             if member.is_dir():
                 node = Node()
-            elif stat.S_ISLNK(member.external_attr >> 16):
+            elif stat.S_ISLNK(mode):
                 link = archive.open(member).read(limits.PATH_BYTES)
                 node = Node(link=os.fsdecode(link)) if link else None
             else:
-                node = self._file(path, member.file_size, partial(archive.open, member))
+                node = self._file(path, member.file_size, mode, partial(archive.open, member))
             if path:
                 self.tree.put(path, node)
 
@@ -101,8 +102,8 @@ class Layers:
                         self.tree.put(path, Node())
                         pending.append(path)
                     elif entry.is_file() and os.access(entry, os.R_OK):
-                        size = entry.stat().st_size
-                        self.tree.put(path, self._file(path, size, lambda: open(entry, "rb")))  # noqa: B023, SIM115
+                        size, mode = entry.stat().st_size, entry.stat().st_mode
+                        self.tree.put(path, self._file(path, size, mode, lambda: open(entry, "rb")))  # noqa: B023, SIM115
 
     def write(self, root: Path) -> None:
         """A program's broken links to libraries and wheels stay, so that a check can name them."""
@@ -131,12 +132,15 @@ class Layers:
         return [name for name in posixpath.normpath(f"/{path}").split("/") if name]
 
     def _file(
-        self, path: list[str], size: int, opener: Callable[[], IO[bytes] | None]
+        self, path: list[str], size: int, mode: int, opener: Callable[[], IO[bytes] | None]
     ) -> Node | None:
         content = self._contents / str(self._unpacker.members)
         name = _joined(path)
-        is_kept = self._unpacker.write(self._aliases.get(name, name), size, opener, content)
-        return Node(content=str(content)) if is_kept else None
+        if not self._unpacker.write(self._aliases.get(name, name), size, opener, content):
+            return None
+        if mode & 0o111:
+            content.chmod(0o755)
+        return Node(content=str(content))
 
 
 def _joined(names: list[str]) -> str:
