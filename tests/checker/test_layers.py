@@ -190,6 +190,34 @@ def test_check_accepts_what_no_import_needs(wheels, tmp_path, pattern, is_needed
     assert bool(faults("--image", tmp_path / "root")) == is_needed
 
 
+@pytest.mark.parametrize(
+    ("file", "code", "is_needed"),
+    [
+        ("train.py", "import os, tiny", True),
+        ("jobs/train.py", "from tiny import *", True),
+        ("mine/train.py", "import tiny", True),
+        ("app/train.py", "import tiny", True),
+        ("train.py", "from app import extra", True),
+        ("train.py", "import app.with_tiny", True),
+        ("train.py", "try: import tiny\nexcept ImportError: pass", False),
+        ("train.py", "'''\nimport tiny\n'''\ndef use(): import tiny", False),
+        ("jobs/train.py", "from .tiny import *", False),
+    ],
+)
+def test_exclusion_that_the_users_own_code_needs(app, wheels, tmp_path, file, code, is_needed):
+    app.text("app/extra.py")
+    app.text("app/with_tiny.py", "import tiny")
+    (mine := wheels.add("mine")).text("mine-1.0.dist-info/direct_url.json", '{"dir_info": {}}')
+    mine.text("mine/train.py")
+    site = venv_of(wheels, tmp_path / "venv") / "lib/python3.11/site-packages"
+    images.root_folder(site, {"jobs/tiny.py": "", "jobs/tests/a.py": "import tiny", file: code})
+    options = ("--exclude=tiny", "--exclude=app/extra.py")
+    tars, text = layers(tmp_path / "venv", *options, status=int(is_needed))
+    done = run_python(tars, tmp_path / "root", "-m", file[:-3].replace("/", "."))
+    assert bool(done.returncode) == is_needed
+    assert ("was left out, but" in text and file in text) == is_needed
+
+
 def test_report_names_what_could_go(app, wheels, tmp_path):
     wheels.add("triton").text("triton/compiler.bin", LARGE)
     app.text("app/lib/libstatic.a", LARGE)

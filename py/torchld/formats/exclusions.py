@@ -15,6 +15,7 @@ class Exclusions(NamedTuple):
     wheels: Sequence[str] = ()
     libraries: Sequence[str] = ()
     packages: Sequence[str] = ()
+    own_projects: Sequence[str] = ()  # Those that are the user's code, any of which may be run.
 
     def text(self) -> str:
         return json.dumps({key: sorted(names) for key, names in self._asdict().items()}, indent=1)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from torchld.graph.build import Graph
-from torchld.graph.imports.modules import name_of, source
+from torchld.graph.imports.modules import UNIMPORTED_NAMES, name_of
 from torchld.graph.roles import Role
 from torchld.rules.faults import Blame, Fault
 from torchld.rules.fixes import Advice
@@ -18,22 +17,22 @@ from torchld.sources.catalog import NamedFile
 from torchld.sources.install import descend
 
 _KEEP = (Advice("Take it out of `exclude`."),)
-_IMPORT = re.compile(r"(?m)^(?:import|from) +(\w+)")
 
 
 def faults(graph: Graph) -> Iterator[Fault]:
     packages = sorted({name for each in graph.catalog for name in each.excluded.packages})
     packages = [name for name in packages if not graph.packages.modules.find(name)]
+    gone = list(packages)
     for owner in graph.catalog:
         files = (x for x in owner.excluded.files if x.endswith(".py") or is_extension_name(x))
         modules = list(map(name_of, files))
+        gone += modules
         needed = graph.packages.needed_modules(owner, modules)
         needed += [each for each in modules if each in graph.packages.modules.top_names(owner)]
         needed += [name for name in packages if graph.packages.surely_imports(owner, name)]
         yield from (_fault(NamedFile("", owner), name) for name in sorted(needed)[:1])
-    for path in _own_sources(graph) if packages else ():
-        for name in set(_IMPORT.findall(source(path))).intersection(packages):
-            yield _fault(graph.catalog.file(path), name)
+    for name, path in graph.packages.needed_by_scripts(_own_sources(graph), gone).items():
+        yield _fault(graph.catalog.file(path), name)
 
 
 def _fault(file: NamedFile, module: str) -> Fault:
@@ -42,11 +41,20 @@ def _fault(file: NamedFile, module: str) -> Fault:
 
 
 def _own_sources(graph: Graph) -> Iterator[str]:
-    """The Python of a Bazel program's own repository."""
+    """That of a Bazel program's own repository, or of a venv's own projects and loose modules."""
     trees = (f"{each.file}.runfiles" for each in graph.install.start if each.file)
     for tree in trees:
         for folder, names, is_wheel in descend(Path(tree, "_main")):
             yield from (f"{folder}/{x}" for x in names if x.endswith(".py") and not is_wheel)
+    projects = {name for each in graph.catalog for name in each.excluded.own_projects}
+    for root in sorted({Path(x.location).parent for x in graph.catalog if any(x.excluded)}):
+        wheels = (x for x in graph.catalog if Path(x.location).parent == root)
+        records = [each.recorded for each in wheels if each.name not in projects]
+        if all(records):  # Without a RECORD, any file may be a wheel's.
+            files = {path.relative_to(root).as_posix() for path in root.rglob("*.py")}
+            for file in sorted(files.difference(*records)):
+                if UNIMPORTED_NAMES.isdisjoint(name_of(file).split(".")):
+                    yield str(root / file)
 
 
 def applied(graph: Graph, found: Sequence[Fault]) -> Iterator[Fault]:

@@ -31,7 +31,8 @@ def applied(every: Sequence[Entry], patterns: Sequence[str]) -> list[Entry]:
     kept = _without_links_to(removed, [each for each in every if each.name not in gone], lost)
     # The program's bootstrap still names their import roots.
     kept += (Entry(root, Part.LINKS) for root in sorted({each.root for each in lost}))
-    return [*kept, *_notes(removed, wheels - lost, lost)]
+    own = {x.wheel.name for x in every if x.wheel and x.part is Part.CODE}
+    return [*kept, *_notes(removed, wheels - lost, lost, own)]
 
 
 def _names_wheel(pattern: str, wheel: Wheel) -> bool:
@@ -88,7 +89,9 @@ def _end(link: str, links: dict[str, str]) -> str:
     return end
 
 
-def _notes(removed: list[Entry], staying: set[Wheel], lost: set[Wheel]) -> Iterator[Entry]:
+def _notes(
+    removed: list[Entry], staying: set[Wheel], lost: set[Wheel], own_projects: set[str]
+) -> Iterator[Entry]:
     by_wheel: dict[Wheel | None, list[str]] = {}
     for entry in removed:
         if entry.name.endswith(".py") or is_library_name(posixpath.basename(entry.name)):
@@ -99,6 +102,7 @@ def _notes(removed: list[Entry], staying: set[Wheel], lost: set[Wheel]) -> Itera
         wheels=[each.name for each in lost],
         libraries=[*{posixpath.basename(name) for name in theirs if not name.endswith(".py")}],
         packages=list(filter(str.isidentifier, tops)),
+        own_projects=list(own_projects),
     )
     for wheel in sorted(staying):
         if any(note := of_all._replace(files=by_wheel.get(wheel, []))):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 from typing import NamedTuple
 
@@ -117,8 +117,15 @@ class Packages:
     def needed_modules(self, distribution: Distribution, modules: Sequence[str]) -> list[str]:
         """Those of its own without which its import fails, or that of one of its dependents."""
         users = [distribution, *self._requirements.dependents(distribution)]
-        imports = self._trace(users, _ALL).imports if modules else {}
-        return [x for x in modules if x in imports and imports[x].absent == Reach.CERTAIN]
+        return _needed_in(self._trace(users, _ALL), modules) if modules else []
+
+    def needed_by_scripts(self, paths: Iterable[str], modules: Sequence[str]) -> dict[str, str]:
+        """For each of these modules that a script cannot be run without, the first such script."""
+        trace, needed = Trace(self.modules, self._known, (), bool), dict[str, str]()
+        for path in paths if modules else ():
+            trace.run_script(path, _ALL)
+            needed = dict.fromkeys(_needed_in(trace, modules), path) | needed
+        return needed
 
     def certain_loads(self, distribution: Distribution, libraries: Sequence[str]) -> list[str]:
         """Those of these libraries, none of them locked, that it opens by name with no guard."""
@@ -198,6 +205,10 @@ def _run_later_uses(trace: Trace, modules: Sequence[str]) -> None:
     for name in [each for each in modules if not trace.has_run(each)]:
         trace.run(name, _BRIEF, Reach.LAZY if name in trace.imports else Reach.MAYBE)
         trace.run_functions(name)
+
+
+def _needed_in(trace: Trace, modules: Sequence[str]) -> list[str]:
+    return [x for x in modules if x in trace.imports and trace.imports[x].absent == Reach.CERTAIN]
 
 
 def _load_in(trace: Trace, path: str, module: str, owner: Distribution) -> Load | None:

@@ -70,6 +70,11 @@ class Trace:
         self._budget = budget
         self._import(name, UNGUARDED.then(reach), None)
 
+    def run_script(self, path: str, budget: int) -> None:
+        """Its relative imports lead nowhere, since it need not be below an import root."""
+        self._budget = budget
+        self._enter(Module(f"<script {len(self._frames)}>.main", path, ()), UNGUARDED)
+
     def has_run(self, name: str) -> bool:
         return name in self._frames
 
@@ -105,12 +110,16 @@ class Trace:
             if self._budget <= 0 and asker:  # What `run` itself asks for is always entered.
                 self.is_cut_short = True
                 return
-            self._budget -= self._modules.size(module.file)
-            own = {"__name__": name, "__package__": module.package}
-            frame = _Frame(module, ChainMap(), ChainMap(own, dict(self._known)), ChainMap())
-            self._frames[name] = frame
-            with contextlib.suppress(RecursionError):
-                self._block(self._modules.syntax(module.file).body, frame, self.imports[name])
+            self._enter(module, self.imports[name])
+
+    def _enter(self, module: Module, context: Context) -> None:
+        assert module.file
+        self._budget -= self._modules.size(module.file)
+        own = {"__name__": module.name, "__package__": module.package}
+        frame = _Frame(module, ChainMap(), ChainMap(own, dict(self._known)), ChainMap())
+        self._frames[module.name] = frame
+        with contextlib.suppress(RecursionError):
+            self._block(self._modules.syntax(module.file).body, frame, context)
 
     def _block(self, body: Sequence[ast.stmt], frame: _Frame, context: Context) -> bool | None:
         """Returns whether the statements leave their function or loop. None means perhaps."""
