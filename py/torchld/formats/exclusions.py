@@ -15,7 +15,9 @@ class Exclusions(NamedTuple):
     wheels: Sequence[str] = ()
     libraries: Sequence[str] = ()
     packages: Sequence[str] = ()
-    own_projects: Sequence[str] = ()  # Those that are the user's code, any of which may be run.
+    # Those that are the user's code. `direct_url.json` says so too, but a check of layers does not
+    # unpack that file, whose URL may hold a secret.
+    own_projects: Sequence[str] = ()
 
     def text(self) -> str:
         return json.dumps({key: sorted(names) for key, names in self._asdict().items()}, indent=1)
