@@ -25,11 +25,15 @@ def python_home():
 
 @functools.cache
 def environment():
-    tools.system_packages({_WINE: "wine64", "wine": "wine"})
+    # Without the preloader, Linux now and then puts a process's heap at an address that Windows
+    # programs need, and Wine exits with 1 before the program starts.
+    tools.system_packages(
+        {_WINE: "wine64", f"{_WINE}-preloader": "wine64-preloader", "wine": "wine"}
+    )
     variables = {
         "WINEPREFIX": tools.CACHE / "wine",
         "WINEARCH": "win64",
-        "WINEDEBUG": "-all",
+        "WINEDEBUG": "-all,err+virtual",  # Silent, unless it cannot lay out a process.
         # No downloads, menus or debugger, and the real C runtime.
         "WINEDLLOVERRIDES": "mscoree,mshtml=;winemenubuilder.exe,winedbg.exe=d;ucrtbase=n,b",
         "KMP_AFFINITY": "disabled",  # Intel's OpenMP asks Wine for more than it knows.

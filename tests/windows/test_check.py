@@ -68,6 +68,12 @@ def delayed_and_absent(wheels):
     wheels.add("app").extension("app.ext", delayed=("dep.dll", "work"))
 
 
+def has_loaded(done):
+    """A failure counts only if Python raised it, and not if Wine broke down."""
+    assert done.returncode == 0 or "Traceback" in done.stderr, done
+    return done.returncode == 0
+
+
 @pytest.mark.parametrize(
     ("case", "loads_plain", "loads_launched"),
     [
@@ -85,9 +91,9 @@ def test_prediction_agrees_with_wine(wheels, case, loads_plain, loads_launched):
     case(wheels)
     (module,) = wheels.folder.rglob("*.pyd")
     load = ("-c", "import ctypes, sys; ctypes.CDLL(sys.argv[1])", module)
-    assert (not wine.plain(wheels.roots, *load).returncode) == loads_plain
+    assert has_loaded(wine.plain(wheels.roots, *load)) == loads_plain
     assert (not faults("--no-launcher", *wheels.roots)) == loads_plain
-    assert (not wine.launched(wheels.roots, *load).returncode) == loads_launched
+    assert has_loaded(wine.launched(wheels.roots, *load)) == loads_launched
     assert (not faults(*wheels.roots)) == loads_launched
 
 
