@@ -3,7 +3,7 @@
 import pytest
 
 from harness import fat_binaries
-from harness.commands import faults, only_fault
+from harness.commands import check, faults, only_fault, output, torchld
 from harness.images import LIBRARIES, glibc, layout, link
 from harness.wheel import compile_elf
 
@@ -97,6 +97,31 @@ def test_container_toolkit(wheels, tmp_path, variables, host, is_refused):
     assert [(x["code"], x["severity"]) for x in found] == [
         ("container-toolkit", "error")
     ] * is_refused
+
+
+@pytest.mark.parametrize(
+    ("requirement", "host", "is_settled"),
+    [
+        (REQUIRED, "--driver=550", True),
+        (REQUIRED, "--driver=535 --gpu=A100", False),
+        (REQUIRED, "--gpu=A100", False),
+        ("brand=tesla driver>=535", "--driver=535", True),
+        ("brand=tesla,driver>=535", "--driver=535", False),
+        ("brand!=tesla", "--gpu=A100", False),
+        ("driver>=535.104", "--driver=535", False),
+        ("driver>=535.104", "--driver=550", True),
+        ("cuda<13", "--driver=999", False),
+        ("arch>=8.0", "--driver=550", False),
+        ("arch>=8.0", "--gpu=A100", True),
+    ],
+)
+def test_requirement_that_the_hosts_do_not_settle(wheels, tmp_path, requirement, host, is_settled):
+    wheels.add("app").extension("app.core")
+    image = layout(tmp_path / "image", glibc(), variables=[f"NVIDIA_REQUIRE_CUDA={requirement}"])
+    arguments = (*wheels.roots, "--image", image, *host.split())
+    assert check(*arguments)["not_checked"] == ({} if is_settled else {"variables": 1})
+    last = output(torchld("check", *arguments)).splitlines()[-1]
+    assert ("Not checked: whether the hosts meet 1 variable" in last) != is_settled
 
 
 @pytest.mark.parametrize(

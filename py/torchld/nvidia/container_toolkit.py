@@ -50,24 +50,33 @@ def unmet_condition(requirement: str, gpu: Gpu | None, driver: int) -> str | Non
     """
     choices = requirement.split()
     for choice in choices:
-        conditions = filter(None, choice.split(","))
-        unmet = next((x for x in conditions if not _may_hold(x, gpu, driver)), None)
+        unmet = next((x for x in _conditions(choice) if _holds(x, gpu, driver) is False), None)
         if unmet is None or not is_readable(unmet):
             return unmet
     return next(iter(choices), None)
 
 
+def is_surely_met(requirement: str, gpu: Gpu | None, driver: int) -> bool:
+    choices = requirement.split() or [""]
+    return any(all(_holds(x, gpu, driver) for x in _conditions(each)) for each in choices)
+
+
 def is_readable(choice: str) -> bool:
-    return all(map(_CONDITION.fullmatch, filter(None, choice.split(","))))
+    return all(map(_CONDITION.fullmatch, _conditions(choice)))
 
 
-def _may_hold(condition: str, gpu: Gpu | None, driver: int) -> bool:
+def _conditions(choice: str) -> Iterator[str]:
+    return filter(None, choice.split(","))
+
+
+def _holds(condition: str, gpu: Gpu | None, driver: int) -> bool | None:
+    """None if what was declared of the host does not settle it."""
     if not is_readable(condition):
         return False
     key, sign, value = re.split(r"([<>=!]+)", condition.lower(), maxsplit=1)
     if key == "brand":
         is_consumers = gpu and sign == "=" and _CONSUMER_MODEL.search(gpu.model)
-        return not is_consumers or value in _CONSUMER_BRANDS
+        return False if is_consumers and value not in _CONSUMER_BRANDS else None
     version = numbers(value)
     release = (*version, 0)[:2]
     if key == "arch" and gpu:
@@ -76,8 +85,7 @@ def _may_hold(condition: str, gpu: Gpu | None, driver: int) -> bool:
         return driver >= drivers.for_release(release)
     if key == "cuda" and (own := drivers.release_of(driver)):
         return bool(_COMPARE[sign](own, release))
-    if key == "driver" and driver:
-        # Of a driver only the branch is known, and its own number is a little above that.
-        is_undecided = len(version) > 1 and version[0] == driver
-        return is_undecided or bool(_COMPARE[sign]((driver, 1), version))
-    return True
+    # Of a driver only the branch is known, and its own number is a little above that.
+    if key == "driver" and driver and not (len(version) > 1 and version[0] == driver):
+        return bool(_COMPARE[sign]((driver, 1), version))
+    return None

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from torchld.graph.build import Graph
 from torchld.report.grade import Graded
-from torchld.rules import libraries
+from torchld.rules import container_toolkit, libraries
 from torchld.rules.faults import Blame
 from torchld.runtime.formats.names import is_dll_name
 from torchld.targets import host_exports
@@ -51,5 +51,6 @@ def not_checked(
         "projects": kinds.count("not-checked") + sum(unfetched),
         "folders": kinds.count("unreadable-folder"),
         "files": sum(any(x.is_unchecked for x in each) for each in graph.unresolved.values()),
+        "variables": len(list(container_toolkit.unsettled(graph))),
     }
     return {key: count for key, count in counts.items() if count}

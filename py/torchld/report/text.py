@@ -18,6 +18,7 @@ _NOT_CHECKED = {
     "projects": "{} with no wheel",
     "folders": "{} that cannot be read",
     "files": "the symbols that {} may take from the host",
+    "variables": "whether the hosts meet {} that the image sets for NVIDIA's container toolkit",
 }
 _VERDICTS = {0: ("ok", "OK"), 1: ("error", "FAILED"), 2: ("warning", "UNDECIDED")}
 _STYLES = {"error": "1;31", "warning": "1;33", "note": "36", "fix": "1;32", "ok": "1;32"}

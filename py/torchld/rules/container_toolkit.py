@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from torchld.graph.build import Graph
 from torchld.nvidia import container_toolkit
@@ -17,13 +17,11 @@ _REWRITE = Advice("Write it on cuda, driver, arch or brand, as in cuda>=12.4 or 
 
 
 def faults(graph: Graph) -> Iterator[Fault]:
-    target, host = graph.target, graph.target.host
-    if not (host and host.root and (target.gpus or target.driver)):
-        return
-    if not container_toolkit.mounts_libcuda(host.variables):
+    target, variables = graph.target, _variables(graph)
+    if not container_toolkit.mounts_libcuda(variables):
         fix = Advice("Set NVIDIA_DRIVER_CAPABILITIES=compute,utility in the image.")
         yield Fault("container-toolkit/capabilities", (fix,))
-    for name, requirement in container_toolkit.requirements(host.variables):
+    for name, requirement in container_toolkit.requirements(variables):
         for gpu in target.gpus or [None]:
             if unmet := container_toolkit.unmet_condition(requirement, gpu, target.driver):
                 parts = (gpu, target.driver and f"driver {target.driver}")
@@ -34,3 +32,19 @@ def faults(graph: Graph) -> Iterator[Fault]:
                 else:
                     kind = "container-toolkit/unreadable"
                     yield Fault(kind, (_REWRITE,), facts=facts, group=name)
+
+
+def unsettled(graph: Graph) -> Iterator[str]:
+    """The variables that a declared host is neither sure to meet, nor sure to fail."""
+    gpus, driver = graph.target.gpus or [None], graph.target.driver
+    for name, requirement in container_toolkit.requirements(_variables(graph)):
+        is_unmet = any(container_toolkit.unmet_condition(requirement, x, driver) for x in gpus)
+        is_met = all(container_toolkit.is_surely_met(requirement, x, driver) for x in gpus)
+        if not (is_unmet or is_met):
+            yield name
+
+
+def _variables(graph: Graph) -> Mapping[str, str]:
+    """They matter only in an image that is to run on GPUs."""
+    target, host = graph.target, graph.target.host
+    return host.variables if host and host.root and (target.gpus or target.driver) else {}
