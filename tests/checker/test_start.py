@@ -102,6 +102,16 @@ def test_python_that_is_not_executable(wheels, tmp_path, root, has_another):
     assert (runs, [x["code"] for x in found]) == (has_another, ["cannot-start"] * (not has_another))
 
 
+def test_loader_that_is_not_executable(wheels, tmp_path, root):
+    loader = root / "lib/x86_64-linux-gnu/ld-linux-x86-64.so.2"
+    content = loader.read_bytes()
+    loader.unlink()
+    loader.write_bytes(content)
+    runs, (found,) = verdicts(root, program(wheels, tmp_path))
+    assert not runs and found["severity"] == "error"
+    assert "ld-linux-x86-64.so.2, but that file is not executable" in found["message"]
+
+
 def test_python_of_another_release_than_the_wheels(wheels, tmp_path):
     root = images.laid(tmp_path / "root", images.debian("trixie", "bash", "python3"))
     runs, found = verdicts(root, program(wheels, tmp_path))

@@ -179,6 +179,7 @@ def root_folder(folder, members):
             path.write_bytes(
                 content.read_bytes() if isinstance(content, Path) else content.encode()
             )
+            path.chmod(0o755)
     return folder
 
 

@@ -49,8 +49,10 @@ def gaps(
 
 def _of_loader(host: RealHost, install: Install, path: str, name: str) -> Iterator[Gap]:
     with contextlib.suppress(Unloadable):
-        if (loader := parse(path, elf.loader)) and not start.locate(host, install, loader):
-            yield Gap("loader", loader, name)
+        if loader := parse(path, elf.loader):
+            found = start.locate(host, install, loader)
+            if not (found and start.is_executable(found)):
+                yield Gap("mode" if found else "loader", loader, name)
 
 
 def _of_libraries(
