@@ -218,6 +218,36 @@ def test_exclusion_that_the_users_own_code_needs(app, wheels, tmp_path, file, co
     assert ("was left out, but" in text and file in text) == is_needed
 
 
+@pytest.mark.parametrize(("file", "is_needed"), [("train.py", True), ("app/with_tiny.py", False)])
+def test_own_code_beside_a_wheel_with_no_record(venv, file, is_needed):
+    site = venv / "lib/python3.11/site-packages"
+    (site / "app-1.0.dist-info/RECORD").unlink()
+    (site / file).write_text("import tiny")
+    _, text = layers(venv, "--exclude=tiny", status=int(is_needed))
+    assert ("was left out, but" in text and file in text) == is_needed
+
+
+@pytest.mark.parametrize(
+    ("first_lines", "is_of_a_wheel"),
+    [
+        ("#!{}/bin/python", False),
+        ("#!/bin/sh\n'''exec' {}/bin/python \"$0\" \"$@\"\n' '''", False),
+        ("#!{}/bin/python", True),
+    ],
+)
+def test_exclusion_that_a_script_of_the_venv_needs(venv, tmp_path, first_lines, is_of_a_wheel):
+    """Nobody need run the scripts that wheels bring."""
+    (venv / "bin/train").write_text(f"{first_lines.format(venv)}\nimport tiny\n")
+    (venv / "bin/train").chmod(0o755)
+    with (venv / "lib/python3.11/site-packages/app-1.0.dist-info/RECORD").open("a") as record:
+        record.write("../../../bin/train,,\n" * is_of_a_wheel)
+    tars, text = layers(venv, "--exclude=tiny", status=int(not is_of_a_wheel))
+    root = images.laid(tmp_path / "root", images.with_python(), *tars)
+    assert "No module named 'tiny'" in images.run_inside(root, "/app/venv/bin/train").stderr
+    assert ("was left out, but" in text and "train" in text) != is_of_a_wheel
+    assert bool(errors("--image", root)) != is_of_a_wheel
+
+
 def test_report_names_what_could_go(app, wheels, tmp_path):
     wheels.add("triton").text("triton/compiler.bin", LARGE)
     app.text("app/lib/libstatic.a", LARGE)

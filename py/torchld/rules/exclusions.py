@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from torchld.formats import scripts
 from torchld.graph.build import Graph
 from torchld.graph.imports.modules import UNIMPORTED_NAMES, name_of
 from torchld.graph.roles import Role
 from torchld.rules.faults import Blame, Fault
 from torchld.rules.fixes import Advice
 from torchld.runtime.formats.names import is_extension_name
+from torchld.runtime.model.folders import data_base
 from torchld.sources.catalog import NamedFile
+from torchld.sources.distributions import Distribution
 from torchld.sources.install import descend
 
 _KEEP = (Advice("Take it out of `exclude`."),)
@@ -41,20 +45,36 @@ def _fault(file: NamedFile, module: str) -> Fault:
 
 
 def _own_sources(graph: Graph) -> Iterator[str]:
-    """That of a Bazel program's own repository, or of a venv's own projects and loose modules."""
+    """Those of a Bazel program's own repository, or of a venv's own projects and loose files."""
     trees = (f"{each.file}.runfiles" for each in graph.install.start if each.file)
     for tree in trees:
         for folder, names, is_wheel in descend(Path(tree, "_main")):
             yield from (f"{folder}/{x}" for x in names if x.endswith(".py") and not is_wheel)
     projects = {name for each in graph.catalog for name in each.excluded.own_projects}
     for root in sorted({Path(x.location).parent for x in graph.catalog if any(x.excluded)}):
-        wheels = (x for x in graph.catalog if Path(x.location).parent == root)
-        records = [each.recorded for each in wheels if each.name not in projects]
-        if all(records):  # Without a RECORD, any file may be a wheel's.
-            files = {path.relative_to(root).as_posix() for path in root.rglob("*.py")}
-            for file in sorted(files.difference(*records)):
-                if UNIMPORTED_NAMES.isdisjoint(name_of(file).split(".")):
-                    yield str(root / file)
+        wheels = [x for x in graph.catalog if Path(x.location).parent == root]
+        if not any(each.is_alone and not each.recorded for each in wheels):
+            yield from _unowned(graph, root, [x for x in wheels if x.name not in projects])
+
+
+def _unowned(graph: Graph, root: Path, wheels: Sequence[Distribution]) -> Iterator[str]:
+    """The modules in an import root, and the scripts of its venv, that are not these wheels'."""
+    unlisted = {x for w in wheels if not w.recorded for x in graph.packages.modules.top_names(w)}
+    files = set()
+    for file in (path.relative_to(root).as_posix() for path in root.rglob("*.py")):
+        names = name_of(file).split(".")
+        if names[0] not in unlisted and UNIMPORTED_NAMES.isdisjoint(names):
+            files.add(file)
+    if base := data_base(str(root)):
+        programs = (x for x in Path(base, "bin").glob("*") if x.is_file() and not x.is_symlink())
+        files |= {os.path.relpath(x, root) for x in programs if _is_python_script(x)}
+    for file in sorted(files.difference(*(each.recorded for each in wheels))):
+        yield os.path.normpath(root / file)
+
+
+def _is_python_script(path: Path) -> bool:
+    with path.open("rb") as file:
+        return scripts.is_python(file.read(4096))
 
 
 def applied(graph: Graph, found: Sequence[Fault]) -> Iterator[Fault]:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
-from torchld.formats import thinning
+from torchld.formats import scripts, thinning
 from torchld.runtime.formats.names import is_library_name, is_so_name
 from torchld.runtime.model.dist_info import MAX_TEXT_BYTES
 from torchld.sources import limits
@@ -31,7 +31,6 @@ _RUNNABLE_ZIP = re.compile(rb"#![^\0]*\nPK\x03\x04")
 # Any other file may be a program, or what a library's link leads to.
 _NEVER_ELF = (".py", ".pyc", ".pyi", ".h", ".hpp", ".gz", ".mo", ".json", ".o")
 _ELF = b"\x7fELF"
-_FIRST_LINE_BYTES = 256  # All that Linux reads of a script.
 
 
 class Unpacker:
@@ -83,12 +82,15 @@ class Unpacker:
                 can_seek = isinstance(source, io.BufferedReader) and source.seekable()
                 self._kept += thinning.copy(source, size, to, name, can_seek=can_seek)
             elif start.startswith(b"#!"):
-                script = source.read(_BOOTSTRAP_BYTES if self.with_python else _FIRST_LINE_BYTES)
+                most = _BOOTSTRAP_BYTES if self.with_python else scripts.FIRST_LINE_BYTES
+                script = source.read(most)
                 is_zip = not self.is_image and _RUNNABLE_ZIP.match(script)
-                if is_zip or (size <= _BOOTSTRAP_BYTES and _BOOTSTRAP.search(script)):
+                is_pythons = self.with_python and scripts.is_python(script)
+                is_read = size <= _BOOTSTRAP_BYTES and (is_pythons or _BOOTSTRAP.search(script))
+                if is_zip or is_read:
                     _copy(script, source, to)
                 else:
-                    script = script[:_FIRST_LINE_BYTES].partition(b"\n")[0]
+                    script = script[: scripts.FIRST_LINE_BYTES].partition(b"\n")[0]
                     _copy(script, io.BytesIO(), to)
                 self._kept += len(script)
             else:

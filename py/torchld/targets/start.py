@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from torchld.formats import scripts
 from torchld.sources import interpreters
 from torchld.sources.install import Command, Install
 from torchld.targets.real_hosts import USUAL_PATH, RealHost
@@ -50,17 +51,13 @@ def _followed(
     path = command.file or locate(host, install, command.name)
     path = path if path and os.path.isfile(path) else None
     yield Program(command, path, asker)
-    for name in _first_line(path) if path and room else ():
+    for name in scripts.interpreters(_start_of(path)) if path and room else ():
         yield from _followed(host, install, Command(name), command.name, room - 1)
 
 
-def _first_line(path: str) -> list[str]:
-    """The interpreter of a script, and the program that `env` is to look for."""
+def _start_of(path: str) -> bytes:
     with open(path, "rb") as file:
-        line = os.fsdecode(file.readline(256)).rstrip("\n")
-    words = re.findall(r"[^ \t]+", line[2:]) if line.startswith("#!") else []
-    rest = [x for x in words[1:] if not x.startswith("-") and "=" not in x]
-    return words[:1] + rest[:1] if words and os.path.basename(words[0]) == "env" else words[:1]
+        return file.read(scripts.FIRST_LINE_BYTES)
 
 
 def locate(host: RealHost, install: Install, name: str) -> str | None:

@@ -157,7 +157,7 @@ class Modules:
 
 def _python_of(path: str) -> str:
     """For an extension module, the plain imports of its Cython source, if the wheel has that."""
-    if path.endswith(".py"):
+    if not path.lower().endswith((".so", ".pyd", ".pyc")):
         return source(path)
     folder, name = os.path.split(path)
     text = dist_info.text_or_nothing(folder, f"{name.partition('.')[0]}.pyx")
