@@ -205,7 +205,7 @@ def test_release_of_glibc_is_that_of_its_banner(wheels, tmp_path):
         re.sub(rb"release version 2\.\d\d", b"release version 2.34", libc)
     )
     image = layout(tmp_path / "image", members | {f"{LIBRARIES}/libc.so.6": tmp_path / "libc"})
-    host = RealHost("", *unpack(str(image), Store(None, tmp_path), str, with_python=False))
+    host = RealHost("", unpack(str(image), Store(None, tmp_path), str, with_python=False).root, {})
     assert host.libc.version == (2, 34)
 
 

@@ -37,17 +37,23 @@ def debian(suite, *packages, architecture="amd64"):
     return tools.cached(f"images/{'-'.join((suite, architecture, *packages))}", build) / "root.tar"
 
 
-def built_with_umoci(folder, *layers, variables=()):
-    """An OCI layout, and the root folder that umoci unpacks from it."""
+def configured(folder, layers, *options):
+    """An OCI layout. The options are those of `umoci config`."""
     _programs()
-    image = f"--image={folder / 'oci'}:app"
-    folder.mkdir(parents=True, exist_ok=True)
-    tools.run("umoci", "init", "--layout", folder / "oci")
+    image = f"--image={folder}:app"
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    tools.run("umoci", "init", "--layout", folder)
     tools.run("umoci", "new", image)
     for each in layers:
         tools.run("umoci", "raw", "add-layer", image, each)
-    tools.run("umoci", "config", image, *(f"--config.env={each}" for each in variables))
-    tools.run("umoci", "unpack", "--rootless", image, folder / "bundle")
+    tools.run("umoci", "config", image, *options)
+    return folder
+
+
+def built_with_umoci(folder, *layers, variables=()):
+    """An OCI layout, and the root folder that umoci unpacks from it."""
+    image = configured(folder / "oci", layers, *(f"--config.env={each}" for each in variables))
+    tools.run("umoci", "unpack", "--rootless", f"--image={image}:app", folder / "bundle")
     return folder / "oci", folder / "bundle/rootfs"
 
 
@@ -111,6 +117,22 @@ def run_inside(root, *command, variables=()):
     if os.geteuid():  # Only root can really become another user.
         return run("bwrap", *walls, "--unshare-user", "--uid", "65534", *command)
     return run("bwrap", *walls, "/usr/sbin/chroot", "--userspec=65534:65534", "/", *command)
+
+
+def run_process(root, process):
+    """Starts the `process` of a runtime's config.json. As in a runtime, no shell helps it."""
+    start = """if True:
+        import json, os, sys
+        process = json.loads(sys.argv[2])
+        os.chroot(sys.argv[1])
+        os.chdir(process["cwd"])
+        os.setgroups(process["user"].get("additionalGids", []))
+        os.setgid(process["user"]["gid"])
+        os.setuid(process["user"]["uid"])
+        variables = dict(each.split("=", 1) for each in process["env"])
+        os.execvpe(process["args"][0], process["args"], variables)
+    """
+    return run(tools.bare_python(), "-Wignore", "-c", start, root, json.dumps(process))
 
 
 def members(tar):

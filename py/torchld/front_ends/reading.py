@@ -27,6 +27,7 @@ from torchld.sources.catalog import Catalog
 from torchld.sources.install import Install
 from torchld.targets import choice, environments, start, target
 from torchld.targets.real_hosts import RealHost
+from torchld.targets.users import User
 
 if TYPE_CHECKING:
     from torchld.sources.images.programs import Archives
@@ -63,7 +64,7 @@ class Reading(ExitStack):
             host, theirs = self._image(image, in_image, install)
             if self._is_of_environment:
                 install = runfiles_trees.as_started(environments.install(host, python))
-                return start.with_python(host, install), host
+                return start.with_python(host, install) + theirs, host
             install += theirs
             if python or lock:
                 version = version or environments.python_version(host, python or "")
@@ -105,7 +106,7 @@ class Reading(ExitStack):
         return self._archives.unpack(packed)
 
     def _image(self, image: str, paths: list[str], install: Install) -> tuple[RealHost, Install]:
-        """The host, and the program that these paths in it name."""
+        """The host, and the program that these paths in it name, or else the one that it starts."""
         unpacked, theirs = self._archives.in_image(
             image,
             paths,
@@ -113,9 +114,11 @@ class Reading(ExitStack):
             lambda: platforms.machine_name(self._machine(install)),
             with_python=bool(paths) or self._is_of_environment,
         )
-        host = RealHost(f"the image {os.path.basename(os.path.abspath(image))}", *unpacked)
+        name = f"the image {os.path.basename(os.path.abspath(image))}"
+        user = User(unpacked.config.user, [*install.tars, unpacked.root])
+        host = RealHost(name, unpacked.root, unpacked.config.variables, user)
         host.libc  # noqa: B018 - an image that has none is refused before any wheel is fetched.
-        return host, theirs
+        return host, Install(start=unpacked.config.start) if self._is_of_environment else theirs
 
     def _machine(self, install: Install) -> Machine:
         """By the settings, else by the wheels, else this machine's."""

@@ -34,6 +34,9 @@ MESSAGES = {
     "cannot-preload/soname": _NOT_FOUND + "its SONAME is {soname}.",
     "cannot-preload/underlinked": _NOT_FOUND + "{by} takes {symbol} from a file it does not link.",
     "cannot-start": "To start, {needer} needs {name}, but {cause}",
+    "cannot-start/permission": "The image's user {user} may not use {path} (mode {mode:03o}, owner"
+    " {owner}, group {group}), which the program needs.",
+    "cannot-start/user": "The image's USER is {user}, but it has no user or group {name}.",
     "container-toolkit": "NVIDIA's container toolkit does not start the image on a host with"
     " {host}, because its {name} asks for {condition}.",
     "container-toolkit/unreadable": "NVIDIA's container toolkit does not start the image on a host"

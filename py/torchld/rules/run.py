@@ -24,6 +24,7 @@ from torchld.rules import (
     start,
     symbols,
     toolkit,
+    users,
     variants,
     windows,
 )
@@ -32,6 +33,7 @@ from torchld.rules.faults import Fault
 _RULES = (
     interpreter.faults,
     start.faults,
+    users.faults,
     locks.uninstallable,
     libraries.missing,
     symbols.faults,

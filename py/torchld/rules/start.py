@@ -17,8 +17,9 @@ from torchld.targets.real_hosts import RealHost
 
 def faults(graph: Graph) -> Iterator[Fault]:
     """Each module of a Python that does not start would fail for the same cause."""
-    host, fatal = graph.target.host, {gap.name for gap in graph.start_gaps if not gap.module}
-    for gap in graph.start_gaps:
+    host, gaps = graph.target.host, [each for each in graph.start_gaps if not each.barrier]
+    fatal = {gap.name for gap in gaps if not (gap.module or gap.is_default)}
+    for gap in gaps:
         if host and not (gap.module and gap.name in fatal):
             cause, fix = _cause(host, gap)
             yield Fault(
@@ -32,7 +33,7 @@ def faults(graph: Graph) -> Iterator[Fault]:
                     "cause": cause,
                 },
                 group=("start", gap.name),
-                costs=_costs(graph, gap.module) if gap.module else Role.REQUIRED,
+                costs=costs(graph, gap),
             )
 
 
@@ -44,16 +45,20 @@ def _cause(host: RealHost, gap: Gap) -> tuple[str, Advice]:
         fix = Advice("Run `chmod +x` on it, and pack it with a tool that keeps the modes of files.")
         return "that file is not executable.", fix
     fixes = {
+        "entry": "Put it on the image's PATH, or give its whole path. A script must start with #!.",
         "program": f"Install {os.path.basename(gap.name)} in the image, where it is looked for.",
         "loader": "Install glibc's loader at that path, or mend the link that should lead to it.",
         "version": "Take a newer base image, or a Python that was built for this one.",
         "package": "Install the whole of Python in the image, and not its minimal package.",
     }
-    return "the image does not have it.", Advice(fixes[gap.kind])
+    lack = "has no such program" if gap.kind == "entry" else "does not have it"
+    return f"the image {lack}.", Advice(fixes[gap.kind])
 
 
-def _costs(graph: Graph, module: str) -> Role:
+def costs(graph: Graph, gap: Gap) -> Role:
     """A module of the standard library matters as much as the imports that get to it."""
+    if not (module := gap.module):
+        return Role.USED if gap.is_default else Role.REQUIRED
     kind = knowledge.kind_of_native_module(module)
     public = module if kind == "replaceable" else module.lstrip("_")
     if kind == "basic" or (public == "ctypes" and graph.target.has_launcher):

@@ -35,6 +35,7 @@ class Command(Record):
     file: str = ""  # Where it is on this machine, if it is a part of the program itself.
     is_python: bool = False  # It is the one that imports.
     is_zip: bool = False  # It may be given to a Python, in place of being run.
+    field: str = ""  # "ENTRYPOINT" or "CMD", if it runs because the image says so.
 
 
 class Install(Record):
@@ -66,6 +67,7 @@ class Install(Record):
     built_for: str | None = None  # The tag of the platform, if it comes from a cross build.
     start: tuple[Command, ...] = ()  # Known for a built program, and for a venv that is shipped.
     tars: tuple[str, ...] = ()  # The scratch folders of tars, which may be layers of an image.
+    in_image: tuple[str, ...] = ()  # Where the PATHs that lie in an image are on this machine.
 
     def __add__(self, other: Install) -> Install:  # type: ignore[override]
         return Install(
@@ -89,6 +91,7 @@ class Install(Record):
             self.built_for or other.built_for,
             self.start + other.start,
             self.tars + other.tars,
+            self.in_image + other.in_image,
         )
 
     def as_given(self, text: str) -> str:

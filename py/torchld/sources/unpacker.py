@@ -23,9 +23,11 @@ _OF_PYTHON = re.compile(
     r"|/(PEX-INFO|\.layout\.json|_repo_mapping)$"
 )
 _OF_THE_SYSTEM = re.compile(
-    r"ld\.so\.(cache|conf)$|ld\.so\.conf\.d/|os-release$"
+    r"ld\.so\.(cache|conf)$|ld\.so\.conf\.d/|os-release$|^/etc/(passwd|group)$"
     r"|/python3[\d.t]+/(os|ctypes/__init__)\.py$"
 )
+_ACCOUNTS = ("/etc/passwd", "/etc/group")
+_PASSWORD = re.compile(rb"(?m)^([^:\n]*):[^:\n]*")
 _BOOTSTRAP, _BOOTSTRAP_BYTES = re.compile(rb"python_imports|STAGE2_BOOTSTRAP"), 4 << 20
 _RUNNABLE_ZIP = re.compile(rb"#![^\0]*\nPK\x03\x04")
 # Any other file may be a program, or what a library's link leads to.
@@ -74,7 +76,9 @@ class Unpacker:
         assert isinstance(source, (io.BufferedReader, zipfile.ZipExtFile))
         with source:
             start = source.peek(len(_ELF))
-            if is_text or is_whole:
+            if name in _ACCOUNTS:
+                _copy(_PASSWORD.sub(rb"\1:x", source.read(MAX_TEXT_BYTES)), io.BytesIO(), to)
+            elif is_text or is_whole:
                 _copy(b"", source, to)
                 self._kept += 0 if is_whole else size
             elif is_library or start.startswith(_ELF):

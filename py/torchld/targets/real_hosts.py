@@ -8,7 +8,7 @@ import os
 import re
 import struct
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from torchld.errors import InputError
@@ -20,11 +20,12 @@ from torchld.runtime.formats.file import File, Machine, Unloadable, parse
 from torchld.runtime.model import dist_info
 from torchld.runtime.model.glibc import host as glibc_host
 from torchld.runtime.model.links import Host
+from torchld.targets.users import User
 
 # Where distributions have their C library, with that of a 32-bit twin last.
 _HOMES = ("*64*-linux-gnu*", "s390x-linux-gnu", "../lib64", "", "*-linux-gnu*")
 _OFTEN_FORGOTTEN = ("/usr/local/lib", "/usr/local/lib64", "/usr/local/cuda/lib64")
-USUAL_PATH = "/usr/local/bin:/usr/bin:/bin"
+USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _MOST_CONFIGURATION_FILES = 1000
 _BANNER = re.compile(rb"GNU C Library [^\0\n]{0,200}release version (2\.\d+)")
 
@@ -49,6 +50,7 @@ class RealHost:
     name: str  # For a sentence.
     root: str  # Empty for this machine. No link below it leads out of it.
     variables: Mapping[str, str]
+    user: User = field(default_factory=User)
 
     @property
     def noun(self) -> str:

@@ -8,11 +8,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from torchld.formats import scripts
+from torchld.formats.permissions import EXECUTE, READ
 from torchld.sources import interpreters
 from torchld.sources.install import Command, Install
 from torchld.targets.real_hosts import USUAL_PATH, RealHost
 
 _MOST_SCRIPTS = 5  # In a row, as in Linux.
+_ELF = b"\x7fELF"
 
 
 class Program(NamedTuple):
@@ -50,9 +52,13 @@ def _followed(
 ) -> Iterator[Program]:
     path = command.file or locate(host, install, command.name)
     path = path if path and os.path.isfile(path) else None
+    if path and command.field and not _start_of(path).startswith((b"#!", _ELF)):
+        path = None  # A shell would run it, but a container's runtime does not.
     yield Program(command, path, asker)
     for name in scripts.interpreters(_start_of(path)) if path and room else ():
-        yield from _followed(host, install, Command(name), command.name, room - 1)
+        yield from _followed(
+            host, install, Command(name, field=command.field), command.name, room - 1
+        )
 
 
 def _start_of(path: str) -> bytes:
@@ -61,12 +67,19 @@ def _start_of(path: str) -> bytes:
 
 
 def locate(host: RealHost, install: Install, name: str) -> str | None:
-    """A program's tars are laid over the image. A file that is not executable is a last resort."""
+    """A program's tars are laid over the image. A file that cannot be run is a last resort."""
     folders = [""] if "/" in name else host.variables.get("PATH", USUAL_PATH).split(":")
     layers = [*(RealHost("", top, {}) for top in install.tars), host]
     paths = ([each.locate(f"{folder}/{name}") for each in layers] for folder in folders)
     files = [path for each in paths if (path := next(filter(os.path.isfile, each), None))]
-    return max(files, key=is_executable, default=None)
+    usable = (x for x in files if is_executable(x) and not host.user.barrier(x, EXECUTE))
+    return next(usable, next(iter(files), None))
+
+
+def wanted_of(program: str) -> int:
+    """The permissions that it takes to run it. A script's interpreter has to read it."""
+    start = _start_of(program)
+    return EXECUTE if start.startswith(_ELF) else READ | EXECUTE * is_executable(program)
 
 
 def is_executable(path: str) -> bool:

@@ -1,8 +1,9 @@
-"""Finds an image's layers and variables in an OCI layout, or in what `docker save` writes."""
+"""Finds an image's layers and configuration in an OCI layout, or in what `docker save` writes."""
 
 from __future__ import annotations
 
 import json
+import posixpath
 import re
 import tarfile
 from collections.abc import Callable, Iterator
@@ -12,6 +13,7 @@ from typing import IO, Any, NamedTuple
 
 from torchld.sources import limits
 from torchld.sources.images import streams
+from torchld.sources.install import Command
 
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128}")
 # What the top folder of an image's archive holds, and that of a root file system does not.
@@ -29,11 +31,17 @@ class Layer(NamedTuple):
     diff_id: str  # Of the tar.
 
 
+class Config(NamedTuple):
+    variables: dict[str, str]
+    user: str = ""
+    start: tuple[Command, ...] = ()  # The program of its ENTRYPOINT, or else of its CMD.
+
+
 class Image(NamedTuple):
     tags: tuple[str, ...]
     machine: str
     layers: tuple[Layer, ...]
-    variables: dict[str, str]
+    config: Config
     variant: str = ""  # As "v2" in amd64/v2.
 
 
@@ -179,9 +187,18 @@ def _image(config: Any, tags: tuple[str, ...], layers: list[Layer]) -> Iterator[
     if len(layers) > limits.LAYERS:
         raise ValueError(f"it has over {limits.LAYERS} layers")
     if config.get("os") == "linux":
-        variables = (config.get("config") or {}).get("Env") or ()
         machine = _ARCHITECTURES.get(config["architecture"], config["architecture"])
-        yield Image(tags, machine, tuple(layers), dict(x.partition("=")[::2] for x in variables))
+        yield Image(tags, machine, tuple(layers), _config(config.get("config") or {}))
+
+
+def _config(fields: Any) -> Config:
+    variables = dict(each.partition("=")[::2] for each in fields.get("Env") or ())
+    start = []
+    for key in ("Entrypoint", "Cmd"):
+        if name := (fields.get(key) or [""])[0]:
+            folder = f"/{(fields.get('WorkingDir') or '').lstrip('/')}" if "/" in name else ""
+            start.append(Command(posixpath.join(folder, name), field=key.upper()))
+    return Config(variables, str(fields.get("User") or ""), tuple(start[:1]))
 
 
 def _blob(descriptor: Any) -> str:

@@ -15,6 +15,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
+from torchld.formats.permissions import Permission
 from torchld.runtime.formats.names import is_library_name
 from torchld.sources import limits
 from torchld.sources.images import streams
@@ -71,6 +72,8 @@ class Layers:
                 elif member.isreg():
                     opener = partial(archive.extractfile, member)
                     node = self._file(path, member.size, member.mode, opener)
+                if node and (member.isdir() or member.isreg()):
+                    node.permission = Permission(member.uid, member.gid, member.mode & 0o777)
                 if path:
                     self.tree.put(path, node)
 

@@ -64,8 +64,8 @@ class Archives:
         unpacked = unpacking.unpack(image, store, machine, with_python=with_python, whole=files)
         if not paths:
             return unpacked, Install()
-        own = Install(names=((f"{unpacked.root}/", "/"), (unpacked.root, "/")))
-        places = [unpacked.root + os.path.normpath(each) for each in paths]
+        places = tuple(unpacked.root + os.path.normpath(each) for each in paths)
+        own = Install(names=((f"{unpacked.root}/", "/"), (unpacked.root, "/")), in_image=places)
         for path, place in zip(paths, places):
             if not os.path.exists(place):
                 raise InputError(

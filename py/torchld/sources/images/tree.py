@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 
+from torchld.formats import permissions
+from torchld.formats.permissions import Permission
 from torchld.sources import limits
 
 _WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
@@ -16,12 +19,13 @@ _MOST_LINKS = 40  # In one path, as in Linux.
 class Node:
     """A folder, unless it has a `link` or a `content`."""
 
-    __slots__ = ("children", "content", "layer", "link")
+    __slots__ = ("children", "content", "layer", "link", "permission")
 
     def __init__(self, *, link: str = "", content: str = "") -> None:
         self.link, self.content = link, content  # The second is a file on this machine.
         self.children: dict[str, Node] = {}
         self.layer = 0  # The last that has touched it.
+        self.permission: Permission | None = None  # If a tar has given it.
 
     @property
     def is_folder(self) -> bool:
@@ -46,7 +50,7 @@ class Tree:
         elif node is None:
             folder.children.pop(name, None)
         elif node.is_folder and (old := folder.children.get(name)) and old.is_folder:
-            old.layer = self.layer
+            old.layer, old.permission = self.layer, node.permission
         else:
             self._add(folder, name, node)
 
@@ -54,7 +58,7 @@ class Tree:
         """For a hard link."""
         found = self._walk(path[:-1])
         node = found[-1][1].children.get(path[-1]) if found and path else None
-        return Node(link=node.link, content=node.content) if node and not node.is_folder else None
+        return copy.copy(node) if node and not node.is_folder else None
 
     def broken_links(self) -> Iterator[tuple[str, str]]:
         """The path and text of each link that leads to nothing that is kept."""
@@ -83,6 +87,14 @@ class Tree:
                 file.mkdir(exist_ok=True)
             else:
                 os.link(node.content, file)
+        permissions.write(root, dict(self._restricted(self._root, "")))
+
+    def _restricted(self, folder: Node, above: str) -> Iterator[tuple[str, Permission]]:
+        for name, node in folder.children.items():
+            if node.permission and node.permission.is_restricted(is_folder=node.is_folder):
+                yield f"{above}/{name}", node.permission
+            if node.children:
+                yield from self._restricted(node, f"{above}/{name}")
 
     def _leaves(self, folder: Node, above: tuple[str, ...]) -> Iterator[tuple[Sequence[str], Node]]:
         """An import root counts even if it is empty."""

@@ -9,7 +9,7 @@ import shutil
 import sys
 import tarfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -27,7 +27,7 @@ _END = bytes(3 * tarfile.BLOCKSIZE)
 
 class Unpacked(NamedTuple):
     root: str
-    variables: Mapping[str, str]
+    config: formats.Config
 
 
 def unpack(
@@ -74,7 +74,7 @@ def unpack(
             identity = disk.signature(str(path))
         key = hashlib.sha256(repr((identity, with_python, whole)).encode()).hexdigest()
         root = store.entry(f"image-{key[:32]}", fill) / "root"
-        return Unpacked(str(root), image.variables if image else {})
+        return Unpacked(str(root), image.config if image else formats.Config({}))
 
 
 def _add_layer(layers: Layers, layout: formats.Layout, layer: formats.Layer) -> None:
