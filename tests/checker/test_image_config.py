@@ -113,7 +113,10 @@ def test_python_below_the_home_of_root(program, verdicts, debian):
     program |= {"root/python3.11": python, PYTHON[1:]: images.link("/root/python3.11")}
     modes = {"root": (0, 0, 0o700)}
     runs, (found,) = verdicts(program, modes, "--config.user=app", *IMPORT)
-    assert not runs and "may not use /root " in found["message"]
+    assert (
+        not runs
+        and f"needs {PYTHON}, but the image's user app may not use /root " in found["message"]
+    )
 
 
 def test_library_of_the_image_that_the_user_may_not_read(program, verdicts, debian):

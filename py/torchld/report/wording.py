@@ -34,8 +34,8 @@ MESSAGES = {
     "cannot-preload/soname": _NOT_FOUND + "its SONAME is {soname}.",
     "cannot-preload/underlinked": _NOT_FOUND + "{by} takes {symbol} from a file it does not link.",
     "cannot-start": "To start, {needer} needs {name}, but {cause}",
-    "cannot-start/permission": "The image's user {user} may not use {path} (mode {mode:03o}, owner"
-    " {owner}, group {group}), which the program needs.",
+    "cannot-start/permission": "The program needs {needed}, but the image's user {user} may not use"
+    " {path} (mode {mode:03o}, owner {owner}, group {group}).",
     "cannot-start/user": "The image's USER is {user}, but it has no user or group {name}.",
     "container-toolkit": "NVIDIA's container toolkit does not start the image on a host with"
     " {host}, because its {name} asks for {condition}.",

@@ -29,15 +29,14 @@ def faults(graph: Graph) -> Iterator[Fault]:
         return
     for gap in graph.start_gaps:
         if gap.barrier:
-            yield _fault(user, gap.barrier, start.costs(graph, gap))
-    barriers = (user.barrier(path, wanted) for path, wanted in _needed(graph))
-    if barrier := next(filter(None, barriers), None):
-        yield _fault(user, barrier, Role.REQUIRED)
-    struck: dict[Barrier, list[str]] = {}
+            yield _fault(user, gap.name, gap.barrier, start.costs(graph, gap))
+    for path, wanted in _needed(graph):
+        if barrier := user.barrier(path, wanted):
+            yield _fault(user, path, barrier, Role.REQUIRED)
+            return  # They make one finding, and none could be worse.
     for path in (path for scope in graph.scopes for path in scope.new):
         if barrier := user.barrier(path, READ):
-            struck.setdefault(barrier, []).append(path)
-    yield from (_fault(user, each, Role.REQUIRED, *paths) for each, paths in struck.items())
+            yield _fault(user, path, barrier, Role.REQUIRED, path)
 
 
 def _needed(graph: Graph) -> Iterator[tuple[str, int]]:
@@ -51,7 +50,8 @@ def _needed(graph: Graph) -> Iterator[tuple[str, int]]:
                 yield from ((str(path.parent), READ), (str(path), READ))
 
 
-def _fault(user: User, barrier: Barrier, costs: Role, *strikes: str) -> Fault:
-    facts = {"user": user.name, "path": barrier.path, **barrier.permission._asdict()}
+def _fault(user: User, needed: str, barrier: Barrier, costs: Role, *strikes: str) -> Fault:
+    facts: dict[str, object] = {"user": user.name, "needed": needed, "path": barrier.path}
+    facts |= barrier.permission._asdict()
     kind = "cannot-start/permission"
     return Fault(kind, (_OPEN,), facts=facts, group=kind, strikes=strikes, costs=costs)
