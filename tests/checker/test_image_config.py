@@ -63,18 +63,20 @@ def verdicts(debian, tmp_path):
         layer = tar_of(tmp_path / "layer", members, modes)
         image = images.configured(tmp_path / "oci", [debian, layer], *config)
         found = faults("--image", image, "--python=/srv/venv")
-        if os.geteuid():
-            return not found, found
-        bundle = tmp_path / "bundle"
-        try:
-            tools.run("umoci", "unpack", f"--image={image}:app", bundle)
-        except tools.SetupError as error:
-            assert "unable to find" in str(error)
-            return False, found
-        process = json.loads((bundle / "config.json").read_text())["process"]
-        return images.run_process(bundle / "rootfs", process).returncode == 0, found
+        return not found if os.geteuid() else really_starts(image), found
 
     return run
+
+
+def really_starts(image):
+    bundle = image.with_name("bundle")
+    try:
+        tools.run("umoci", "unpack", f"--image={image}:app", bundle)
+    except tools.SetupError as error:
+        assert "unable to find" in str(error)
+        return False
+    process = json.loads((bundle / "config.json").read_text())["process"]
+    return images.run_process(bundle / "rootfs", process).returncode == 0
 
 
 IMPORT = [f"--config.cmd={each}" for each in (PYTHON, "-c", "import app")]
@@ -127,6 +129,14 @@ def test_library_of_the_image_that_the_user_may_not_read(program, verdicts, debi
     assert not runs and found["severity"] == "error" and name in found["message"]
 
 
+@pytest.mark.parametrize("closed", ["opt", "opt/libstdc++.so.6"])
+def test_loader_passes_over_a_copy_that_the_user_may_not_read(program, verdicts, debian, closed):
+    copy = (debian.with_suffix("") / images.LIBRARIES / "libstdc++.so.6").resolve()
+    program["opt/libstdc++.so.6"] = copy
+    config = ("--config.user=app", "--config.env=LD_LIBRARY_PATH=/opt", *IMPORT)
+    assert verdicts(program, {closed: (0, 0, 0o700)}, *config) == (True, [])
+
+
 def test_path_passes_over_a_folder_that_the_user_may_not_enter(program, verdicts):
     program |= {"root/bin/run": "#!/bin/sh\n", "usr/bin/run": "#!/bin/sh\n"}
     config = ("--config.user=app", "--config.env=PATH=/root/bin:/usr/bin", "--config.cmd=run")
@@ -139,12 +149,24 @@ def test_user_whom_the_image_does_not_know(program, verdicts, user):
     assert not runs and found["severity"] == "error" and "nobody-here" in found["message"]
 
 
-@pytest.mark.parametrize(("mode", "is_closed"), [(0o700, True), (0o755, False)])
-def test_tar_is_judged_for_the_user_of_its_base(program, debian, tmp_path, mode, is_closed):
+@pytest.mark.parametrize(
+    ("in_base", "in_tar", "starts"),
+    [
+        ({}, {"srv": (0, 0, 0o700)}, False),
+        ({}, {"usr": (0, 0, 0o700)}, False),
+        ({"srv": (0, 0, 0o700)}, {}, False),
+        ({"srv": (0, 0, 0o700)}, {"srv": (0, 0, 0o755)}, True),
+        ({"usr": (0, 0, 0o700)}, {"usr": (0, 0, 0o755)}, True),
+    ],
+)
+def test_tar_is_judged_as_laid_over_its_base(program, debian, tmp_path, in_base, in_tar, starts):
     """The tar brings the user's line in /etc/passwd too."""
-    base = images.configured(tmp_path / "oci", [debian], "--config.user=app")
-    tar = tar_of(tmp_path / "layer", program, {"srv": (0, 0, mode)})
-    assert [x["code"] for x in faults(tar, "--image", base)] == ["cannot-start"] * is_closed
+    layers = [debian, tar_of(tmp_path / "folders", {}, in_base)]
+    base = images.configured(tmp_path / "base", layers, "--config.user=app")
+    tar = tar_of(tmp_path / "layer", program, in_tar)
+    assert [x["code"] for x in faults(tar, "--image", base)] == ["cannot-start"] * (not starts)
+    whole = images.configured(tmp_path / "oci", [*layers, tar], "--config.user=app", *IMPORT)
+    assert os.geteuid() or really_starts(whole) == starts
 
 
 @pytest.mark.parametrize(("mode", "is_closed"), [(0o600, True), (0o644, False)])

@@ -9,11 +9,12 @@ import re
 import struct
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 from torchld.errors import InputError
 from torchld.formats import platforms, strings
 from torchld.formats.elf_symbols import Symbols
+from torchld.formats.permissions import READ
 from torchld.runtime import disk
 from torchld.runtime.formats import elf
 from torchld.runtime.formats.file import File, Machine, Unloadable, parse
@@ -122,7 +123,7 @@ class RealHost:
         interpreter = interpreter and disk.realpath(interpreter)
         folders = (f for x in self.library_path for f in glibc_host.with_hwcaps(self.locate(x)))
         found = (tuple(folders), interpreter, self._system_folders, self._cache.keys)
-        return Host(*found, expand=self._expand)
+        return Host(*found, expand=self._expand, pick=partial(self.user.first_usable, wanted=READ))
 
     def _expand(self, entry: str, origin: str) -> str:
         is_inside = origin.startswith(self.root + "/")

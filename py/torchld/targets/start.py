@@ -72,8 +72,7 @@ def locate(host: RealHost, install: Install, name: str) -> str | None:
     layers = [*(RealHost("", top, {}) for top in install.tars), host]
     paths = ([each.locate(f"{folder}/{name}") for each in layers] for folder in folders)
     files = [path for each in paths if (path := next(filter(os.path.isfile, each), None))]
-    usable = (x for x in files if is_executable(x) and not host.user.barrier(x, EXECUTE))
-    return next(usable, next(iter(files), None))
+    return host.user.first_usable(filter(is_executable, files), EXECUTE) or next(iter(files), None)
 
 
 def wanted_of(program: str) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -25,12 +25,10 @@ class User:
         """`name` is the image's USER. The `roots` are laid over each other, the uppermost first."""
         self.name, self._number, self._groups = name, 0, {0}
         self.unknown = ""  # A name of a user or group that the image does not have.
-        self._restricted: dict[str, Permission] = {}
         if name:
             self._look_up(_table(roots, "passwd"), _table(roots, "group"))
-        for root in roots if self._number and not self.unknown else ():
-            self._restricted |= permissions.read(root)
-        self.is_restricted = bool(self._restricted)
+        self.is_restricted = bool(self._number) and not self.unknown
+        self._permissions = permissions.read(roots) if self.is_restricted else {}
         self.barrier, self._real = cache(self._barrier), cache(os.path.realpath)
 
     def _look_up(self, users: list[list[str]], groups: list[list[str]]) -> None:
@@ -51,6 +49,15 @@ class User:
         elif group and group != "root":
             self.unknown = group
 
+    def first_usable(self, paths: Iterable[str], wanted: int) -> str | None:
+        """A search passes over what is closed to the user. If all are, the first is to blame."""
+        closed = None
+        for path in paths:
+            if not self.barrier(path, wanted):
+                return path
+            closed = closed or path
+        return closed
+
     def _barrier(self, path: str, wanted: int) -> Barrier | None:
         """The first thing that keeps the user from reading or executing a path on this machine."""
         if not self.is_restricted or (folder := os.path.dirname(path)) == path:
@@ -60,7 +67,7 @@ class User:
         real = os.path.join(self._real(folder), os.path.basename(path))
         if (real := self._real(real) if os.path.islink(real) else os.path.normpath(real)) != path:
             return self.barrier(real, wanted)
-        if (found := self._restricted.get(path)) is None:
+        if (found := self._permissions.get(path)) is None:
             return None
         shift = 6 if found.owner == self._number else 3 if found.group in self._groups else 0
         return None if found.mode >> shift & wanted == wanted else Barrier(path, found)

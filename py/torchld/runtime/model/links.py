@@ -10,7 +10,7 @@ from torchld.runtime.stdlib import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Container, Iterable, Mapping
+    from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 
 # A file, the file that linked it, and so on up to the one that the program asked for.
 Chain = tuple[str, ...]
@@ -44,6 +44,8 @@ class Host(Record):
     search_path: SearchPath | None = None  # None if the process has no launcher.
     # For an image: where on this machine an RPATH entry of a file leads.
     expand: Callable[[str, str], str] | None = None
+    # Which of the files that it finds the loader takes. An image's user may not read them all.
+    pick: Callable[[Iterator[str]], str | None] = lambda paths: next(paths, None)
     # Whether a plan goes on into the host's own library of this name.
     is_followed: Callable[[str], bool] = lambda name: False
     # The packages that have been imported. On Windows a framework's import adds to the search.

@@ -197,7 +197,7 @@ class Search(ABC):
 
     def _resolve(self, chain: Chain, name: str, thorough: bool, caller: str | None) -> Link:
         tried = (self.path_in(step.folder, name) for step in self.steps(chain, name))
-        taken = next(self._loadable(tried, chain), None)
+        taken = self.host.pick(self._loadable(tried, chain))
         if name in self.policy.host:
             return Link(chain, name, taken if taken and self.roots.holds(taken) else None, taken)
         untrusted = None

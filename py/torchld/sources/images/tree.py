@@ -87,14 +87,16 @@ class Tree:
                 file.mkdir(exist_ok=True)
             else:
                 os.link(node.content, file)
-        permissions.write(root, dict(self._restricted(self._root, "")))
+        permissions.write(root, dict(self._permissions(self._root, "/")))
 
-    def _restricted(self, folder: Node, above: str) -> Iterator[tuple[str, Permission]]:
+    def _permissions(self, folder: Node, above: str) -> Iterator[tuple[str, Permission]]:
+        if folder.permission:
+            yield above, folder.permission
         for name, node in folder.children.items():
-            if node.permission and node.permission.is_restricted(is_folder=node.is_folder):
-                yield f"{above}/{name}", node.permission
-            if node.children:
-                yield from self._restricted(node, f"{above}/{name}")
+            if node.is_folder:
+                yield from self._permissions(node, f"{above}{name}/")
+            elif node.permission and not node.permission.is_open:
+                yield above + name, node.permission
 
     def _leaves(self, folder: Node, above: tuple[str, ...]) -> Iterator[tuple[Sequence[str], Node]]:
         """An import root counts even if it is empty."""
