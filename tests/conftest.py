@@ -7,7 +7,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness.commands")
 
-from harness import mini, small  # noqa: E402
+from harness import mini, small, tools  # noqa: E402
 
 
 def pytest_addoption(parser):
@@ -39,8 +39,22 @@ def pytest_terminal_summary(terminalreporter):
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
-        yield
+        patch.setenv("XDG_CACHE_HOME", str(folder := tmp_path_factory.mktemp("cache")))
+        yield folder
+
+
+@pytest.fixture(scope="module", autouse=True)
+def module_folder(tmp_path_factory, private_cache):
+    """Makes folders that go when the module's tests end. So does the store, to save disk."""
+    made = [private_cache / "torchld"]
+
+    def make(name):
+        made.append(tmp_path_factory.mktemp(name))
+        return made[-1]
+
+    yield make
+    for folder in made:
+        tools.remove(folder)
 
 
 @pytest.fixture(scope="session")

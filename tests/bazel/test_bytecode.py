@@ -56,8 +56,8 @@ READ_ONLY = {"PYTHONDONTWRITEBYTECODE": 1}
 
 
 @pytest.fixture(scope="module")
-def user(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("bytecode")
+def user(module_folder):
+    folder = module_folder("bytecode")
     wheels = small.Wheels(folder)
     (app := wheels.add("app", "dep")).text("app/api.py", API)
     app.text("app/newer.py", "def f(:\n")

@@ -35,8 +35,8 @@ if __name__ == "__main__":
 
 
 @pytest.fixture(scope="module")
-def output_base(tmp_path_factory):
-    return tmp_path_factory.mktemp("drop-in")
+def output_base(module_folder):
+    return module_folder("drop-in")
 
 
 @pytest.fixture
@@ -63,8 +63,8 @@ def assert_checks_work(workspace, *flags):
     assert status == 3 and "error[missing-library]: libdep.so.1" in log, log
 
 
-def test_no_python_or_pip_of_the_host_is_used(user, tmp_path_factory):
-    programs = tmp_path_factory.mktemp("bin")
+def test_no_python_or_pip_of_the_host_is_used(user, module_folder):
+    programs = module_folder("bin")
     for program in Path("/usr/bin").iterdir():
         if not program.name.startswith(("python", "pip")):
             (programs / program.name).symlink_to(program)
@@ -160,9 +160,9 @@ def add_validator(user, rules):
     append(user, "offline.bazelrc", f"common --override_module=rules_python={rules}")
 
 
-def test_validate_test_main_sees_the_real_main(user, tmp_path_factory):
+def test_validate_test_main_sees_the_real_main(user, module_folder):
     if not bazel.OTHER:
-        add_validator(user, tmp_path_factory.mktemp("modules") / "rules_python")
+        add_validator(user, module_folder("modules") / "rules_python")
     for name, text in {"inert": "def test(): pass", "active": "def main(): pass\nmain()"}.items():
         append(user, f"{name}.py", text)
         append(user, "BUILD.bazel", f'py_torch_test(name = "{name}", srcs = ["{name}.py"])')

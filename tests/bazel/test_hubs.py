@@ -16,8 +16,8 @@ torch_check_test(name = "cuda_on_v100", targets = [":job"], hub = "cuda", gpus =
 
 
 @pytest.fixture(scope="module")
-def user(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("hubs")
+def user(module_folder):
+    folder = module_folder("hubs")
     (workspace := folder / "workspace").mkdir()
     for hub, source in {"cpu": "", "cuda": fat_binaries.section("sm_80")}.items():
         kernels = wheel.Wheel(folder / hub, "kernels", f"1.0+{hub}")

@@ -21,9 +21,9 @@ FILES = {
 
 
 @pytest.fixture(scope="module")
-def debian(tmp_path_factory):
+def debian(module_folder):
     """Less most of what Python can start without, since each test packs and unpacks it."""
-    root = images.laid(tmp_path_factory.mktemp("debian") / "root", images.with_python())
+    root = images.laid(module_folder("debian") / "root", images.with_python())
     spare = "share gconv sbin perl* libdb* libcrypto* libssl* libsqlite* libkrb* libgmp* libpcre*"
     spare += " _ssl.* _hashlib.* _dbm.* _sqlite3.* nis.*"
     tools.run(

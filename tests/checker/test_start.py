@@ -16,8 +16,8 @@ PYTHONPATH=$0.runfiles/app/site-packages exec $PYTHON_BINARY -c "import app"
 
 
 @pytest.fixture(scope="module")
-def whole(tmp_path_factory):
-    return images.laid(tmp_path_factory.mktemp("debian") / "root", images.with_python())
+def whole(module_folder):
+    return images.laid(module_folder("debian") / "root", images.with_python())
 
 
 @pytest.fixture

@@ -30,8 +30,8 @@ def ray_wheels():
 
 
 @pytest.fixture(scope="module")
-def miniature(pristine_stack, tmp_path_factory):
-    return mini.Stack(shutil.copytree(pristine_stack.folder, tmp_path_factory.mktemp("ray") / "s"))
+def miniature(pristine_stack, module_folder):
+    return mini.Stack(shutil.copytree(pristine_stack.folder, module_folder("ray") / "s"))
 
 
 @pytest.fixture(scope="module")
@@ -45,9 +45,9 @@ def host_cuda(miniature):
 
 
 @pytest.fixture(scope="module")
-def drive(host_cuda, tmp_path_factory):
+def drive(host_cuda, module_folder):
     """Runs a driver against the cluster, whose own Python has Ray and nothing else."""
-    home = tmp_path_factory.mktemp("cluster")
+    home = module_folder("cluster")
     tools.run(tools.python(), "-m", "venv", "--without-pip", home / "venv")
     stacks.merge(ray_wheels().values(), home / "venv/lib/python3.11/site-packages")
     # Without this file, Ray asks the metadata servers of three clouds where it is.
@@ -63,8 +63,8 @@ def drive(host_cuda, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def bazel_bin(roots, tmp_path_factory):
-    scratch = tmp_path_factory.mktemp("bazel")
+def bazel_bin(roots, module_folder):
+    scratch = module_folder("bazel")
     with builds.binaries("ray", roots, scratch, "//:driver", "//:worker") as folder:
         yield folder
 

@@ -15,8 +15,8 @@ ARGUMENTS = "--nnodes=2 --nproc-per-node=2 --rdzv-backend=c10d --rdzv-endpoint=n
 
 
 @pytest.fixture(scope="module")
-def binary(tmp_path_factory):
-    scratch = tmp_path_factory.mktemp("bazel")
+def binary(module_folder):
+    scratch = module_folder("bazel")
     with builds.binaries("torchrun", stacks.newest(), scratch, "//:torchrun") as folder:
         yield folder / "torchrun"
 

@@ -38,8 +38,8 @@ MAPPED = "print('libdep' in open('/proc/self/maps').read())"
 
 
 @pytest.fixture(scope="module")
-def cffi_root(tmp_path_factory):
-    root = tmp_path_factory.mktemp("cffi")
+def cffi_root(module_folder):
+    root = module_folder("cffi")
     for package in (cffi, pycparser):
         shutil.copytree(Path(package.__file__).parent, root / package.__name__)
     shutil.copy(_cffi_backend.__file__, root)

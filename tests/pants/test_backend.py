@@ -17,8 +17,8 @@ NO_BACKEND = ("--backend-packages=-['torchld_pants']", "--build-patterns=['BUILD
 
 
 @pytest.fixture(scope="module")
-def repository(pristine_stack, tmp_path_factory):
-    scratch = tmp_path_factory.mktemp("pants")
+def repository(pristine_stack, module_folder):
+    scratch = module_folder("pants")
     folder = shutil.copytree(Path(__file__).with_name("repository"), scratch / "repository")
     for template in folder.glob("*.in"):
         template.rename(template.with_suffix(""))

@@ -14,8 +14,8 @@ NEWEST, MODES = pants.NEWEST_PEX, pants.PEX_MODES
 
 
 @pytest.fixture(scope="module")
-def scratch(pristine_stack, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("pex")
+def scratch(pristine_stack, module_folder):
+    folder = module_folder("pex")
     for root in pristine_stack.roots:
         wheel.pack(root, folder / "wheels")
     pants.torchld_wheels(folder / "wheels")

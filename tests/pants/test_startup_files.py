@@ -14,9 +14,9 @@ PYTHONS = ["3.9", "3.11", NEW]
 
 
 @pytest.fixture(scope="module")
-def dist(pristine_stack, tmp_path_factory):
+def dist(pristine_stack, module_folder):
     """The miniature stack for any Python, and torchld as Python 3.18 will see it: no `.pth`."""
-    folder = tmp_path_factory.mktemp("startup")
+    folder = module_folder("startup")
     for root in pristine_stack.roots:
         copy = shutil.copytree(root, folder / "roots" / root.name)
         for module in copy.rglob(f"*{wheel.EXTENSION}"):

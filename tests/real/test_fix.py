@@ -13,9 +13,9 @@ PANDAS = ("pandas==2.0.3", "numpy==2.4.6")
 
 
 @pytest.fixture(scope="module")
-def installed(tmp_path_factory):
+def installed(module_folder):
     """The command, freshly installed as the README says."""
-    venv = tmp_path_factory.mktemp("fresh")
+    venv = module_folder("fresh")
     tools.run(tools.python(), "-m", "venv", "--without-pip", venv)
     pip = (tools.venv("pip"), "-m", "pip", "--python", venv)
     tools.run(*pip, "install", f"{tools.REPOSITORY}[uv]")

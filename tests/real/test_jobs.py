@@ -30,15 +30,15 @@ py_torch_binary(
 """
 
 
-def build(stack, tmp_path_factory):
+def build(stack, module_folder):
     """The wheels are linked into the workspace: `pip.parse` would take 8 GB more."""
-    folder = tmp_path_factory.mktemp("workspace")
+    folder = module_folder("workspace")
     for name, root in stack.items():
         (folder / name).symlink_to(root)
     shutil.copy(JOB, folder)
     (folder / "requirements_lock.txt").touch()
     (folder / "BUILD.bazel").write_text(BUILD.replace("WHEELS", str(list(stack))))
-    workspace = bazel.Workspace(folder, folder, tmp_path_factory.mktemp("output"))
+    workspace = bazel.Workspace(folder, folder, module_folder("output"))
     built = workspace.bazel("build", "//:job", text=True, capture_output=True)
     workspace.bazel("shutdown")
     output(built)
@@ -46,8 +46,8 @@ def build(stack, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def binary(tmp_path_factory):
-    return build(stacks.newest(), tmp_path_factory)
+def binary(module_folder):
+    return build(stacks.newest(), module_folder)
 
 
 @pytest.fixture
@@ -88,9 +88,9 @@ def test_every_process_gets_the_locked_libraries(request, env, way, part):
 
 
 @pytest.mark.exhaustive
-def test_native_helper_and_torchscript_under_bazel(env, tmp_path_factory):
+def test_native_helper_and_torchscript_under_bazel(env, module_folder):
     """In torch 2.5, unlike the newest, `torch_shm_manager` links CUDA, and TorchScript exists."""
-    binary = build(stacks.torch_2_5(), tmp_path_factory)
+    binary = build(stacks.torch_2_5(), module_folder)
     assert "torch_shm_manager" in run(binary, "shared", env={**env, "TORCHLD_DISABLE": 1}).stderr
     output(run(binary, "shared", env=env))
     output(run(binary, "scripted", env=env))

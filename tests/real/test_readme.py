@@ -28,9 +28,9 @@ tzdata==2025.2
 
 
 @pytest.fixture(scope="module")
-def shell(tmp_path_factory):
+def shell(module_folder):
     """A shell in a folder that has all that the README speaks of."""
-    folder = tmp_path_factory.mktemp("readme")
+    folder = module_folder("readme")
     clone = shutil.copytree(tools.REPOSITORY, folder / "clone", ignore=shutil.ignore_patterns(".*"))
     tools.run(tools.python(), "-m", "venv", folder / "tool")
     tools.run(tools.python(), "-m", "venv", "--without-pip", folder / ".venv")

@@ -156,8 +156,8 @@ def test_check_agrees_with_nvcc(tmp_path, pins, header):
 
 
 @pytest.fixture(scope="module")
-def workspace(tmp_path_factory):
-    folder, stack = tmp_path_factory.mktemp("workspace"), stacks.newest_with_toolkit()
+def workspace(module_folder):
+    folder, stack = module_folder("workspace"), stacks.newest_with_toolkit()
     for name, root in stack.items():
         (folder / name).symlink_to(root)
     shutil.copy(COMPILED, folder)
@@ -168,7 +168,7 @@ def workspace(tmp_path_factory):
     )
     (folder / "requirements_lock.txt").touch()
     (folder / "BUILD.bazel").write_text(BUILD.replace("WHEELS", str(list(stack))))
-    with bazel.Workspace(folder, folder, tmp_path_factory.mktemp("output")) as workspace:
+    with bazel.Workspace(folder, folder, module_folder("output")) as workspace:
         yield workspace
 
 
@@ -205,9 +205,9 @@ def test_cpp_extension_in_a_py_torch_binary(workspace, tmp_path, host):
 
 
 @pytest.fixture(scope="module")
-def pex(tmp_path_factory):
+def pex(module_folder):
     stacks.make_room(20)  # The wheel files, and two unpacked copies.
-    folder = tmp_path_factory.mktemp("pex")
+    folder = module_folder("pex")
     files = stacks.wheel_files(stacks.newest_with_toolkit().values(), folder / "wheels")
     names = [file.name.partition("-")[0] for file in files.iterdir()]
     pants.torchld_wheels(files)
@@ -215,8 +215,7 @@ def pex(tmp_path_factory):
     options = ("--no-index", "-f", files, "--layout=loose", "--exe", COMPILED, "-o", folder / "app")
     program = tools.venv("pex-2.105.2", "pex==2.105.2").with_name("pex")
     output(run(program, *options, *names, "torchld", env=env))
-    yield folder / "app", env
-    tools.remove(folder)
+    return folder / "app", env
 
 
 @exhaustive

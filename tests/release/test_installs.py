@@ -24,9 +24,9 @@ def build_release(repository, tag, folder):
 
 
 @pytest.fixture(scope="module")
-def release(repository, tmp_path_factory):
+def release(repository, module_folder):
     """The folder of files, and the notes."""
-    folder = tmp_path_factory.mktemp("dist")
+    folder = module_folder("dist")
     return folder, output(build_release(repository, TAG, folder))
 
 
