@@ -32,6 +32,12 @@ def debian(module_folder):
     return root.with_suffix(".tar")
 
 
+@pytest.fixture(autouse=True)
+def own_store(tmp_path, monkeypatch):
+    """Each test stores another image, which would add up to a gigabyte."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "store"))
+
+
 @pytest.fixture
 def program(wheels):
     """The members of a layer with a venv. Its wheel links the image's libstdc++."""

@@ -12,7 +12,7 @@ from torchld.formats.elf_symbols import Symbols
 from torchld.nvidia import drivers
 from torchld.runtime.formats.file import parse
 
-STACKS = [stacks.newest, stacks.torch_2_5, pytest.param(stacks.vllm, marks=pytest.mark.exhaustive)]
+SLOW = [pytest.param(each, marks=pytest.mark.exhaustive) for each in (stacks.newest, stacks.vllm)]
 
 
 def codes(found):
@@ -44,7 +44,7 @@ def test_vllm():
     assert [(f["severity"], "_vllm_fa2_C" in f["needed_by"]) for f in late] == [("warning", True)]
 
 
-@pytest.mark.parametrize("stack", STACKS[:2])
+@pytest.mark.parametrize("stack", [stacks.newest, stacks.torch_2_5])
 def test_covered_gpus_follow_from_torchs_own_list(stack):
     roots = stack().values()
     flags = output(launched(roots, "-c", "import torch; print(torch._C._cuda_getArchFlags())"))
@@ -54,7 +54,7 @@ def test_covered_gpus_follow_from_torchs_own_list(stack):
     assert all(any(b // 10 == gpu // 10 and b <= gpu for b in built) for gpu in covered)
 
 
-@pytest.mark.parametrize("stack", STACKS)
+@pytest.mark.parametrize("stack", [stacks.torch_2_5, *SLOW])
 def test_reader_agrees_with_cuobjdump(stack):
     program = next(stacks.root("nvidia-cuda-cuobjdump==13.5.76").rglob("bin/cuobjdump"))
     files = [path for root in stack().values() for path in root.rglob("*.so*") if path.is_file()]

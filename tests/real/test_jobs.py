@@ -59,6 +59,8 @@ def env(tmp_path):
         "PORT": port,
         "REPORT": tmp_path / "report",
         "TORCHINDUCTOR_CACHE_DIR": tmp_path / "inductor",
+        # They take 300 MB, and stay in /tmp.
+        "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": 0,
     }
 
 
@@ -76,8 +78,14 @@ def test_children_take_the_hosts_cuda_without_the_launcher(env):
     assert take_reports(env) == [False] * 4
 
 
-@pytest.mark.parametrize("part", PROCESSES)
-@pytest.mark.parametrize("way", ["torchld run", "py_torch_binary"])
+@pytest.mark.parametrize(
+    ("way", "part"),
+    [
+        *(("torchld run", part) for part in PROCESSES if part != "compiled"),
+        pytest.param("torchld run", "compiled", marks=pytest.mark.exhaustive),
+        *(("py_torch_binary", part) for part in PROCESSES),
+    ],
+)
 def test_every_process_gets_the_locked_libraries(request, env, way, part):
     if way == "torchld run":
         command = launch_command(stacks.newest().values(), JOB)

@@ -88,7 +88,7 @@ def test_shared_memory_manager():
     "stack",
     [
         stacks.torch_2_5,
-        stacks.newest,
+        pytest.param(stacks.newest, marks=exhaustive),
         pytest.param(lambda: stacks.split("torch==1.13.1", "numpy<2"), marks=exhaustive, id="1.13"),
     ],
 )
