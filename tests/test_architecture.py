@@ -20,7 +20,6 @@ BUILT_IN = {
     "__future__",
     "abc",
     "errno",
-    "gc",
     "marshal",
     "msvcrt",
     "os",

@@ -31,21 +31,6 @@ def test_bytes_that_a_launch_reads(wheels, way):
     assert int(output(done)) < MOST
 
 
-def test_many_roots_import_as_they_do_in_plain_python(wheels):
-    """Their listings stand in for the disk, until the program says that it has changed."""
-    for number in range(10):
-        wheels.add(f"p{number}").text(f"shared/part{number}.py")
-    code = f"""
-import importlib, importlib.util, pathlib, pkgutil, p9, shared.part3
-print(p9.__file__, list(shared.__path__), importlib.util.find_spec("late"))
-print([each.name for each in pkgutil.iter_modules({list(map(str, wheels.roots))})])
-(late := pathlib.Path("{wheels.roots[4]}/late.py")).touch()
-importlib.invalidate_caches()
-print(importlib.util.find_spec("late").origin, late.unlink())
-"""
-    assert output(launched(wheels.roots, "-c", code)) == output(plain(wheels.roots, "-c", code))
-
-
 @pytest.mark.parametrize("is_preloaded", [False, True])
 def test_long_search_path_is_not_walked(wheels, is_preloaded):
     model = compile_elf(wheels.folder / "libmore.so")
@@ -57,27 +42,3 @@ def test_long_search_path_is_not_walked(wheels, is_preloaded):
     done = launched(wheels.roots, "-c", CALL, env={**env, "LD_DEBUG": "libs"})
     assert "more0/libdep.so.1" not in done.stderr
     assert "is loaded already" in done.stderr if is_preloaded else output(done) == str(LOCKED)
-
-
-COLLECTS = """
-import gc, importlib, sys
-if sys.argv[1:]:
-    gc.freeze()
-before, kept = (gc.get_threshold(), gc.get_freeze_count() > 0), []
-for number in range(12):
-    kept += [[] for _ in range(20_000)]
-    importlib.import_module(f"app.core{number}")
-assert gc.isenabled() and before == (gc.get_threshold(), gc.get_freeze_count() > 0)
-print(gc.get_stats()[2]["collections"])
-"""
-
-
-def test_no_full_collection_while_a_wheels_modules_are_imported(wheels):
-    app = wheels.add("app")
-    for number in range(12):
-        app.text(f"app/core{number}.py")
-    assert output(plain(wheels.roots, "-c", COLLECTS)) != "0"
-    assert output(launched(wheels.roots, "-c", COLLECTS)) == "0"
-    assert output(launched(wheels.roots, "-c", COLLECTS, "frozen")) != "0"
-    later = COLLECTS.replace("{number}", "0")  # Importing a module again puts off nothing.
-    assert output(launched(wheels.roots, "-c", later)) != "0"

@@ -186,3 +186,43 @@ def test_under_gdb(busy):
     for command in ([*launch, *gdb, *busy], [*gdb, *launch, *busy]):
         said = output(run(*command))
         assert "dep/lib/libdep.so.1" in said and f"\n{LOCKED}\n" in said, said
+
+
+def test_many_roots_import_as_they_do_in_plain_python(wheels):
+    """Python notices a module that is written beside a wheel while the program runs."""
+    for number in range(10):
+        wheels.add(f"p{number}").text(f"shared/part{number}.py")
+    code = f"""
+import importlib.util, os, pathlib, pkgutil, p9, shared.part3
+print(p9.__file__, list(shared.__path__), importlib.util.find_spec("late"))
+print([each.name for each in pkgutil.iter_modules({list(map(str, wheels.roots))})])
+(file := pathlib.Path("{wheels.roots[4]}/late.py")).touch()
+os.utime(file.parent, (1, file.parent.stat().st_mtime + 1))  # The clock may not have moved yet.
+import late
+print(late.__file__, file.unlink())
+"""
+    assert output(launched(wheels.roots, "-c", code)) == output(plain(wheels.roots, "-c", code))
+
+
+# Each round makes garbage that only a full collection can free, and then loads a module afresh,
+# as a loader of plugins does. It prints how many of the 100 jobs were freed.
+KEEPS_LOADING_MODULES = """
+import importlib.util, weakref, app.api
+
+class Job:
+    def __init__(self):
+        self.cycle, self.rows = self, [[] for _ in range(10_000)]
+
+jobs = []
+for _ in range(100):
+    jobs.append(weakref.ref(job := Job()))
+    spec = importlib.util.spec_from_file_location("plugin", app.api.__file__)
+    spec.loader.exec_module(importlib.util.module_from_spec(spec))
+print(sum(each() is None for each in jobs))
+"""
+
+
+def test_garbage_is_collected_in_a_program_that_keeps_loading_modules(wheels):
+    wheels.add("app")
+    assert int(output(plain(wheels.roots, "-c", KEEPS_LOADING_MODULES))) > 80
+    assert int(output(launched(wheels.roots, "-c", KEEPS_LOADING_MODULES))) > 80

@@ -12,7 +12,6 @@ from torchld.runtime.formats.names import is_library_name
 from torchld.runtime.launcher import (
     compilers,
     failures,
-    imports,
     log,
     long_paths,
     process,
@@ -43,10 +42,7 @@ class Prepared(Record):
 
 def prepare() -> None:
     """All that need not wait for a load."""
-    roots = _search().roots
-    compilers.export_toolkit(roots, process.settings().toolkit)
-    imports.speed_up(roots)
-    imports.put_off_collections(roots)
+    compilers.export_toolkit(_search().roots, process.settings().toolkit)
 
 
 def before_load(name: str, caller: str | None) -> Prepared | None:
