@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+import tarfile
 
 import pytest
 
@@ -14,6 +15,7 @@ from harness.wheel import LOCKED, merge
 
 SITE = "app/venv/lib/python3.11/site-packages"
 LARGE = "x" * 10_000_000
+SECRET = "hunter2"
 
 
 @pytest.fixture
@@ -128,6 +130,135 @@ def test_old_layers_go_and_other_files_stay(venv, tmp_path):
     assert [each.name for each in tars] == [theirs.name, "97-small-wheels.tar", "98-links.tar"]
     theirs.rename(tmp_path / "out/01-dep-1.0.tar")
     assert "did not write it" in refusal(torchld("layers", venv, "--output", tmp_path / "out"))
+
+
+def members_with_the_secret(tars):
+    found = []
+    for file in tars:
+        with tarfile.open(file) as tar:
+            files = (each for each in tar if each.isreg())
+            found += [x.name for x in files if SECRET.encode() in tar.extractfile(x).read()]
+    return found
+
+
+def listed_below(heading, text):
+    """Return the names that the report lists below the heading that starts with these words."""
+    lines = text.partition(heading)[2].partition("\n\n")[0].splitlines()
+    return [line.split()[0] for line in lines if line.startswith("    ")]
+
+
+def test_files_that_no_wheel_installed_are_left_out_and_named(venv, tmp_path):
+    """The venv is the top of a repository, as after `python -m venv .`."""
+    site = SITE.removeprefix("app/venv/")
+    files = ["pip.conf", "bin/postactivate", f"{site}/app/token.txt", f"{site}/mine/.env"]
+    in_folders = [".git/config", "deploy/.env", "deploy/settings.py", f"{site}/mine/.git/hook.py"]
+    images.root_folder(venv, dict.fromkeys([*files, *in_folders], SECRET))
+    images.root_folder(venv, {f"{site}/mine/__init__.py": CALL, "bin/train": "#!/bin/sh"})
+    with (venv / "bin/activate").open("a") as script:
+        script.write(f"export HF_TOKEN={SECRET}\n")
+    os.mkfifo(venv / site / "pipe.py")
+    tars, text = layers(venv)
+    assert members_with_the_secret(tars) == []
+    folders = [".git/", "deploy/", f"{site}/mine/.git/"]
+    assert {*files, *folders, "bin/activate"} < set(listed_below("Left out", text))
+    assert listed_below("Packed, although no", text) == ["bin/train", f"{site}/mine/__init__.py"]
+    root = images.laid(tmp_path / "root", images.with_python(), *tars)
+    command = ". /app/venv/bin/activate && python -c 'import mine'"
+    assert output(images.run_inside(root, "/bin/sh", "-c", command)) == str(LOCKED)
+
+
+@pytest.mark.parametrize("kind", ["archive_info", "dir_info"])
+def test_url_that_a_wheel_came_from_is_left_out(app, wheels, tmp_path, kind):
+    origin = {"url": f"https://files.invalid/{SECRET}/app.whl?token={SECRET}", kind: {}}
+    app.text("app-1.0.dist-info/direct_url.json", json.dumps(origin))
+    app.text("app-1.0.dist-info/uv_build.json", json.dumps({"extra_build_variables": SECRET}))
+    app.text("app-1.0.dist-info/pbr.json", "{}")  # The wheel itself has this one.
+    tars, text = layers(venv_of(wheels, tmp_path / "venv"))
+    assert members_with_the_secret(tars) == [] and "direct_url.json" in text
+    assert f"{SITE}/app-1.0.dist-info/pbr.json" in names(tars)
+    # The check of an image learns from this file which projects are the user's own.
+    assert (f"{SITE}/app-1.0.dist-info/direct_url.json" in names(tars)) == (kind == "dir_info")
+
+
+def test_link_out_of_the_venv_is_not_followed(venv, tmp_path):
+    work = images.root_folder(tmp_path / "work", {"mine/__init__.py": "", "data/.env": SECRET})
+    site = venv / "lib/python3.11/site-packages"
+    (site / "data").symlink_to(work / "data")
+    (site / "app/token").symlink_to(os.path.relpath(work / "data/.env", site / "app"))
+    (site / "alias.py").symlink_to(site / "app/api.py")
+    tars, text = layers(venv)
+    assert members_with_the_secret(tars) == []
+    assert {"data", "token"} < set(map(os.path.basename, listed_below("Left out", text)))
+    assert images.members(tars[-1])[f"{SITE}/alias.py"].linkname == "app/api.py"
+    (site / "mine").symlink_to(work / "mine")
+    error = refusal(torchld("layers", venv, "--output", tmp_path / "out"))
+    assert str(work / "mine") in error and "--no-editable" in error
+
+
+@pytest.mark.parametrize("linked", ["files", "folders"])
+def test_installed_files_may_be_links_into_a_cache(app, wheels, tmp_path, linked):
+    """`uv pip install --link-mode=symlink` links each file."""
+    expected = list(map(digest, layers(venv := venv_of(wheels, tmp_path / "venv"))[0]))
+    cache = (site := venv / "lib/python3.11/site-packages").rename(tmp_path / "cache")
+    if linked == "files":
+        shutil.copytree(cache, site, copy_function=os.symlink)
+    else:
+        images.root_folder(site, {x.name: images.link(x) for x in cache.iterdir()})
+    (cache / "app/.env").write_text(SECRET)
+    assert list(map(digest, layers(venv, name="linked")[0])) == expected
+
+
+def test_private_file_that_is_packed_is_named(venv):
+    site = venv / "lib/python3.11/site-packages"
+    for name in ("keys.py", "app/api.py"):  # Only the second is an installed file.
+        (site / name).touch()
+        (site / name).chmod(0o600)
+    assert listed_below("Private here", layers(venv)[1]) == ["lib/python3.11/site-packages/keys.py"]
+
+
+@pytest.mark.parametrize("metadata", ["app-1.0.dist-info", "app-1.0.egg-info"])
+def test_distribution_with_no_record_keeps_its_data(venv, metadata):
+    site = venv / "lib/python3.11/site-packages"
+    (site / "app-1.0.dist-info/RECORD").unlink()
+    (site / "app-1.0.dist-info").rename(site / metadata)
+    files = {f"{metadata}/top_level.txt": "app\nother\n", "app/a.json": "", "other/b.json": ""}
+    images.root_folder(site, {**files, "app/.env": SECRET, "notes.txt": SECRET})
+    tars, text = layers(venv)
+    assert {f"{SITE}/{name}" for name in files} < set(names(tars))
+    assert members_with_the_secret(tars) == []
+    assert "lib/python3.11/site-packages/other/" in listed_below("Packed, although no", text)
+
+
+def test_interpreters_layer_has_no_private_file_and_follows_no_link_out(venv, tmp_path):
+    (token := tmp_path / "token").write_text(SECRET)
+    files = {"bin/python3.11": "", "lib/python3.11/os.py": "", "ssl/key.pem": SECRET}
+    files |= {"lib/.env": SECRET, "lib/token": images.link(token)}
+    prefix = images.root_folder(tmp_path / "python", files)
+    (prefix / "ssl/key.pem").chmod(0o600)
+    (prefix / "bin/python3").symlink_to(prefix / "bin/python3.11")
+    (venv / "pyvenv.cfg").write_text(f"home = {prefix}/bin\n")
+    done = torchld("layers", venv, "--output", tmp_path / "out")
+    packed = ["bin/python3", "bin/python3.11", "lib/python3.11/os.py"]
+    assert names([tmp_path / "out/00-python.tar"]) == [f"app/python/{name}" for name in packed]
+    left_out = {f"{prefix}/{name}" for name in ("lib/.env", "lib/token", "ssl/")}
+    assert left_out < set(listed_below("Left out", done.stdout))
+
+
+def test_file_that_a_bazel_program_wrote_into_its_runfiles_is_left_out(app, wheels, tmp_path):
+    """`bazel run` starts a program in its runfiles tree."""
+    (script := tmp_path / "train").write_text("#!/bin/sh\n")
+    sources = images.root_folder(tmp_path / "sources", {"train.py": "", "copied.txt": "data"})
+    links = {"_main/train.py": sources / "train.py", **{x.name: x for x in wheels.roots}}
+    tree = tmp_path / "train.runfiles"
+    images.root_folder(tree, {name: images.link(path) for name, path in links.items()})
+    images.root_folder(tree, {"_main/wandb/settings": SECRET, "_main/copied.txt": "data"})
+    links["_main/copied.txt"] = sources / "copied.txt"
+    (tree / "MANIFEST").write_text("".join(f"{name} {path}\n" for name, path in links.items()))
+    done = torchld("layers", script, "--output", tmp_path / "out")
+    tars = sorted(tmp_path.glob("out/*"))
+    assert members_with_the_secret(tars) == []
+    assert listed_below("Left out", done.stdout) == ["_main/wandb/"]
+    assert {"train.py", "copied.txt", "table.bin"} < set(map(os.path.basename, names(tars)))
 
 
 def test_no_more_layers_than_an_image_can_take(venv, wheels):

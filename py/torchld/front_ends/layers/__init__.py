@@ -1,4 +1,4 @@
 """Packs a program as the layers of a container image, for `torchld layers` and for Bazel.
 
-runfiles or venv -> entries -> exclusion -> plan -> tars
+runfiles, or selection and venvs -> entries -> exclusion -> plan -> tars
 """

@@ -18,6 +18,7 @@ from torchld.errors import InputError
 from torchld.front_ends import checks
 from torchld.front_ends.layers import bytecode, exclusion, plan, runfiles, tars, venvs, weight
 from torchld.front_ends.layers.entries import TOP, Entry
+from torchld.front_ends.layers.unlisted import Unlisted
 from torchld.front_ends.request import Request
 from torchld.report.report import Report
 from torchld.runtime import disk
@@ -35,7 +36,8 @@ def run(path: str, output: str, exclude: Sequence[str], request: Request) -> tup
     """Returns the report of their weight, and that of the check."""
     if sys.platform == "win32":
         raise InputError("layers can be made only on Linux")
-    folder, program = Path(os.path.abspath(output)), _program(path, output)
+    folder, unlisted = Path(os.path.abspath(output)), Unlisted()
+    program = _program(path, output, unlisted)
     if program.python and not bytecode.can_run(program.python):
         print(
             f"torchld: {program.python} does not run here, so there is no bytecode.",
@@ -62,14 +64,14 @@ def run(path: str, output: str, exclude: Sequence[str], request: Request) -> tup
     text, report = checks.with_graph(
         request, lambda x: (weight.render(sizes, items, x), checks.report_of(x, request)[0])
     )
-    return f"{text}In the image, start it with {program.command}.\n\n", report
+    return f"{text}{unlisted.render()}In the image, start it with {program.command}.\n\n", report
 
 
 def _for_a_name(title: str) -> str:
     return re.sub(r"[^\w.+-]", "_", title)
 
 
-def _program(path: str, output: str) -> _Program:
+def _program(path: str, output: str, unlisted: Unlisted) -> _Program:
     top = os.path.abspath(path)
     if not os.path.exists(top):
         raise InputError(f"{path}: no such file or folder")
@@ -81,13 +83,15 @@ def _program(path: str, output: str) -> _Program:
     if Path(output).resolve().is_relative_to(os.path.realpath(tree)):
         raise InputError(f"{output}: it lies inside the program. Name another --output")
     if tree.endswith(".runfiles"):
-        return _of_bazel(script, tree)
-    return _Program(venvs.placed(tree), f"/{venvs.VENV}/bin/python", f"{tree}/bin/python")
+        return _of_bazel(script, tree, unlisted)
+    entries = venvs.placed(tree, unlisted)
+    return _Program(entries, f"/{venvs.VENV}/bin/python", f"{tree}/bin/python")
 
 
-def _of_bazel(script: str, tree: str) -> _Program:
+def _of_bazel(script: str, tree: str, unlisted: Unlisted) -> _Program:
     """The rules compile the bytecode of a program that has the launcher."""
-    name, files = os.path.basename(script), list(runfiles.of_tree(tree))
+    name = os.path.basename(script)
+    files = runfiles.without_strays(tree, list(runfiles.of_tree(tree)), unlisted)
     copies = (
         x.name for x in files if x.name.endswith(f"/{name}") and disk.same_file(x.source, script)
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import posixpath
+from collections.abc import Iterable, Iterator
 from enum import Enum
 from pathlib import Path
 from typing import NamedTuple
@@ -69,3 +70,13 @@ def names_in(folder: str) -> list[str]:
     if any(each.resolve().is_relative_to(os.path.realpath(folder)) for each in above):
         raise InputError(f"{folder}: it is a link to a folder above itself")
     return sorted(os.listdir(folder))
+
+
+def with_folders(names: Iterable[str]) -> Iterator[str]:
+    """Yield each name and then the folders above it, from the nearest up, without repeats."""
+    seen = set()
+    for name in names:
+        while name and name not in seen:
+            seen.add(name)
+            yield name
+            name = name.rpartition("/")[0]

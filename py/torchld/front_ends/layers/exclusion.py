@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
 from torchld.errors import InputError
 from torchld.formats import exclusions
 from torchld.front_ends.layers import entries
-from torchld.front_ends.layers.entries import Entry, Part, Wheel
+from torchld.front_ends.layers.entries import Entry, Part, Wheel, with_folders
 from torchld.runtime.formats.names import is_library_name
 from torchld.runtime.model.dist_info import normalized
 
@@ -66,24 +66,15 @@ def _without_links_to(removed: list[Entry], kept: list[Entry], lost: set[Wheel])
     roots = tuple(root for root in roots if root[:-1] not in staying)
     kept = [each for each in kept if not each.name.startswith(roots)]
     links = {each.name: each.link for each in kept if each.link}
-    emptied = set(_with_folders(x.name for x in removed)) - set(_with_folders(x.name for x in kept))
-    emptied -= set(_with_folders(each.root for each in lost))
+    emptied = set(with_folders(x.name for x in removed)) - set(with_folders(x.name for x in kept))
+    emptied -= set(with_folders(each.root for each in lost))
     return [x for x in kept if not (x.link and _end(x.name, links) in emptied)]
-
-
-def _with_folders(names: Iterable[str]) -> Iterator[str]:
-    seen = set()
-    for name in names:
-        while name and name not in seen:
-            seen.add(name)
-            yield name
-            name = name.rpartition("/")[0]
 
 
 def _end(link: str, links: dict[str, str]) -> str:
     """Where a link leads, also through one more on the way."""
     end = posixpath.normpath(posixpath.join(posixpath.dirname(link), links[link]))
-    if through := next((each for each in _with_folders([end]) if each in links), None):
+    if through := next((each for each in with_folders([end]) if each in links), None):
         folder = posixpath.join(posixpath.dirname(through), links[through])
         return posixpath.normpath(folder + end[len(through) :])
     return end

@@ -15,6 +15,8 @@ from typing import NamedTuple
 
 from torchld.front_ends.layers import entries
 from torchld.front_ends.layers.entries import TOP, Entry, Part, Wheel
+from torchld.front_ends.layers.unlisted import Unlisted
+from torchld.runtime.launcher.entry.runfiles import read_manifest
 from torchld.runtime.model.dist_info import name_and_version
 
 BYTECODE = ".torchld-bytecode"  # An archive that the rules have compiled.
@@ -63,6 +65,26 @@ def of_tree(tree: str) -> Iterator[Runfile]:
                 yield Runfile(file.name)
             elif is_bazels or parts[-2:-1] != ["__pycache__"]:
                 yield file
+
+
+def without_strays(tree: str, files: Sequence[Runfile], unlisted: Unlisted) -> list[Runfile]:
+    """Leave out the files that the tree's manifest does not list, and note them in `unlisted`.
+
+    `bazel run` starts a program in its tree, so the program's logs and settings may lie there.
+    """
+    if not os.path.isfile(manifest := f"{tree}/MANIFEST"):
+        return list(files)
+    listed, top = read_manifest(manifest), os.path.realpath(tree)
+
+    def is_stray(file: Runfile) -> bool:
+        if not file.source or any(each in listed for each in entries.with_folders([file.name])):
+            return False
+        return os.path.realpath(file.source) == f"{top}/{file.name}"  # Bazel makes only links.
+
+    strays = {file.name for file in files if is_stray(file)}
+    kept = [file for file in files if file.name not in strays]
+    unlisted.leave_out(strays, [file.name for file in kept])
+    return kept
 
 
 def placed(

@@ -1,0 +1,46 @@
+"""Tells the user what became of each file that is not on the program's own list of files.
+
+For a venv, that list is the RECORD of each installed wheel. For Bazel it is the runfiles manifest.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+
+from torchld.front_ends.layers import entries
+from torchld.report.text import printable
+
+
+@dataclass
+class Unlisted:
+    """The paths of such files, as the report shows them. A folder's path ends with a slash."""
+
+    packed: set[str] = field(default_factory=set)
+    private: set[str] = field(default_factory=set)  # Packed, although other users cannot read it.
+    left_out: set[str] = field(default_factory=set)
+
+    def leave_out(self, paths: Iterable[str], packed: Collection[str], prefix: str = "") -> None:
+        """Note that these paths are left out. A folder with no `packed` file is named as a whole.
+
+        `prefix` is put in front of each path in the report.
+        """
+        used = set(entries.with_folders(packed))
+        for path in paths:
+            folders = [each for each in entries.with_folders([path]) if each != path]
+            unused = [f"{each}/" for each in folders if each not in used]
+            self.left_out.add(prefix + (unused[-1] if unused else path))
+
+    def render(self) -> str:
+        sections = {
+            "Packed, although no wheel lists them. Make sure that they hold no secret": self.packed,
+            "Private here, but every user of the image can read them": self.private,
+            "Left out. If the program needs one of these, add it to the image yourself": (
+                self.left_out
+            ),
+        }
+        lines = []
+        for heading, paths in sections.items():
+            if paths:
+                lines += [f"{heading}:", *(f"    {printable(each)}" for each in sorted(paths)), ""]
+        return "".join(f"{line}\n" for line in lines)
