@@ -1,5 +1,6 @@
 """`torchld layers` on a venv. The oracle is to lay the layers on Debian, and to run them there."""
 
+import fcntl
 import hashlib
 import json
 import os
@@ -130,6 +131,44 @@ def test_old_layers_go_and_other_files_stay(venv, tmp_path):
     assert [each.name for each in tars] == [theirs.name, "97-small-wheels.tar", "98-links.tar"]
     theirs.rename(tmp_path / "out/01-dep-1.0.tar")
     assert "did not write it" in refusal(torchld("layers", venv, "--output", tmp_path / "out"))
+
+
+def test_tar_that_only_looks_like_a_layer_stays(venv, tmp_path):
+    """rules_pkg gives the members of a tar the same date that the layers have."""
+    images.root_folder(tmp_path, {"app/model.yaml": "size: 7b"})
+    first, _ = layers(venv)
+    theirs = [tmp_path / "out" / name for name in ("02-config-1.0.tar", "99-code.tar")]
+    for tar in theirs:
+        tools.run("tar", "--mtime=@946684800", "-C", tmp_path, "-cf", tar, "app/model.yaml")
+    theirs.append(shutil.copyfile(first[-1], tmp_path / "out/50-saved.tar"))
+    assert layers(venv)[0] == sorted([*first, *theirs])
+    (venv / "lib/python3.11/site-packages/mine.py").touch()
+    error = refusal(torchld("layers", venv, "--output", tmp_path / "out"))
+    assert "99-code.tar" in error and "delete" in error
+    assert names(theirs[1:2]) == ["app/model.yaml"]
+
+
+def test_next_run_deletes_what_a_killed_run_left(venv, tmp_path):
+    """The interpreter that is to compile a layer's bytecode kills the command instead."""
+    (python := venv / "bin/python").rename(tmp_path / "python")
+    images.root_folder(venv, {"bin/python": '#!/bin/sh\n[ "$PWD" = / ] || kill -9 $PPID\n'})
+    assert torchld("layers", venv, "--output", tmp_path / "out").returncode == -9
+    assert list(tmp_path.glob("out/.*"))
+    (tmp_path / "python").replace(python)
+    images.root_folder(tmp_path / "out", {".torchld-settings/notes.txt": "the user's own"})
+    assert [x.name for x in layers(venv)[0] if x.suffix != ".tar"] == [".torchld-settings"]
+
+
+def test_folder_that_another_run_is_writing_is_refused(venv, tmp_path):
+    draft = images.root_folder(tmp_path / "out/.torchld-12345678", {"98-links.tar": "half"})
+    descriptor = os.open(draft.parent, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        assert "another" in refusal(torchld("layers", venv, "--output", draft.parent))
+    finally:
+        os.close(descriptor)
+    assert draft.exists()
+    assert draft not in layers(venv)[0]
 
 
 def members_with_the_secret(tars):

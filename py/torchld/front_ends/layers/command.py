@@ -5,9 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
-import re
 import sys
-import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -16,7 +14,16 @@ from typing import NamedTuple
 
 from torchld.errors import InputError
 from torchld.front_ends import checks
-from torchld.front_ends.layers import bytecode, exclusion, plan, runfiles, tars, venvs, weight
+from torchld.front_ends.layers import (
+    bytecode,
+    exclusion,
+    output_folder,
+    plan,
+    runfiles,
+    tars,
+    venvs,
+    weight,
+)
 from torchld.front_ends.layers.entries import TOP, Entry
 from torchld.front_ends.layers.unlisted import Unlisted
 from torchld.front_ends.request import Request
@@ -45,18 +52,13 @@ def run(path: str, output: str, exclude: Sequence[str], request: Request) -> tup
         )
         program = program._replace(python=None)
     layers = plan.layers(exclusion.applied(program.entries, exclude))
-    files = [folder / f"{x.number:02}-{_for_a_name(x.title)}.tar" for x in layers]
-    for file in (each for each in files if os.path.lexists(each) and not tars.is_ours(each)):
-        raise InputError(f"{file}: torchld did not write it, so it stays. Name another --output")
-    folder.mkdir(parents=True, exist_ok=True)
+    files = [folder / layer.file_name for layer in layers]
     store = Store(cache_folder.path(), Path(os.devnull))
     write = partial(_write, python=program.python, store=store)
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+    workers = min(os.cpu_count() or 1, 8)
+    with output_folder.writing(folder, files), ThreadPoolExecutor(workers) as pool:
         list(pool.map(write, files, (each.entries for each in layers)))
     store.trim()
-    for file in set(folder.glob("[0-9][0-9]-*.tar")).difference(files):
-        if tars.is_ours(file):
-            file.unlink()
     sizes = {file.name: file.stat().st_size for file in files}
     kept = (entry for layer in layers for entry in layer.entries)
     items = [weight.Item(x.name, x.size, x.wheel.name if x.wheel else "") for x in kept]
@@ -65,10 +67,6 @@ def run(path: str, output: str, exclude: Sequence[str], request: Request) -> tup
         request, lambda x: (weight.render(sizes, items, x), checks.report_of(x, request)[0])
     )
     return f"{text}{unlisted.render()}In the image, start it with {program.command}.\n\n", report
-
-
-def _for_a_name(title: str) -> str:
-    return re.sub(r"[^\w.+-]", "_", title)
 
 
 def _program(path: str, output: str, unlisted: Unlisted) -> _Program:
@@ -113,7 +111,7 @@ def _write(file: Path, entries: Sequence[Entry], python: str | None, store: Stor
 
     if store.is_kept and store.find(key()):
         return
-    with tempfile.TemporaryDirectory(prefix=".torchld-", dir=file.parent) as scratch:
+    with output_folder.scratch_folder(file.parent) as scratch:
         whole = bytecode.added(python, entries, scratch) if python else entries
         tars.write(Path(scratch, file.name), whole)
         os.replace(Path(scratch, file.name), file)

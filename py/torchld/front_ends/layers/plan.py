@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -17,6 +18,19 @@ class Layer(NamedTuple):
     number: int
     title: str
     entries: list[Entry]
+
+    @property
+    def file_name(self) -> str:
+        title = re.sub(r"[^\w.+-]", "_", self.title)
+        return f"{self.number:02}-{title}.tar"
+
+
+def is_file_name(name: str) -> bool:
+    """Whether some program could have a layer with this file name."""
+    of_a_wheel = re.fullmatch(r"(\d\d)-.*-.*\.tar", name)
+    if of_a_wheel and 1 <= int(of_a_wheel[1]) <= MOST_LARGE:
+        return True
+    return any(name == Layer(number, part.value, []).file_name for part, number in _NUMBERS.items())
 
 
 def layers(every: Sequence[Entry], count: int | None = None) -> list[Layer]:

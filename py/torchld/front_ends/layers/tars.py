@@ -9,11 +9,14 @@ import tarfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from torchld.front_ends.layers.entries import TOP, Entry
 
 _TIME = 946684800  # The year 2000, since a zip that a program makes can hold no date before 1980.
 _WORTH_COMPARING = 1 << 16
+# The first member has this extended header. POSIX tells every reader to ignore a comment.
+_MARK = {"comment": "A layer that torchld wrote"}
 
 
 def write(file: Path, entries: Sequence[Entry]) -> None:
@@ -23,26 +26,33 @@ def write(file: Path, entries: Sequence[Entry]) -> None:
         for entry in entries:
             is_folder = not (entry.source or entry.link) and entry.content is None
             for folder in _new_folders(entry.name + "/" * is_folder, folders):
-                tar.addfile(_member(folder, tarfile.DIRTYPE, 0o755))
+                _add(tar, _member(folder, tarfile.DIRTYPE, 0o755))
             member = _member(entry.name, tarfile.REGTYPE, 0o755 if entry.is_executable else 0o644)
             if entry.link:
-                tar.addfile(_member(entry.name, tarfile.SYMTYPE, 0o777, entry.link))
+                _add(tar, _member(entry.name, tarfile.SYMTYPE, 0o777, entry.link))
             elif twin := _twin(entry, earlier):
-                tar.addfile(_member(entry.name, tarfile.LNKTYPE, member.mode, twin))
+                _add(tar, _member(entry.name, tarfile.LNKTYPE, member.mode, twin))
             elif not is_folder:
                 member.size, content = entry.size, entry.content
                 with (
                     open(entry.source, "rb", 0) if content is None else io.BytesIO(content) as data
                 ):
-                    tar.addfile(member, data)
+                    _add(tar, member, data)
             tar.members.clear()
 
 
-def is_ours(file: Path) -> bool:
+def has_mark(file: Path) -> bool:
+    """Whether `write` made this tar."""
     with suppress(OSError, tarfile.TarError), tarfile.open(file, "r:") as tar:
         first = tar.next()
-        return bool(first and first.name.startswith(f"{TOP}/") and first.mtime == _TIME)
+        return bool(first and first.pax_headers.get("comment") == _MARK["comment"])
     return False
+
+
+def _add(tar: tarfile.TarFile, member: tarfile.TarInfo, data: BinaryIO | None = None) -> None:
+    if tar.offset == 0:
+        member.pax_headers = _MARK
+    tar.addfile(member, data)
 
 
 def _member(name: str, kind: bytes, mode: int, link: str = "") -> tarfile.TarInfo:
