@@ -195,6 +195,7 @@ def test_files_that_no_wheel_installed_are_left_out_and_named(venv, tmp_path):
     images.root_folder(venv, {f"{site}/mine/__init__.py": CALL, "bin/train": "#!/bin/sh"})
     with (venv / "bin/activate").open("a") as script:
         script.write(f"export HF_TOKEN={SECRET}\n")
+    (venv / site / "app/token.txt").chmod(0o600)
     os.mkfifo(venv / site / "pipe.py")
     tars, text = layers(venv)
     assert members_with_the_secret(tars) == []
@@ -204,6 +205,17 @@ def test_files_that_no_wheel_installed_are_left_out_and_named(venv, tmp_path):
     root = images.laid(tmp_path / "root", images.with_python(), *tars)
     command = ". /app/venv/bin/activate && python -c 'import mine'"
     assert output(images.run_inside(root, "/bin/sh", "-c", command)) == str(LOCKED)
+
+
+def test_data_in_a_package_is_packed_and_named(venv):
+    """A model was downloaded into an installed package, and a loose package has a template."""
+    site = SITE.removeprefix("app/venv/")
+    files = [f"{site}/{x}" for x in ("app/models/a.bin", "mine/__init__.py", "mine/page.html")]
+    images.root_folder(venv, {**dict.fromkeys(files, ""), f"{site}/notes/token.txt": SECRET})
+    tars, text = layers(venv)
+    assert {f"app/venv/{name}" for name in files} < set(names(tars[-1:]))
+    assert listed_below("Packed, although no", text) == files
+    assert members_with_the_secret(tars) == []
 
 
 @pytest.mark.parametrize("kind", ["archive_info", "dir_info"])

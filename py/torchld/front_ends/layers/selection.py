@@ -63,7 +63,7 @@ def select_in_interpreter(prefix: str, python: str, unlisted: Unlisted) -> Selec
 def select_in_venv(
     venv: str, sites: Sequence[str], installed: Collection[str], unlisted: Unlisted
 ) -> Selection:
-    """Choose the `installed` files, what Python needs to start, and the user's loose code.
+    """Choose the `installed` files, what Python needs to start, and loose code with its data.
 
     `installed` has the paths that the wheels' RECORD files list. Only these are read through a link
     that leaves the venv, because an installer may link to its cache instead of copying.
@@ -74,6 +74,7 @@ def select_in_venv(
     candidates = [path for path in paths if path not in folders and not _ORIGIN.search(path)]
     listed = [path for path in candidates if path in installed or _is_needed_to_start(venv, path)]
     loose = list(filter(rules.is_wanted, set(candidates).difference(listed)))
+    loose += rules.package_data(set(candidates).difference(listed, loose), [*listed, *loose])
     links = _links_to_packed_files(venv, candidates, [*listed, *loose])
     links = {path: end for path, end in links.items() if not is_interpreter(venv, path)}
     files = sorted({*listed, *loose}.difference(links))
@@ -92,6 +93,7 @@ class _VenvRules:
 
     def __init__(self, venv: str, sites: Sequence[str], installed: Collection[str]) -> None:
         self._venv = venv
+        self._sites = [f"{os.path.relpath(site, venv)}/" for site in sites]
         added = (folder for site in sites for folder in pth.folders(site))
         roots = [os.path.relpath(each, venv) for each in (*sites, *added)]
         self._import_roots = tuple("" if root == "." else f"{root}/" for root in roots)
@@ -109,7 +111,7 @@ class _VenvRules:
     def is_wanted(self, path: str) -> bool:
         """Whether to pack a file that no RECORD lists: a module, a library or a script."""
         whole, (folder, name) = f"{self._venv}/{path}", posixpath.split(path)
-        if resolve_inside(self._venv, path) != path or not os.path.isfile(whole):
+        if not self._is_own_file(path):
             return False
         if folder == "bin":
             is_script = name.endswith(".py") or os.stat(whole).st_mode & 0o100
@@ -117,6 +119,21 @@ class _VenvRules:
         if self._is_importable(path):
             return _is_code(name) or bool(self.folder_without_record(path))
         return folder in ("lib", "lib64") and is_library_name(name)
+
+    def package_data(self, paths: Iterable[str], packed: Iterable[str]) -> list[str]:
+        """Return the paths that lie in a package with `packed` files, unless hidden or private.
+
+        The package probably reads such a file, which may be a template or a downloaded model.
+        """
+        packages = set(map(self._package_of, packed)) - {None}
+        return [
+            path
+            for path in paths
+            if self._package_of(path) in packages
+            and self._is_importable(path)
+            and self._is_own_file(path)
+            and not _is_private(f"{self._venv}/{path}")
+        ]
 
     def folder_without_record(self, path: str) -> str | None:
         """Return the folder that holds the path, if it is of a distribution that has no RECORD."""
@@ -136,6 +153,17 @@ class _VenvRules:
                 f"{whole}: it leads to {os.path.realpath(whole)}, so its code is not installed in"
                 f" the venv. {INSTALL_AS_A_COPY}"
             )
+
+    def _is_own_file(self, path: str) -> bool:
+        """Whether it is a regular file, and no link leads to it."""
+        return resolve_inside(self._venv, path) == path and os.path.isfile(f"{self._venv}/{path}")
+
+    def _package_of(self, path: str) -> str | None:
+        """Return the folder right below `site-packages` that holds the path, if there is one."""
+        for site in filter(path.startswith, self._sites):
+            package, slash, _ = path[len(site) :].partition("/")
+            return site + package if slash else None
+        return None
 
     def _is_importable(self, path: str) -> bool:
         roots = filter(path.startswith, self._import_roots)
