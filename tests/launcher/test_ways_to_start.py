@@ -47,8 +47,9 @@ def test_wrapper_that_sets_pythonpath(wheels, tmp_path, way, has_torchld):
     command, env = ways.get(way, [wrapper]), wheels.host()
     assert output(run(*command, env=env)) == str(FOREIGN)
     done = torchld("run", "--", *command, env=env)
-    assert output(done) == str(LOCKED if has_torchld or way == "keeps it" else FOREIGN)
-    assert ("replaces PYTHONPATH" in done.stderr) == (way != "keeps it")
+    is_reached = has_torchld or way == "keeps it"
+    assert output(done) == str(LOCKED if is_reached else FOREIGN)
+    assert done.stderr == "" if is_reached else "replaces PYTHONPATH" in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,11 @@
-"""Reads a command line for the Python that it starts, and for what would hide the launcher."""
+"""Reads a command line for the Python that it starts, and for the options of that Python."""
 
 from __future__ import annotations
 
 import os
 import re
 
+from torchld.runtime import disk
 from torchld.runtime.stdlib import Record
 
 TYPE_CHECKING = False
@@ -16,10 +17,6 @@ _SCRIPT_BYTES = 1 << 16
 _SAMPLERS = ("py-spy", "austin")
 # How installers start a script whose interpreter has a path too long for the first line.
 _TRAMPOLINE = r"""#!/bin/sh\n'''exec' ("[^"$]+"|'[^']+'|[^\s"']+) ("\$0" "\$@")"""
-_LOSES_PYTHONPATH = (
-    r"(?m)^(?!.*\$\{?PYTHONPATH)[^#\n]*?(?<![\w-])"
-    r"(PYTHONPATH=|(unset|-u) +PYTHONPATH|env +(-i|--ignore-environment)\b)"
-)
 
 
 class Python(Record):
@@ -40,31 +37,33 @@ def which(name: str) -> str | None:
 def python_of(program: str, arguments: Sequence[str]) -> Python | None:
     """The program itself, the interpreter that its first line names, or a sampler's subject."""
     if os.path.basename(program) in _SAMPLERS:
-        at = next((n for n, word in enumerate(arguments) if _is_python(word)), None)
+        at = next((n for n, word in enumerate(arguments) if is_python(word)), None)
         return None if at is None else python_of(arguments[at], arguments[at + 1 :])
-    words = [program, *arguments] if _is_python(program) else _interpreter_line(program)
+    words = [program, *arguments] if is_python(program) else _interpreter_line(program)
     if words and os.path.basename(words[0]) == "env":
         words = [word for word in words[1:] if word != "-S"]
-    executable = which(words[0]) if words and _is_python(words[0]) else None
-    return Python(executable, _isolation_flag(words[1:])) if executable else None
+    executable = which(words[0]) if words and is_python(words[0]) else None
+    return Python(executable, isolation_flag(words[1:])) if executable else None
 
 
-def loses_python_path(program: str, arguments: Sequence[str]) -> bool:
-    """Whether a shell script or command line replaces PYTHONPATH, as far as its text shows."""
-    is_shell = os.path.basename(program) in ("sh", "bash", "dash", "zsh")
-    files = [word for word in arguments if os.path.isfile(word)][:1] if is_shell else []
-    texts = [" ".join([os.path.basename(program), *arguments]), *map(_start_of, files)]
-    texts += [text] if (text := _start_of(program)).startswith("#!") else []
-    return any(re.search(_LOSES_PYTHONPATH, text) for text in texts)
+def venv_sites(python: str) -> list[str]:
+    """Return the `site-packages` folders of an interpreter's venv on Linux, if it is in one."""
+    venv = os.path.dirname(os.path.dirname(disk.absolute(python)))
+    versions = disk.listdir(f"{venv}/lib") if os.path.exists(f"{venv}/pyvenv.cfg") else []
+    return [f"{venv}/lib/{each}/site-packages" for each in versions if each.startswith("python3")]
 
 
-def _is_python(path: str) -> bool:
+def is_script(path: str) -> bool:
+    return start_of(path, 2) == "#!"
+
+
+def is_python(path: str) -> bool:
     name = os.path.basename(path).lower().removesuffix(".exe")
     return re.fullmatch(r"(python|pypy)[\d.]*[a-z]?", name) is not None
 
 
 def _interpreter_line(script: str) -> list[str]:
-    text = _start_of(script)
+    text = start_of(script)
     if match := re.match(_TRAMPOLINE, text):
         import shlex
 
@@ -72,15 +71,17 @@ def _interpreter_line(script: str) -> list[str]:
     return text[2:].partition("\n")[0].split() if text.startswith("#!") else []
 
 
-def _start_of(path: str) -> str:
+def start_of(path: str, size: int = _SCRIPT_BYTES) -> str:
+    """Return the first bytes of a file as text. On Windows, which has no such scripts, nothing."""
     try:
         with open(path, "rb") as file:
-            return os.fsdecode(file.read(_SCRIPT_BYTES)) if os.name != "nt" else ""
+            return os.fsdecode(file.read(size)) if os.name != "nt" else ""
     except OSError:
         return ""
 
 
-def _isolation_flag(arguments: Sequence[str]) -> str | None:
+def isolation_flag(arguments: Sequence[str]) -> str | None:
+    """Return the option among a Python's arguments that keeps the launcher out, if there is one."""
     flags = ""
     remaining = iter(arguments)
     for argument in remaining:
@@ -90,6 +91,6 @@ def _isolation_flag(arguments: Sequence[str]) -> str | None:
         flags += match[1]
         if match[2] in ("c", "m"):
             break
-        if match[2] and not match[3]:
+        if (match[2] and not match[3]) or argument == "--check-hash-based-pycs":
             next(remaining, None)
     return next((f"-{flag}" for flag in "IES" if flag in flags), None)

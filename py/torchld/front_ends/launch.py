@@ -11,8 +11,7 @@ import sys
 
 from torchld import settings as settings_files
 from torchld.errors import InputError
-from torchld.front_ends import commands
-from torchld.runtime import disk
+from torchld.front_ends import commands, obstacles
 from torchld.runtime.launcher import compilers, environment, handover, log, search_path, switches
 from torchld.runtime.model import folders, policy
 from torchld.runtime.model import settings as launch_settings
@@ -43,6 +42,7 @@ def run(
     """Become the command, so that its signals, streams and exit status are its own."""
     settings = LaunchSettings()
     if switches.enabled():
+        _require_unpacked()
         settings = settings_files.load(settings_file).overridden(strategy=strategy).for_launcher()
     program = commands.which(command[0])
     python = commands.python_of(program, command[1:]) if program else None
@@ -51,22 +51,33 @@ def run(
             flag = python.isolation_flag
             raise InputError(f"--path cannot reach a Python that is started with {flag}")
         settings = settings._replace(sites=_export_paths(paths))
+    path_problem = ""
     if switches.enabled() or settings.sites:  # Our `sitecustomize` runs the sites' .pth files.
         if switches.enabled():
             _export_start(python, paths, _with_variables(settings))
         environment.set_settings(settings.text())
-        environment.set_python_hook(True)
+        path_problem = environment.try_python_hook(True)
     if (program := commands.which(command[0])) is None:  # It may be the locked nvcc.
         raise InputError(f"{command[0]}: no such program")
-    if switches.enabled() and not python and commands.loses_python_path(program, command[1:]):
-        log.warn(
-            f"{command[0]} replaces PYTHONPATH, so only a Python that has torchld installed"
-            " gets the launcher. Keep the old value, as in PYTHONPATH=$PYTHONPATH:more."
-        )
+    if switches.enabled():
+        environment.expect_launcher()
+        for warning in obstacles.warnings(program, command[1:], python, path_problem):
+            log.warn(warning)
+    elif path_problem:
+        log.warn(f"{path_problem}, so the .pth files of --path may not be run.")
     try:
         _become(program, list(command))
     except OSError as error:
         raise InputError(f"{program}: {error.strerror}") from error
+
+
+def _require_unpacked() -> None:
+    """Refuse to run from a zip, since the launcher reads its own code and policy from folders."""
+    if not os.path.isfile(__file__):
+        raise InputError(
+            f"{os.path.dirname(os.path.dirname(__file__))}: the launcher cannot run from an"
+            " archive. Unpack it, or install torchld with pip"
+        )
 
 
 def _with_variables(settings: LaunchSettings) -> LaunchSettings:
@@ -109,10 +120,7 @@ def _roots_of(python: str, strategy: str) -> Roots:
     """A guess will do for `preload`. If it is wrong, that Python plans again."""
     if strategy == "env":
         return _asked_roots(python, ())
-    venv = os.path.dirname(os.path.dirname(disk.absolute(python)))
-    versions = disk.listdir(f"{venv}/lib") if os.path.exists(f"{venv}/pyvenv.cfg") else []
-    sites = [f"{venv}/lib/{each}/site-packages" for each in versions if each.startswith("python3")]
-    return Roots([*environment.users_python_path(), *sites])
+    return Roots([*environment.users_python_path(), *commands.venv_sites(python)])
 
 
 def _spare_a_restart(roots: Roots, settings: LaunchSettings) -> None:

@@ -19,6 +19,8 @@ _SITE = os.path.join(os.path.dirname(os.path.abspath(__file__)), "entry", "site"
 _SITE_TAIL = os.path.join("launcher", "entry", "site")
 # That folder again, for `torchld_pex.pth` to put back if something overwrites PYTHONPATH.
 _HOOK = "_TORCHLD_HOOK"
+# Our `sitecustomize` takes this out again, so only the first Python below `torchld run` has it.
+_EXPECTED = "_TORCHLD_EXPECTED"
 _SETTINGS = "_TORCHLD_SETTINGS"
 # A file that lists the archives of a Bazel program's bytecode.
 _BYTECODE = "_TORCHLD_BYTECODE"
@@ -52,11 +54,26 @@ def bytecode() -> str:
 
 def set_python_hook(enabled: bool) -> None:
     """Make Python children start the launcher, through the `sitecustomize` in `entry/site`."""
-    _set(_HOOK, [_SITE] if enabled else [])
+    is_inherited = os.environ.get(_HOOK) == _SITE  # Then a parent has met the same problem.
+    if (problem := try_python_hook(enabled)) and not is_inherited:
+        log.warn(f"{problem}, so only a Python that has torchld installed gets the launcher.")
+
+
+def try_python_hook(enabled: bool) -> str:
+    """Do as `set_python_hook` does, but return why PYTHONPATH cannot take the hook, or else ""."""
+    ours = [_SITE] if enabled else []
+    _set(_HOOK, ours)
     try:
-        _set("PYTHONPATH", [_SITE, *users_python_path()] if enabled else users_python_path())
+        require_expressible(ours, "PYTHONPATH", (os.pathsep,))
+        _set("PYTHONPATH", [*ours, *users_python_path()])
     except Inexpressible as error:
-        log.warn(f"{error}, so only a Python that has torchld installed gets the launcher.")
+        return str(error)
+    return ""
+
+
+def expect_launcher() -> None:
+    """Have the next Python that starts say so if it is too old for the launcher."""
+    os.environ[_EXPECTED] = "1"
 
 
 def users_python_path() -> list[str]:

@@ -47,8 +47,15 @@ def _run_shadowed() -> None:
 
 _folder = os.path.dirname(os.path.abspath(__file__))
 sys.path[:] = [entry for entry in sys.path if os.path.normpath(entry) != _folder]
+# It is not set for the tools that a launched program starts, which may well use an older Python.
+_is_expected = os.environ.pop("_TORCHLD_EXPECTED", "")
 try:
-    if sys.version_info >= (3, 9):  # noqa: UP036 - a program may start an older Python's tools.
+    if sys.version_info >= (3, 9):  # noqa: UP036
         _start_launcher(_folder)
+    elif _is_expected and sys.stderr:
+        sys.stderr.write(
+            "torchld: the launcher needs Python 3.9 or later, so " + sys.executable + " does not"
+            " get it. The host's libraries may load in place of the locked ones.\n"
+        )
 finally:
     _run_shadowed()
