@@ -76,4 +76,4 @@ def check(
     )
     seconds = checks.LIVE_SECONDS if live else None
     request = Request([], chosen, launcher=launcher, live_seconds=seconds)
-    return checks.check(*installs.requests(request, [os.fspath(path) for path in paths]))
+    return installs.check(installs.requests(request, [os.fspath(path) for path in paths]))

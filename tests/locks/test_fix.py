@@ -116,7 +116,7 @@ def test_library_that_the_image_lacks(index, tmp_path):
     image = images.layout(tmp_path / "image", images.glibc())
     done = unmended(index, "trees==1.0", "--image", image, "--python=3.11")
     assert "No pin can help" in done.stdout and "libgomp" in done.stdout.splitlines()[-1]
-    assert "Try " not in done.stderr
+    assert done.stderr == "Try 1 of at most 12: trees 1.0 -> 2.0.\n"
 
 
 def test_index_of_the_lock_and_its_token(index, second):

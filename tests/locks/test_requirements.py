@@ -1,4 +1,4 @@
-"""Locks, fetched by real pip from an index that the test serves."""
+"""Locks, fetched by real uv from an index that the test serves."""
 
 import functools
 import hashlib
@@ -15,7 +15,7 @@ from harness.index import TAG, faults, sha256
 
 def test_lock_is_checked_and_an_upgrade_fetches_only_what_changed(index):
     done = index.run("app==1.0\ndep==1.0\n")
-    assert done.returncode == 0 and "[2/2]" in done.stderr
+    assert done.returncode == 0 and set(index.fetched) == {index.app.name, index.dep.name}
     index.fetched.clear()
     again = index.run("app==1.0\ndep==1.0\n")
     assert (again.stdout, again.stderr, index.fetched) == (done.stdout, "", [])
@@ -47,7 +47,9 @@ def test_another_python_and_platform(index):
     other = index.add("dep", tag="cp313-cp313-manylinux_2_28_x86_64")
     windows = index.add("colour", tag="py3-none-any")
     text = "dep==1.0; os_name == 'posix'\ncolour==1.0; platform_system == 'Windows'"
-    assert index.check(text, "--python=3.13", "--platform=manylinux2014_x86_64")["ok"]
+    older = ("--python=3.13", "--platform=manylinux2014_x86_64")
+    assert "only for glibc 2.28 or later" in index.obstacle(text, *older)
+    assert index.check(text, "--python=3.13", "--platform=manylinux_2_28_x86_64")["ok"]
     assert index.check(text, "--platform=win_amd64")["platform"] == "win_amd64"
     assert index.fetched == [other.name, windows.name]
     assert "for Python 3.12" in index.obstacle(text, "--python=3.12")

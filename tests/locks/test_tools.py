@@ -132,7 +132,7 @@ def test_wheel_is_the_one_that_uv_and_pip_take(index):
     assert "cp39-abi3" in next(index.folder.glob(".venv/**/dep-1.0.dist-info/WHEEL")).read_text()
     for name in (lock, index.write("dep==1.0")):
         index.fetched.clear()
-        assert index.report(name, XDG_CACHE_HOME=index.folder / "empty")["ok"]
+        assert index.report(name, XDG_CACHE_HOME=index.folder / f"empty-{name}")["ok"]
         assert set(index.fetched) == {best.name}
 
 

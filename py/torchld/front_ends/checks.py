@@ -8,8 +8,8 @@ For the same reason, requests and reports are named tuples: `dataclasses` is slo
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from torchld import sources
 from torchld.errors import InputError
@@ -21,6 +21,10 @@ from torchld.runtime.model.windows import dll_folders
 from torchld.sources import cache_folder
 
 if TYPE_CHECKING:
+    from contextlib import AbstractContextManager
+    from pathlib import Path
+
+    from torchld.front_ends.reading import StoreFolder
     from torchld.graph.build import Graph, Tables
     from torchld.report.grade import Graded
     from torchld.sources.install import Install
@@ -31,9 +35,19 @@ LIVE_SECONDS = 120
 _Result = TypeVar("_Result")
 
 
+class _UsesStore(Protocol):
+    def is_sound(self) -> bool: ...
+
+
+_Reader = TypeVar("_Reader", bound=_UsesStore)
+
+
 def check(*requests: Request, use_cache: bool = False) -> Report:
+    return combined([_cached(each) if use_cache else _report(each) for each in requests], requests)
+
+
+def combined(reports: Sequence[Report], requests: Sequence[Request]) -> Report:
     """One report on them all. A build tool knows its program, so there even nothing is a result."""
-    reports = [_cached(each) if use_cache else _report(each) for each in requests]
     full = [x for x, asked in zip(reports, requests) if asked.shares_settings or not is_empty(x)]
     if not full:
         raise nothing_checked(reports[0])
@@ -84,7 +98,7 @@ def drawing(request: Request, style: str) -> str:
 def _cached(request: Request) -> Report:
     """Only a verdict on installed files is kept, and only one that no host has a part in."""
     has_host = request.on_this_host or request.settings.image or not request.launcher
-    if request.live_seconds or has_host or request.lock:
+    if request.live_seconds or has_host:
         return _report(request)
     if not isinstance(install := request.given, sources.Install):
         is_version = (request.python or "")[:1].isdigit()
@@ -144,22 +158,36 @@ def _graded(graph: Graph, request: Request) -> list[Graded]:
 def with_graph(
     request: Request, use: Callable[[Graph], _Result], tables: Tables | None = None
 ) -> _Result:
-    """If the store fills up or changes meanwhile, all is done again without it."""
     from torchld.front_ends.reading import Reading
 
-    with Reading(request, lambda: request.store or cache_folder.path()) as reading:
+    unused = [tables]  # A second attempt must not take over what the first has read.
+
+    def job(reading: Reading) -> _Result:
+        shared = unused.pop() if unused else None
+        return use(graph_of(request, *reading.read(), shared))
+
+    return with_sound_store(lambda folder: Reading(request, folder), job, request.store)
+
+
+def with_sound_store(
+    open_reader: Callable[[StoreFolder], AbstractContextManager[_Reader]],
+    job: Callable[[_Reader], _Result],
+    folder: Path | None,
+) -> _Result:
+    """Do a job. If the store fills up or changes meanwhile, do it again without the store."""
+    with open_reader(lambda: folder or cache_folder.path()) as reader:
         try:
-            result = use(_graph(request, *reading.read(), tables))
-            if reading.is_sound():
+            result = job(reader)
+            if reader.is_sound():
                 return result
         except (InputError, OSError):
-            if reading.is_sound():
+            if reader.is_sound():
                 raise
-    with Reading(request, lambda: None) as reading:
-        return use(_graph(request, *reading.read(), None))
+    with open_reader(lambda: None) as reader:
+        return job(reader)
 
 
-def _graph(
+def graph_of(
     request: Request, install: Install, host: RealHost | None, tables: Tables | None
 ) -> Graph:
     from torchld.graph.build import Tables, build

@@ -104,11 +104,11 @@ def _toolkit(options: argparse.Namespace, chosen: settings.Settings) -> int:
 
 
 def _check(options: argparse.Namespace, chosen: settings.Settings) -> int:
-    from torchld.front_ends import checks
+    from torchld.front_ends import installs
 
     _without_collections()
     requests = _requests(options, chosen)
-    report = checks.check(*requests, use_cache=True)
+    report = installs.check(requests, use_cache=True)
     hint = _how_to_mend(options.arguments) if requests[0].lock and not report.ok else ""
     return _print(report, options, hint)
 
@@ -165,7 +165,7 @@ def _explain(options: argparse.Namespace, chosen: settings.Settings) -> int:
     if others:
         raise InputError(
             f"{options.subcommand} shows one install. Choose it with one --python and --platform,"
-            " and with --extra or --group"
+            " and with --package, --extra or --group"
         )
     if options.subcommand == "why":
         sys.stdout.write(checks.why(request, options.library))
@@ -200,6 +200,7 @@ def _requests(options: argparse.Namespace, chosen: settings.Settings) -> list[Re
         platforms=options.platforms,
         extras=options.extras,
         groups=options.groups,
+        package=options.package,
         usual_python=_usual_python,
     )
 
@@ -240,7 +241,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     toolkit = command("toolkit", _toolkit, "print a CUDA_HOME that is made of the locked wheels")
     check = command("check", _check, "check, with no GPU, that every required library will load")
     fix = command("fix", _fix, "find the smallest change of a lock's pins that passes the check")
-    fix.add_argument("--output", metavar="FILE", help="write the mended lock as requirements")
+    fix.add_argument("--output", metavar="FILE", help="write the fixed lock as requirements")
     fix.add_argument("--tries", type=int, default=12, help="the most locks to check (default: 12)")
     layers = command("layers", _layers, "pack a venv or a Bazel program as an image's layers")
     layers.add_argument("--output", metavar="FOLDER", required=True, help="where the tars go")
@@ -269,6 +270,9 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
             sub.add_argument(
                 f"--{name}", dest=f"{name}s", action="append", default=[], metavar=value, help=text
             )
+        sub.add_argument(
+            "--package", metavar="NAME", help="a member of a uv workspace (default: each in turn)"
+        )
         where = sub.add_mutually_exclusive_group()
         where.add_argument(
             "--image",

@@ -17,6 +17,7 @@ from torchld.runtime.model import dist_info, folders
 from torchld.sources import interpreters, locks
 
 if TYPE_CHECKING:
+    from torchld.report.report import Report
     from torchld.sources.locks.lock_file import LockFile
 
 _OLDEST_PYTHON = (3, 8)
@@ -30,6 +31,7 @@ def requests(
     platforms: Sequence[str] = (),
     extras: Sequence[str] = (),
     groups: Sequence[str] = (),
+    package: str | None = None,
     usual_python: Callable[[], str | None] = lambda: None,
 ) -> list[Request]:
     """`usual_python` serves if nothing else names one. None stands for the running one."""
@@ -46,11 +48,14 @@ def requests(
         from torchld.sources.locks.pins import Selection
 
         file = kinds.open_file(names[0])
-        chosen = Selection(*(tuple(map(canonicalize_name, each)) for each in (extras, groups)))
+        extras, groups = (tuple(map(canonicalize_name, each)) for each in (extras, groups))
+        chosen = Selection(extras, groups, canonicalize_name(package or ""))
         found = [found[0]._replace(lock=file, selection=x) for x in file.selections(chosen)]
         pythons = pythons or ([] if has_image else [_python_of(file, usual_python)])
-    elif extras or groups:
-        raise InputError("--extra and --group choose among the installs of a lock. Name the lock")
+    elif extras or groups or package:
+        raise InputError(
+            "--extra, --group and --package choose among the installs of a lock. Name the lock"
+        )
     elif not (paths or pythons or has_image):
         pythons = list(filter(None, [usual_python()]))
     places = [request.settings.overridden(platform=each) for each in dict.fromkeys(platforms)]
@@ -60,6 +65,17 @@ def requests(
             found, dict.fromkeys(pythons or [""]), places or [request.settings]
         )
     ]
+
+
+def check(requests: Sequence[Request], *, use_cache: bool = False) -> Report:
+    """Check what `requests` has returned."""
+    if requests[0].lock:
+        from torchld.front_ends import lock_checks
+
+        return lock_checks.check(requests)
+    from torchld.front_ends import checks
+
+    return checks.check(*requests, use_cache=use_cache)
 
 
 def _or_its_lock(path: str) -> str:
@@ -78,17 +94,15 @@ def _or_its_lock(path: str) -> str:
 
 def _python_of(file: LockFile, usual: Callable[[], str | None]) -> str:
     """As the lock's tool chooses: the project's, else the usual one, else the oldest that fits."""
-    from packaging.specifiers import SpecifierSet
-
     from torchld.formats.platforms import numbers
-    from torchld.sources.locks.wanted import python_series
+    from torchld.sources.locks.wanted import python_series, specifiers
 
     own = dist_info.text_or_nothing(os.fspath(file.folder), ".python-version")
     if version := re.search(r"(?m)^(?:cpython[@-]?)?(3\.\d+(\.\d+|t)?)\s*$", own):
         return version[1]
     python = usual() or sys.executable
     with file.reading():
-        allowed = SpecifierSet(file.requires_python)
+        allowed = specifiers(file.requires_python)
     if not allowed or interpreters.version(python) in allowed:
         return python
     return next((x for x in python_series(str(allowed)) if numbers(x) >= _OLDEST_PYTHON), python)

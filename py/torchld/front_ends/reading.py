@@ -14,13 +14,14 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple, Optional
 
 from torchld import sources
 from torchld.errors import InputError
 from torchld.formats import platforms
 from torchld.front_ends.request import Request
 from torchld.runtime.formats.file import Machine
+from torchld.runtime.launcher import switches
 from torchld.runtime.model.glibc import host as glibc_host
 from torchld.sources import archive_names, interpreters, runfiles_trees
 from torchld.sources.catalog import Catalog
@@ -31,23 +32,48 @@ from torchld.targets.users import User
 
 if TYPE_CHECKING:
     from torchld.sources.images.programs import Archives
+    from torchld.sources.locks.fetching import Fetcher
     from torchld.sources.locks.lock_file import LockFile
+    from torchld.sources.locks.pins import Lock, Selection
+    from torchld.sources.locks.wanted import Wanted
     from torchld.sources.store import Store
 
 _VERSION = re.compile(r"3\.\d{1,2}(t|\.\d+)?")
 _USUAL_GLIBC = (2, 28)  # For a lock, on a machine that has none.
 
 
-class Reading(ExitStack):
-    """Wheel files stay unpacked until it is closed. An image and a lock stay in the store."""
+StoreFolder = Callable[[], Optional[Path]]
 
-    def __init__(self, request: Request, store_folder: Callable[[], Path | None]) -> None:
+
+class _Named(NamedTuple):
+    """All that a request names, other than a lock."""
+
+    install: Install
+    host: RealHost | None
+    python_version: str | None = None
+
+
+class Reading(ExitStack):
+    """Wheels stay unpacked until it is closed. An image stays in the store."""
+
+    def __init__(self, request: Request, store_folder: StoreFolder) -> None:
         super().__init__()
         self._request, self._store_folder = request, store_folder
         self._settings, self._is_live = request.settings, request.live_seconds is not None
         self._is_of_environment = request.given == [] and not request.lock
+        self.fetcher: Fetcher | None = None
 
     def read(self) -> tuple[Install, RealHost | None]:
+        if not self._request.lock:
+            return self._named.install, self.host
+        from torchld.sources.locks.pins import Selection
+
+        selection = self._request.selection or Selection()
+        ((_, install),) = self.with_wheels(self._lock.installs([selection], self.wanted))
+        return install + Install(origins=(self.name_of(selection),)), self.host
+
+    @cached_property
+    def _named(self) -> _Named:
         given, python = self._request.given, self._request.python
         image = None if self._request.on_this_host else self._settings.image
         paths = [] if isinstance(given, Install) else given
@@ -64,20 +90,23 @@ class Reading(ExitStack):
             host, theirs = self._image(image, in_image, install)
             if self._is_of_environment:
                 install = runfiles_trees.as_started(environments.install(host, python))
-                return start.with_python(host, install) + theirs, host
+                return _Named(start.with_python(host, install) + theirs, host)
             install += theirs
             if python or lock:
                 version = version or environments.python_version(host, python or "")
         if self._is_of_environment:
-            return sources.resolve([], python), host
+            return _Named(sources.resolve([], python), host)
         if version:
             install = Install(python_abi="".join(version.split(".")[:2])) + install
         elif python and not in_image:
-            install = interpreters.alone(python) + install
-        if lock:
-            version = version or (install.python and interpreters.version(install.python))
-            install += self._of_lock(lock, install.python_abi, version, host)
-        return start.with_python(host, install) if host and image else install, host
+            interpreter = interpreters.alone(python)
+            version = interpreters.version(interpreter.python or python) if lock else None
+            if lock and sys.platform not in switches.PLATFORMS:  # Only its release can be used.
+                interpreter = interpreter._replace(python=None)
+            install = interpreter + install
+        if lock and not version and install.python:
+            version = interpreters.version(install.python)
+        return _Named(install if lock else _with_python(install, host), host, version)
 
     def is_sound(self) -> bool:
         return "_store" not in vars(self) or self._store.is_sound()
@@ -135,36 +164,56 @@ class Reading(ExitStack):
         )
         return votes.most_common(1)[0][0] if votes else platforms.require(tag).machine
 
-    def _of_lock(
-        self, file: LockFile, abi: str | None, version: str | None, host: RealHost | None
-    ) -> Install:
-        from torchld.sources.locks import fetching
-        from torchld.sources.locks.pins import Selection
+    @property
+    def host(self) -> RealHost | None:
+        return self._named.host
+
+    @cached_property
+    def wanted(self) -> Wanted:
+        """The interpreter and the platform that the request's lock is read for."""
         from torchld.sources.locks.wanted import Wanted
 
+        install, host, version = self._named
+        declared = platforms.parse(self._settings.platform or "")
         if host and host.root:
             machine, glibc = host.libc.machine, host.libc.version
         else:
-            declared = platforms.parse(self._settings.platform or "")
-            machine = self._machine(Install())
-            glibc = (declared and declared.glibc) or glibc_host.version() or _USUAL_GLIBC
-        abi = abi or "{}{}".format(*sys.version_info) + "t" * ("t" in getattr(sys, "abiflags", ""))
+            is_known = declared or sys.platform in switches.PLATFORMS
+            machine = self._machine(Install()) if is_known else platforms.MACHINES["x86_64"]
+            here = glibc_host.version() if sys.platform == "linux" else None
+            glibc = (declared and declared.glibc) or here or _USUAL_GLIBC
+        own = "{}{}".format(*sys.version_info) + "t" * ("t" in getattr(sys, "abiflags", ""))
+        abi = install.python_abi or own
         markers = target.markers(choice.system_of(machine), machine, abi)
-        full = (
-            version
-            if version and version.count(".") == 2
-            else file.newest_python(markers["python_version"])
-        )
-        markers |= {"python_full_version": full, "implementation_version": full}
-        wanted, selection = (
-            Wanted(machine, glibc, abi, markers),
-            self._request.selection or Selection(),
-        )
-        lock = file.install(selection, wanted)
-        lock.pins = list(lock.pins if self._request.pins is None else self._request.pins)
-        origin = f"{file.name}{f' ({selection})' * any(selection)} with Python 3.{abi[1:]}"
-        own = Install(origins=(origin,), lock=(lock, wanted))
-        return fetching.install(file, lock, wanted, self._store) + own
+        if not (version and version.count(".") == 2):
+            version = self._lock.newest_python(markers["python_version"])
+        markers |= {"python_full_version": version, "implementation_version": version}
+        return Wanted(machine, glibc, abi, markers, bool(host or (declared and declared.glibc)))
+
+    def with_wheels(self, locks: Sequence[Lock]) -> list[tuple[Lock, Install]]:
+        """Fetch installs of the request's lock, and add each to the rest of what it names."""
+        from torchld.sources.locks.fetching import Fetcher
+
+        if self.fetcher is None:
+            self.fetcher = self.enter_context(Fetcher(self._lock, self.wanted, locks))
+        fetched = self.fetcher.installs(locks)
+        return [
+            (lock, _with_python(self._named.install + each, self.host)) for lock, each in fetched
+        ]
+
+    def name_of(self, selection: Selection) -> str:
+        """Return how a report names an install of the request's lock."""
+        chosen = f" ({selection})" if any(selection) else ""
+        return f"{self._lock.name}{chosen} with Python 3.{self.wanted.abi[1:]}"
+
+    @property
+    def _lock(self) -> LockFile:
+        assert self._request.lock
+        return self._request.lock
+
+
+def _with_python(install: Install, host: RealHost | None) -> Install:
+    return start.with_python(host, install) if host and host.root else install
 
 
 def _is_elsewhere(path: str) -> bool:

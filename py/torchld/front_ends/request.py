@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple
@@ -14,7 +13,7 @@ from torchld.sources.install import Install
 if TYPE_CHECKING:
     from torchld.report.wording import FixWording
     from torchld.sources.locks.lock_file import LockFile
-    from torchld.sources.locks.pins import Pin, Selection
+    from torchld.sources.locks.pins import Selection
 
 
 class Request(NamedTuple):
@@ -23,7 +22,6 @@ class Request(NamedTuple):
     python: str | None = None
     lock: LockFile | None = None  # Its wheels are checked with the PATHs.
     selection: Selection | None = None  # Which install of the lock.
-    pins: Sequence[Pin] | None = None  # In place of that install's own.
     launcher: bool = True
     live_seconds: float | None = None  # Also load each file in a child, and allow it that long.
     shares_settings: bool = False  # With other programs, so a waiver need not apply to this one.

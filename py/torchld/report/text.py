@@ -37,12 +37,39 @@ def render(report: Result, *, colour: bool = False, verbose: bool = False, hint:
     """A `hint` is a sentence that ends the last line."""
     paint = _painted if colour else _plain
     if report.installs:
-        parts = [render(each, colour=colour, verbose=verbose) for each in report.installs]
-        passed = f"{sum(each.ok for each in report.installs)} of {len(parts)} installs passed"
+        parts = list(_installs(report.installs, paint, verbose))
+        count = len(report.installs)
+        passed = f"{sum(each.ok for each in report.installs)} of {count} installs passed"
         last = f"{paint(*_VERDICTS[report.status])}: {passed}"
     else:
         parts, last = _body(report, paint, verbose), verdict(report, paint, verbose=verbose)
     return "\n".join([*parts, f"{last.rstrip('.')}. {printable(hint)}" if hint else last]) + "\n"
+
+
+def _installs(installs: Sequence[Result], paint: _Paint, verbose: bool) -> Iterator[str]:
+    """Yield the text for each install. What several installs share is written only once."""
+    alike: dict[str, list[Result]] = {}
+    for each in installs:
+        alike.setdefault(repr(each._replace(checked="")), []).append(each)
+    shown: set[Finding] = set()
+    for first, *others in alike.values():
+        new = tuple(each for each in first.findings if each not in shown)
+        lines = _body(first._replace(findings=new), paint, verbose)
+        old = (x for x in first.findings if x in shown and (verbose or x.severity != "note"))
+        names = (
+            f"{x.severity}[{x.code}]{f' of {x.distribution}' if x.distribution else ''}"
+            for x in old
+        )
+        if repeated := ", ".join(dict.fromkeys(names)):
+            lines.insert(1, wrap(f"It has these findings from above too: {repeated}.", ""))
+        if others:
+            lines.insert(1, wrap(f"The same holds for {_some([x.checked for x in others])}.", ""))
+        shown.update(each for each in new if each.code != "repaired")
+        yield "\n".join([*lines, verdict(first, paint, verbose=verbose), ""])
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
 def _plain(style: str, text: str) -> str:
@@ -97,9 +124,8 @@ def _details(first: Finding, rest: Sequence[Finding]) -> Iterator[str]:
     if first.also_missing:
         yield f"also missing: {', '.join(first.also_missing)}"
     if others := first.also_needed_by:
-        more = f" and {len(others) - 3} more" if len(others) > 3 else ""
         label = "the same goes for" if first.code in _OF_FILES else "also needed by"
-        yield f"{label}: {', '.join(others[:3])}{more}"
+        yield f"{label}: {_some(others)}"
     if first.searched:
         yield f"looked in: {', '.join(first.searched)}"
 

@@ -15,6 +15,7 @@ from torchld.nvidia.gpus import Gpu
 from torchld.rules.faults import Fault
 from torchld.rules.fixes import Advice, ChangePins, projects
 from torchld.sources.catalog import NamedFile
+from torchld.sources.distributions import Distribution
 from torchld.targets.target import Target
 
 # Python code that has one of these asks which GPU it is on.
@@ -28,16 +29,24 @@ def faults(graph: Graph) -> Iterator[Fault]:
     yield from _Fleet(graph.gpu_builds, graph.target, graph.packages).faults()
 
 
+def has_cuda_by_framework(graph: Graph) -> dict[Distribution, bool]:
+    """Tell for each locked framework whether it was built with CUDA."""
+    policy, found = graph.search.policy, {}
+    for owner in filter(None, (graph.catalog.named(each.package) for each in policy.frameworks)):
+        if files := graph.files.of(owner):
+            names = (name for path in files for name in (path, *graph.search.needed(path)))
+            has_code = any(build.file.owner == owner for build in graph.gpu_builds)
+            found[owner] = has_code or any(name in policy.cuda for name in names)
+    return found
+
+
 def _without_cuda(graph: Graph) -> Iterator[Fault]:
     """A framework that was built for the CPU alone. That a host has a GPU asks for no more."""
-    policy, gpus = graph.search.policy, graph.target.gpus
-    for framework in policy.frameworks if gpus else ():
-        owner = graph.catalog.named(framework.package)
-        files = graph.files.of(owner)
-        names = (name for path in files for name in (path, *graph.search.needed(path)))
-        has_code = any(build.file.owner == owner for build in graph.gpu_builds)
-        if files and not has_code and not any(name in policy.cuda for name in names):
-            fix = Advice(f"Lock a build of {framework.package} for CUDA, or declare no GPU.")
+    if not (gpus := graph.target.gpus):
+        return
+    for owner, has_cuda in has_cuda_by_framework(graph).items():
+        if not has_cuda:
+            fix = Advice(f"Lock a build of {owner.name} for CUDA, or declare no GPU.")
             is_here = graph.target.host and not graph.target.host.root
             file, facts = NamedFile("", owner), {"gpu": " or ".join(map(str, gpus))}
             costs = Role.USED if is_here else Role.REQUIRED

@@ -13,11 +13,6 @@ from torchld.runtime.model.roots import Roots
 from torchld.runtime.model.settings import LaunchSettings
 from torchld.runtime.stdlib import Record
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from torchld.sources.locks.pins import Lock
-    from torchld.sources.locks.wanted import Wanted
-
 
 class Unreachable(Record):
     """What the packing of a program has put out of its reach."""
@@ -53,7 +48,6 @@ class Install(Record):
     uninstallable: tuple[
         tuple[str, str], ...
     ] = ()  # The same for those that do not fit the target.
-    lock: tuple[Lock, Wanted] | None = None  # The one that it was fetched for.
     pex_settings: LaunchSettings | None = None  # Those that its launcher gets, if it is a PEX.
     unreachable: tuple[Unreachable, ...] = ()
     # Each scratch folder, and what it was unpacked from. The inner of two archives comes first.
@@ -80,7 +74,6 @@ class Install(Record):
             self.python_abi or other.python_abi,
             self.unchecked + other.unchecked,
             self.uninstallable + other.uninstallable,
-            self.lock or other.lock,
             other.pex_settings if self.pex_settings is None else self.pex_settings,
             self.unreachable + other.unreachable,
             self.names + other.names,

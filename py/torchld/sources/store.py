@@ -1,4 +1,4 @@
-"""Keeps reports, and what was unpacked from an image or a lock, for the next check.
+"""Keeps reports, and what was unpacked from an image, for the next check.
 
 It can change the time that a check takes, and never the verdict. An entry is used only if its
 content is as it was written. Without a store, a scratch folder serves.

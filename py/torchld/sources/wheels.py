@@ -11,9 +11,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path, PurePosixPath, PureWindowsPath
-from typing import IO
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
@@ -99,15 +97,6 @@ class Installer:
         members = {each.filename: each for each in archive.infolist() if each.filename[:1] != "."}
         return self._unpack(path, archive, members)
 
-    def prefix(self, installed: Path) -> None:
-        """A wheel that a tool has installed. With `pyvenv.cfg`, its `lib` counts as wheel data."""
-        (top := self.scratch / "prefix").mkdir()
-        (top / "pyvenv.cfg").touch()
-        for file in filter(Path.is_file, installed.rglob("*")):
-            name, size = file.relative_to(installed).as_posix(), file.stat().st_size
-            self._unpacker.count(name, size)
-            self._unpacker.write(f"/{name}", size, partial(_open, file), top / name)
-
     def new_root(self, origin: Path) -> Path:
         root = self.scratch / f"{next(self._numbers)}-{origin.name}" / "site-packages"
         root.mkdir(parents=True)
@@ -147,10 +136,6 @@ class Installer:
             with archive.open(member) as source:  # To its end, where the checksum is tested.
                 while source.read(1 << 20):
                     pass
-
-
-def _open(file: Path) -> IO[bytes]:
-    return file.open("rb")
 
 
 def reject_rivals(wheels: Sequence[Path]) -> None:
@@ -207,11 +192,13 @@ class Progress:
         self._is_terminal = sys.stderr.isatty()
 
     def advance(self, size: int, name: str) -> None:
-        if self._is_terminal:
-            share = min(self._done / self._total, 1)
-            bar = ("#" * round(share * _BAR_WIDTH)).ljust(_BAR_WIDTH, ".")
-            self._show(f"[{bar}] {share:4.0%} {ascii(name)[1:-1][:40]}")
+        self.show(min(self._done / self._total, 1), ascii(name)[1:-1][:40])
         self._done += size
+
+    def show(self, share: float, label: str) -> None:
+        if self._is_terminal:
+            bar = ("#" * round(share * _BAR_WIDTH)).ljust(_BAR_WIDTH, ".")
+            self._show(f"[{bar}] {share:4.0%} {label}")
 
     def clear(self) -> None:
         self._show("")

@@ -1,76 +1,96 @@
-"""Checks one candidate lock, and keeps what the search needs to know of it."""
+"""The result of checking one candidate lock, in the form that the search needs."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
-from torchld.front_ends import checks
-from torchld.front_ends.fix.moves import frameworks, project_of
-from torchld.front_ends.request import Request
-from torchld.graph.build import Graph
+from torchld.front_ends.fix import moves
+from torchld.front_ends.lock_checks import CheckedInstall
 from torchld.report import assumptions
 from torchld.report.findings import Finding
-from torchld.report.report import Report
 from torchld.rules.faults import Fault
 from torchld.rules.fixes import AddRequirements
-from torchld.sources.locks.pins import Lock, Pin
-from torchld.sources.locks.wanted import Wanted
+from torchld.sources.locks.pins import Lock
 
 
 class Problem(NamedTuple):
-    """A finding that keeps the check from passing."""
+    """A finding that keeps one install from passing the check."""
 
+    install: int
     fault: Fault
     finding: Finding
 
     @property
+    def cause(self) -> Hashable:
+        """It is equal for one problem in two releases of a wheel, or in two installs."""
+        fixes = (each for each in self.fault.fixes if isinstance(each, AddRequirements))
+        lost = frozenset(moves.project_of(pin) for fix in fixes for pin in fix.pins)
+        return self.fault.code, self.fault.distribution, lost
+
+    @property
     def key(self) -> Hashable:
-        """It is the same problem in another release of the wheel. Each lost project is its own."""
-        added = (
-            x for fix in self.fault.fixes if isinstance(fix, AddRequirements) for x in fix.pins
-        )
-        return self.fault.code, self.fault.distribution, frozenset(map(project_of, added))
+        return self.install, self.cause
 
 
-class Attempt(NamedTuple):
-    lock: Lock
-    wanted: Wanted
-    report: Report
-    problems: Sequence[Problem]
-    required: Mapping[str, bool]  # The projects that a wheel requires, and if at one exact release.
-    bounding: frozenset[str]  # The projects that say which releases of a framework they take.
+class Change(NamedTuple):
+    project: str
+    old: str | None  # None if it was not locked.
+    new: str | None
 
-    @property
-    def keys(self) -> set[Hashable]:
-        return {each.key for each in self.problems}
-
-    @property
-    def versions(self) -> dict[str, str]:
-        return {pin.name: pin.version for pin in self.lock.pins if pin.name}
+    def __str__(self) -> str:
+        if self.old is None:
+            return f"add {self.project} {self.new}"
+        if self.new is None:
+            return f"remove {self.project} {self.old}"
+        return f"{self.project} {self.old} -> {self.new}"
 
 
-def attempt(request: Request, pins: Sequence[Pin] | None = None) -> Attempt:
-    """With other pins in place of the lock's own, if any are given."""
+def versions_of(lock: Lock) -> dict[str, str]:
+    """The user's own projects, which come from folders, are left out."""
+    own = (pin for pin in lock.pins if not (pin.is_direct and pin.needs_build))
+    return {pin.name: pin.version for pin in own if pin.name}
 
-    def judge(graph: Graph) -> Attempt:
-        report, causes = checks.report_of(graph, request)
-        problems = [
-            Problem(cause.fault, finding)
-            for cause, finding in zip(causes, report.findings)
+
+def changes(before: Sequence[Lock], after: Sequence[Lock]) -> list[Change]:
+    """Return how the installs differ. A change that several of them share is listed once."""
+    found: list[Change] = []
+    for old, new in zip(map(versions_of, before), map(versions_of, after)):
+        every = (Change(name, old.get(name), new.get(name)) for name in sorted({*old, *new}))
+        found += (each for each in every if each.old != each.new)
+    return list(dict.fromkeys(found))
+
+
+class Attempt:
+    def __init__(self, installs: Sequence[CheckedInstall]) -> None:
+        self.installs = installs
+        self.locks = [each.lock for each in installs]
+        self.problems = [
+            Problem(number, cause.fault, finding)
+            for number, each in enumerate(installs)
+            for cause, finding in zip(each.causes, each.report.findings)
             if cause.severity == "error" or assumptions.is_doubt(cause)
         ]
-        required: dict[str, bool] = {}
-        bounding, known = set(), frameworks()
-        for owner in graph.catalog:
-            for each in graph.requirements.of(owner):
-                name = canonicalize_name(each.name)
-                required[name] = required.get(name, False) or "==" in str(each.specifier)
-                if name in known and each.specifier:
-                    bounding.add(owner.name)
-        assert graph.install.lock
-        return Attempt(*graph.install.lock, report, problems, required, frozenset(bounding))
+        self.keys = {each.key for each in self.problems}
 
-    return checks.with_graph(request._replace(pins=pins), judge)
+    @cached_property
+    def versions(self) -> list[Mapping[str, str]]:
+        return list(map(versions_of, self.locks))
+
+    @property
+    def problem_count(self) -> int:
+        """One release of a wheel with one problem counts once, however many installs have it."""
+        release = (self.versions[x.install].get(x.fault.distribution or "") for x in self.problems)
+        return len(set(zip((each.cause for each in self.problems), release)))
+
+    def bounding_a_framework(self, install: int) -> set[str]:
+        """Return the projects that say which releases of a framework they take."""
+        frameworks = moves.frameworks()
+        return {
+            project
+            for project, needs in self.installs[install].requirements.items()
+            if any(canonicalize_name(x.name) in frameworks and x.specifier for x in needs)
+        }

@@ -1,4 +1,4 @@
-"""Mends each install of a lock, and prints the result."""
+"""Fixes a lock's installs, and prints the result."""
 
 from __future__ import annotations
 
@@ -8,29 +8,67 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from torchld.errors import InputError
-from torchld.front_ends import checks
-from torchld.front_ends.fix import attempts, output, search
+from torchld.front_ends import checks, lock_checks
+from torchld.front_ends.fix import output, relockers, requirements, search
+from torchld.front_ends.fix.attempts import Attempt
+from torchld.front_ends.fix.edits import CannotRun
+from torchld.front_ends.fix.trials import Trials
+from torchld.front_ends.lock_checks import LockChecker
 from torchld.front_ends.request import Request
+from torchld.sources.locks.lock_file import LockFile
+from torchld.sources.locks.pins import Selection
 
 
 def run(requests: Sequence[Request], *, tries: int, to: str | None, as_json: bool) -> int:
     if (file := requests[0].lock) is None:
-        raise InputError("name the lock to mend, such as uv.lock or requirements.txt")
+        raise InputError("name the lock to fix, such as uv.lock or requirements.txt")
     if to and os.path.realpath(to) == os.path.realpath(file.name):
         raise InputError(f"{to}: fix changes none of your files. Give --output another name")
-    requests = [each._replace(shares_settings=len(requests) > 1) for each in requests]
-    every = [(request, attempts.attempt(request)) for request in requests]
-    starts = [each for each in every if not checks.is_empty(each[1].report)]
-    if not starts:
-        raise checks.nothing_checked(every[0][1].report)
-    if to and len(starts) > 1:
+
+    def fix(checker: LockChecker) -> output.Result:
+        result = _fix(file, checker, len(requests), tries, takes_one=bool(to))
+        if to and (fixed := result.outcome.fixed):
+            text = requirements.as_text(
+                file, checker, result.trials.start, fixed.attempt, result.chosen[0]
+            )
+            Path(to).write_text(text, "utf-8")
+        return result
+
+    result = lock_checks.with_checker(_with_other_installs(file, requests), fix)
+    sys.stdout.write(output.as_json(result) if as_json else output.as_text(result))
+    return 0 if result.outcome.fixed else 1
+
+
+def _with_other_installs(file: LockFile, requests: Sequence[Request]) -> list[Request]:
+    """A command changes the whole lock, so the installs that were not chosen are checked too."""
+    every = [*requests]
+    chosen = {each.selection for each in requests}
+    for request in requests:
+        if request.selection == requests[0].selection:
+            others = (each for each in file.selections(Selection()) if each not in chosen)
+            every += (request._replace(selection=each) for each in others)
+    return [each._replace(shares_settings=len(every) > 1) for each in every]
+
+
+def _fix(
+    file: LockFile, checker: LockChecker, count: int, tries: int, *, takes_one: bool
+) -> output.Result:
+    """The first `count` of the checker's requests are those that the user has chosen."""
+    start = Attempt(checker.check(checker.read(file)))
+    chosen = [n for n in range(count) if not checks.is_empty(start.installs[n].report)]
+    if not chosen:
+        raise checks.nothing_checked(start.installs[0].report)
+    if takes_one and len(chosen) > 1:
         raise InputError(
-            f"{file.name}: --output takes one install. Choose it with --extra, --group, --python"
-            " and --platform"
+            f"{file.name}: --output takes one install. Choose it with --package, --extra, --group,"
+            " --python and --platform"
         )
-    outcomes = [search.mend(request, start, tries) for request, start in starts]
-    if to and (mended := outcomes[0].mended):
-        Path(to).write_text(output.as_requirements(file, mended.attempt.lock), "utf-8")
-    texts = (output.as_text(file, each) for each in outcomes)
-    sys.stdout.write(output.as_json(file, outcomes) if as_json else "\n".join(texts))
-    return int(not all(each.mended for each in outcomes))
+    why = ""
+    if tool := relockers.tool_for(file, checker, start):
+        trials = Trials(checker, tool, start, tries)
+        try:
+            return output.Result(trials, chosen, search.search(trials, chosen))
+        except CannotRun as error:
+            why = str(error)
+    trials = Trials(checker, relockers.resolver_for(file, checker, start, why), start, tries)
+    return output.Result(trials, chosen, search.search(trials, chosen))

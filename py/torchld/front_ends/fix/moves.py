@@ -22,6 +22,7 @@ class Require(NamedTuple):
 class OtherRelease(NamedTuple):
     project: str
     newer: bool
+    is_guess: bool = False  # The finding does not suggest it.
 
 
 class Remove(NamedTuple):
@@ -35,10 +36,19 @@ def frameworks() -> set[str]:
     return {each.package for each in policy.default().frameworks}
 
 
-def of(fault: Fault) -> list[Move]:
-    """In the order of the fixes, but those that move a framework come last."""
-    moves = dict.fromkeys(move for fix in fault.fixes for move in _of(fix))
+def from_fixes(fault: Fault) -> list[Move]:
+    """Return the moves in the order of the fixes. Those that move a framework come last."""
+    moves = dict.fromkeys(move for fix in fault.fixes for move in _from_fix(fix))
     return sorted(moves, key=lambda move: not frameworks().isdisjoint(projects(move)))
+
+
+def guesses(fault: Fault) -> list[Move]:
+    """Return the last resort. Any fault may be one that another release of the wheel lacks."""
+    if not (project := fault.distribution):
+        return []
+    tried = from_fixes(fault)
+    sides = (newer for newer in (True, False) if OtherRelease(project, newer) not in tried)
+    return [OtherRelease(project, newer, is_guess=True) for newer in sides]
 
 
 def projects(move: Move) -> list[str]:
@@ -49,14 +59,15 @@ def project_of(requirement: str) -> str:
     return canonicalize_name(Requirement(requirement).name)
 
 
-def _of(fix: fixes.Fix) -> Iterator[Move]:
+def _from_fix(fix: fixes.Fix) -> Iterator[Move]:
     if isinstance(fix, (fixes.Reinstall, fixes.Restore)):  # Here the wheel itself is at fault.
         yield from (OtherRelease(project_of(pin), x) for x in (True, False) for pin in fix.pins)
     elif isinstance(fix, fixes.LockChange):
         yield Require(fix.pins)
     elif isinstance(fix, fixes.MatchFramework):
         yield from (Require((pin,)) for pin in (fix.pin, fix.framework_pin) if pin)
-        yield from (Require(()), OtherRelease(fix.project, True))
+        yield Require(())
+        yield from (OtherRelease(fix.project, newer) for newer in (True, False))
         yield OtherRelease(fix.framework.partition(" ")[0], False)
     elif isinstance(fix, fixes.RemoveRequirement):
         yield Remove(fix.project)

@@ -3,105 +3,119 @@
 from __future__ import annotations
 
 import json
-import shlex
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from torchld.front_ends.fix import moves, search
-from torchld.front_ends.fix.attempts import Problem
+from torchld.front_ends.fix import attempts, moves
+from torchld.front_ends.fix.attempts import Change, Problem
 from torchld.front_ends.fix.search import Outcome
+from torchld.front_ends.fix.trials import State, Trials
 from torchld.report import structured, text
-from torchld.sources.locks.lock_file import LockFile
-from torchld.sources.locks.pins import Lock
+from torchld.report.report import Report
+
+_MOST_OBSTACLES = 3
 
 
-def as_text(file: LockFile, outcome: Outcome) -> str:
-    subject = f"{outcome.start.report.checked}, for {outcome.start.report.platform}"
-    if outcome.mended is None:
-        lines = [f"No change of pins was found that mends {subject}.", *_stuck(outcome)]
-    elif not outcome.tries:
-        lines = [f"Nothing needs to change in {subject}."]
+class Result(NamedTuple):
+    trials: Trials
+    chosen: Sequence[int]  # The installs that were to be fixed.
+    outcome: Outcome
+
+    def report(self, install: int) -> Report:
+        """Return an install's report from before any change."""
+        return self.trials.start.installs[install].report
+
+
+def as_text(result: Result) -> str:
+    failing = [each for each in result.chosen if not result.report(each).ok]
+    fixed = result.outcome.fixed
+    if fixed is None:
+        stuck = list(dict.fromkeys(each.install for each in result.outcome.stuck))
+        lines = [
+            f"No change of pins was found that fixes {_subject(result, stuck)}.",
+            *_stuck(result),
+        ]
+    elif not failing:
+        lines = [f"Nothing needs to change in {_subject(result, result.chosen)}."]
     else:
-        lines = [f"These changes mend {subject}.", *_changes(outcome), "", *_steps(file, outcome)]
-        lines += ["", f"With them: {text.verdict(outcome.mended.attempt.report)}"]
+        lines = [f"These changes fix {_subject(result, failing)}."]
+        if unchanged := [each for each in result.chosen if not _changes(result, fixed, each)]:
+            lines.append(f"Nothing needs to change in {_subject(result, unchanged)}.")
+        heading, *steps = fixed.relocked.steps
+        lines += [*_reasons(result, fixed), "", heading, *(f"  {each}" for each in steps), ""]
+        report = Report.of_all([fixed.attempt.installs[each].report for each in result.chosen])
+        lines.append(f"With them: {text.verdict(report)}")
     return "".join(f"{text.printable(line)}\n" for line in lines)
 
 
-def as_json(file: LockFile, outcomes: Sequence[Outcome]) -> str:
-    def of(outcome: Outcome) -> dict[str, Any]:
-        mended = outcome.mended
+def as_json(result: Result) -> str:
+    fixed = result.outcome.fixed
+
+    def describe(install: int) -> dict[str, Any]:
+        report = result.report(install)
+        stuck = [each for each in result.outcome.stuck if each.install == install]
         return {
-            "checked": outcome.start.report.checked,
-            "platform": outcome.start.report.platform,
-            "ok": bool(mended),
-            "tries": outcome.tries,
+            "checked": report.checked,
+            "platform": report.platform,
+            "ok": bool(fixed) or report.ok,
+            "tries": result.trials.count,
             "changes": [
-                {**change._asdict(), "mends": problem.finding._asdict()}
-                for change, problem in _with_reasons(outcome)
-            ],
-            "steps": [line.strip() for line in _steps(file, outcome)],
-            "unmended": [each.finding._asdict() for each in outcome.stuck],
+                {**each._asdict(), "mends": fixed.reasons[each.project].finding._asdict()}
+                for each in _changes(result, fixed, install)
+            ]
+            if fixed
+            else [],
+            "steps": list(fixed.relocked.steps) if fixed else [],
+            "unmended": [each.finding._asdict() for each in stuck],
+            "obstacles": [x for each in stuck for x in _obstacles(result, each)],
         }
 
-    is_ok = all(each.mended for each in outcomes)
-    data = {"schema": structured.SCHEMA, "ok": is_ok, "installs": list(map(of, outcomes))}
+    installs = list(map(describe, result.chosen))
+    data = {"schema": structured.SCHEMA, "ok": bool(fixed), "installs": installs}
     return json.dumps(data, indent=2) + "\n"
 
 
-def as_requirements(file: LockFile, lock: Lock) -> str:
-    """A variable stays a variable, and no URL keeps its credentials."""
-    indexes = dict.fromkeys(pin.index_url for pin in lock.pins if pin.index_url)
-    options = (*lock.options, *(("--extra-index-url", each) for each in indexes))
-    lines = [" ".join([name, *map(shlex.quote, values)]) for name, *values in options]
-    for pin in sorted(lock.pins, key=lambda each: each.name):
-        if not pin.is_direct:
-            lines.append(str(pin))
-        elif pin.source:
-            is_named = pin.name and "://" in pin.source
-            lines.append(f"{pin.name} @ {pin.source}" if is_named else pin.source)
-        else:
-            lines.append(f"# {pin.name} is installed from its own source.")
-    return file.secrets.hidden("\n".join(lines)) + "\n"
+def _subject(result: Result, installs: Sequence[int]) -> str:
+    reports = [result.report(each) for each in installs]
+    names = [f"{each.checked}, for {each.platform}" for each in reports]
+    more = [f"{len(names) - 2} more installs"] if len(names) > 3 else names[2:]
+    return "; and ".join([*names[:2], *more])
 
 
-def _with_reasons(outcome: Outcome) -> list[tuple[search.Change, Problem]]:
-    if outcome.mended is None:
-        return []
-    found = search.changes(outcome.start.versions, outcome.mended.attempt.versions)
-    return [(each, outcome.mended.reasons[each.project]) for each in found]
+def _changes(result: Result, fixed: State, install: int) -> list[Change]:
+    return attempts.changes([result.trials.start.locks[install]], [fixed.attempt.locks[install]])
 
 
-def _changes(outcome: Outcome) -> Iterator[str]:
-    by_finding: dict[str, list[search.Change]] = {}
-    for change, problem in _with_reasons(outcome):
-        by_finding.setdefault(_head(problem), []).append(change)
+def _reasons(result: Result, fixed: State) -> Iterator[str]:
+    """Yield each finding, and below it the changes that it has called for."""
+    by_finding: dict[str, list[Change]] = {}
+    for change in result.trials.changes(fixed.relocked):
+        by_finding.setdefault(_head(fixed.reasons[change.project]), []).append(change)
     for head, changes in by_finding.items():
         yield from ("", *text.wrap(head, "").splitlines(), *(f"  * {each}" for each in changes))
 
 
-def _steps(file: LockFile, outcome: Outcome) -> list[str]:
-    changes = {each.project: each for each, _ in _with_reasons(outcome)}
-    if not (changes and outcome.mended):
-        return []
-    after = outcome.mended.attempt
-    pins = [pin for pin in after.lock.pins if pin.name in changes]
-    return file.how_to_change(
-        [pin for pin in pins if changes[pin.name].old is not None],
-        [pin for pin in pins if changes[pin.name].old is None],
-        frozenset(after.required),
-    )
-
-
-def _stuck(outcome: Outcome) -> Iterator[str]:
-    for problem in outcome.stuck:
+def _stuck(result: Result) -> Iterator[str]:
+    for problem in {each.finding: each for each in result.outcome.stuck}.values():
         yield from ("", *text.wrap(_head(problem), "").splitlines())
-        if outcome.is_out_of_tries:
-            yield f"  The limit of {outcome.tries} tries was reached. Raise it with --tries."
-        elif moves.of(problem.fault):
-            yield "  No release that the index has mends it."
-        else:
-            yield "  No pin can help."
+        obstacles = _obstacles(result, problem)
+        for obstacle in obstacles:
+            yield from text.wrap(obstacle, "  ").splitlines()
+        if result.outcome.is_out_of_tries:
+            yield f"  The limit of {result.trials.count} tries was reached. Raise it with --tries."
+        elif problem.cause not in result.trials.obstacles:
+            yield "  It was not tried, since another problem could not be fixed."
+        elif not obstacles and moves.from_fixes(problem.fault):
+            yield "  No release that the index has fixes it."
+        elif not obstacles:
+            yield "  No pin can help: no newer release on the index is free of it."
         yield f"  fix: {problem.finding.fix}"
+
+
+def _obstacles(result: Result, problem: Problem) -> list[str]:
+    """The user's own rules come first, since the user can change them."""
+    found = dict.fromkeys(result.trials.obstacles.get(problem.cause, ()))
+    return sorted(found, key=lambda each: not each.startswith("Your "))[:_MOST_OBSTACLES]
 
 
 def _head(problem: Problem) -> str:

@@ -1,198 +1,237 @@
-"""Looks for the nearest lock that passes the check. It mends one problem at a time.
+"""Looks for the nearest lock that passes the check. It fixes one problem at a time.
 
-Each step adds requirements and takes none back, so the search cannot run in a circle.
+It always ends: each lock is visited once, each move has a bounded list of releases, and only a
+limited number of locks is checked.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import Literal, NamedTuple
 
 from packaging.version import Version
 
-from torchld.front_ends.fix import attempts, moves
-from torchld.front_ends.fix.attempts import Attempt, Problem
-from torchld.front_ends.request import Request
-from torchld.sources.locks.fetching import tell
+from torchld.front_ends.fix import attempts, moves, releases
+from torchld.front_ends.fix.attempts import Problem
+from torchld.front_ends.fix.edits import Edit, Obstacle
+from torchld.front_ends.fix.trials import Cost, OutOfTries, State, Trials
+from torchld.sources.locks.listings import Listings
 from torchld.sources.locks.pins import Pin
-from torchld.sources.locks.resolver import Resolver
 
-_OF_CUDA = ("nvidia-", "cuda-")
-
-
-class Change(NamedTuple):
-    project: str
-    old: str | None  # None if it was not locked.
-    new: str | None
-
-    def __str__(self) -> str:
-        if self.old is None or self.new is None:
-            return (
-                f"{'remove' if self.new is None else 'add'} {self.project} {self.new or self.old}"
-            )
-        return f"{self.project} {self.old} -> {self.new}"
-
-
-def changes(before: Mapping[str, str], after: Mapping[str, str]) -> list[Change]:
-    every = (Change(name, before.get(name), after.get(name)) for name in sorted({*before, *after}))
-    return [each for each in every if each.old != each.new]
-
-
-class State(NamedTuple):
-    attempt: Attempt
-    requirements: tuple[str, ...] = ()
-    removed: tuple[str, ...] = ()
-    reasons: Mapping[str, Problem] = {}  # For each changed project, what the change has mended.
+_MOST_OBSTACLES = 6  # In one list of releases. After that, the rest of the list is given up.
+_MOST_IN_A_RANGE = 3
+_Result = Literal["obstacle", "costly", "unfixed", "new problem", "fixed"]
 
 
 class Outcome(NamedTuple):
-    start: Attempt
-    mended: State | None
-    tries: int
+    fixed: State | None
     stuck: Sequence[Problem] = ()
     is_out_of_tries: bool = False
 
 
-class _OutOfTries(Exception):
-    pass
-
-
-def mend(request: Request, start: Attempt, most_tries: int) -> Outcome:
-    if start.problems and not any(moves.of(each.fault) for each in start.problems):
-        return Outcome(start, None, 0, start.problems)
-    search, state = _Search(request, start, most_tries), State(start)
+def search(trials: Trials, chosen: Collection[int]) -> Outcome:
+    """Fix the `chosen` installs. The lock's other installs must not get a new problem."""
+    searcher = _Searcher(trials, chosen)
     try:
-        while problems := state.attempt.problems:
-            # Another release for one problem may mend one that has no move of its own.
-            problem = max(problems, key=lambda each: bool(moves.of(each.fault)))
-            if (better := search.step(state, problem)) is None:
-                return Outcome(start, None, search.tries, [problem])
-            state = better
-    except _OutOfTries:
-        return Outcome(start, None, search.tries, state.attempt.problems, is_out_of_tries=True)
-    return Outcome(start, state, search.tries)
-
-
-def _floors(wish: State, found: State) -> tuple[str, ...]:
-    """What keeps the resolver from going back to releases that fit only by naming no bound.
-
-    If a project has come to ask for a newer torch, its older releases may well need one too.
-    """
-    silent = wish.attempt.bounding - found.attempt.bounding
-    silent -= set(map(moves.project_of, wish.requirements))
-    return tuple(
-        f"{project}>={Version(old).public}"
-        for project, old, new in changes(wish.attempt.versions, found.attempt.versions)
-        if project in silent and old and new and Version(new) < Version(old)
+        fixed = searcher.solve(State(trials.start))
+    except OutOfTries:
+        return Outcome(None, searcher.stuck, is_out_of_tries=True)
+    return (
+        Outcome(searcher.without_needless_edits(fixed)) if fixed else Outcome(None, searcher.stuck)
     )
 
 
-class _Search:
-    def __init__(self, request: Request, start: Attempt, most_tries: int) -> None:
-        assert request.lock
-        self._request, self._start, self._most_tries = request, start, most_tries
-        self._resolver = Resolver(request.lock, start.lock, start.wanted)
-        self._tried = {frozenset(start.versions.items()): start}
-        # The resolver cannot choose another release of these, so they are carried over.
-        self._fixed = [pin for pin in start.lock.pins if pin.is_direct or pin.needs_build]
+class _Searcher:
+    def __init__(self, trials: Trials, chosen: Collection[int]) -> None:
+        self._trials, self._chosen = trials, chosen
+        self._visited: set[Hashable] = {frozenset()}
+        self.stuck = self._problems(State(trials.start))
+
+    def _problems(self, state: State) -> list[Problem]:
+        old = self._trials.start.keys
+        return [x for x in state.attempt.problems if x.install in self._chosen or x.key not in old]
+
+    def solve(self, state: State) -> State | None:
+        if not (problems := self._problems(state)):
+            return state
+        if state.attempt.keys <= self._trials.start.keys:
+            self.stuck = problems
+        # Another release for one problem may also fix a problem that has no move of its own.
+        problem = max(problems, key=lambda each: bool(moves.from_fixes(each.fault)))
+        for better in _Step(self._trials, state, problem).results():
+            if (key := self._trials.key(better.relocked)) not in self._visited:
+                self._visited.add(key)
+                if fixed := self.solve(better):
+                    return fixed
+                if better.attempt.keys <= state.attempt.keys:
+                    return None  # What is left has nothing to do with this step.
+        return None
+
+    def without_needless_edits(self, state: State) -> State:
+        """Moving one pin may have fixed what an earlier edit was for."""
+        trials = self._trials
+        last = max((n for n, each in enumerate(state.edits) if not each.is_addition), default=0)
+        with suppress(OutOfTries):
+            for edit in state.edits[:last]:
+                edits = tuple(each for each in state.edits if each != edit)
+                relocked = trials.relocked(edits)
+                if isinstance(relocked, Obstacle):
+                    continue
+                is_explained = all(x.project in state.reasons for x in trials.changes(relocked))
+                if is_explained and trials.cost(relocked) < trials.cost(state.relocked):
+                    (smaller,) = trials.check([state._replace(edits=edits, relocked=relocked)])
+                    state = state if self._problems(smaller) else smaller
+        return state
+
+
+class _Step:
+    """Finds the locks that are rid of one problem."""
+
+    def __init__(self, trials: Trials, state: State, problem: Problem) -> None:
+        self._trials, self._state, self._problem = trials, state, problem
+        self._pins = {pin.name: pin for pin in state.attempt.locks[problem.install].pins}
+        self._best: State | None = None  # Of those that have no new problem.
+        self._with_new_problems: list[State] = []
+        self._obstacles = 0
+
+    def results(self) -> Iterator[State]:
+        """Yield the lock that costs least, and then those that trade the problem for another."""
+        fault = self._problem.fault
+        self._trials.obstacles.setdefault(self._problem.cause, [])
+        for candidates in (moves.from_fixes(fault), moves.guesses(fault)):
+            try:
+                for move in candidates:
+                    if self._best and self._is_good_enough(self._best, move):
+                        break
+                    self._obstacles = 0
+                    self._make(move)
+            except OutOfTries:
+                if not self._best:
+                    raise
+            if self._best:
+                yield self._best
+                return
+            others, self._with_new_problems = self._with_new_problems, []
+            yield from sorted(others, key=self._cost)
+
+    def _is_good_enough(self, best: State, next_move: moves.Move) -> bool:
+        """Nothing beats moving one pin, and a framework is never moved just for comparison."""
+        moved = attempts.changes(self._state.attempt.locks, best.attempt.locks)
+        is_least = len(moved) == 1 and best.relocked.overruled == self._state.relocked.overruled
+        return is_least or not moves.frameworks().isdisjoint(moves.projects(next_move))
+
+    def _cost(self, state: State) -> Cost:
+        return self._trials.cost(state.relocked, state.attempt)
 
     @property
-    def tries(self) -> int:
-        return len(self._tried) - 1
+    def _listings(self) -> Listings:
+        fetcher = self._trials.checker.readings[self._problem.install].fetcher
+        assert fetcher
+        return fetcher.listings
 
-    def step(self, state: State, problem: Problem) -> State | None:
-        """Without the problem, and if it can be without a new one."""
-        second_best = None
-        for move in moves.of(problem.fault):
-            for found in self._after(state, problem, move):
-                if found.attempt.keys <= state.attempt.keys:
-                    return found
-                second_best = second_best or found
-        return second_best
+    def _make(self, move: moves.Move) -> None:
+        pins = [self._pins[name] for name in moves.projects(move) if name in self._pins]
+        if direct := next((pin for pin in pins if pin.is_direct), None):
+            obstacle = f"{direct.name} is locked by its URL or path, so it has no other release."
+            self._trials.obstacles[self._problem.cause].append(obstacle)
+        elif isinstance(move, moves.Remove):
+            self._try([self._edit(move.project)._replace(is_removal=True)])
+        elif isinstance(move, moves.Require):
+            self._require(move.requirements)
+        elif pins and pins[0].version:
+            self._other_release(pins[0], move)
 
-    def _after(self, state: State, problem: Problem, move: moves.Move) -> Iterator[State]:
-        """The states without the problem to which a move leads."""
-        if any(pin.name in moves.projects(move) for pin in self._fixed):
+    def _edit(self, requirement: str) -> Edit:
+        """It is for every install that has the same problem with the same release."""
+        project, attempt = moves.project_of(requirement), self._state.attempt
+        own = attempt.versions[self._problem.install].get(project)
+        alike = (x.install for x in attempt.problems if x.cause == self._problem.cause)
+        others = (each for each in alike if attempt.versions[each].get(project) == own)
+        installs = tuple(dict.fromkeys((self._problem.install, *others)))
+        return Edit(requirement, installs, is_addition=own is None)
+
+    def _require(self, requirements: Sequence[str]) -> None:
+        """Try the releases of a range that are nearest to the locked one, and then the range."""
+        edits = list(map(self._edit, requirements))
+        ranges = [each for each in edits if not (each.is_addition or each.version)]
+        if len(ranges) == 1:
+            pin, specifier = self._pins[ranges[0].project], ranges[0].requirement.specifier
+            is_met = not pin.version or specifier.contains(pin.version, True)
+            nearest = () if is_met else releases.within(self._listings, pin, str(specifier))
+            others = [each for each in edits if each not in ranges]
+            for version in islice(nearest, _MOST_IN_A_RANGE):
+                if self._try([*others, self._edit(f"{pin.name}=={version}")]) != "obstacle":
+                    return
+        self._try(edits)
+
+    def _other_release(self, pin: Pin, move: moves.OtherRelease) -> None:
+        """Try the patch releases first. For a mere guess, one release decides whether to go on."""
+        best, listings = self._best, self._listings
+        patches = releases.patches(listings, pin, newer=move.newer)
+        self._bisect(pin, patches[:1] if move.is_guess and not move.newer else patches)
+        if self._best is not best or (move.is_guess and not move.newer):
             return
-        if isinstance(move, moves.OtherRelease):
-            project, version = move.project, state.attempt.versions.get(move.project)
-            others = self._resolver.releases(project, version, newer=move.newer) if version else []
-            yield from self._bisect(state, problem, [f"{project}=={each}" for each in others])
+        if move.is_guess:
+            newest = releases.newest(listings, pin)
+            if not newest or self._try([self._edit(f"{pin.name}=={newest}")]) == "unfixed":
+                return
+        self._bisect(pin, releases.other_series(listings, pin, newer=move.newer))
+
+    def _bisect(self, pin: Pin, versions: Sequence[Version]) -> None:
+        """Look for the first of the versions that fixes the problem."""
+        if not versions or self._obstacles >= _MOST_OBSTACLES:
             return
-        if isinstance(move, moves.Require):
-            wish = state._replace(requirements=state.requirements + move.requirements)
-        elif move.project not in self._kept():
-            wish = state._replace(removed=(*state.removed, move.project))
-        else:
+        middle = (len(versions) - 1) // 2
+        nearer, farther = versions[:middle], versions[middle + 1 :]
+        result = self._try([self._edit(f"{pin.name}=={versions[middle]}")])
+        if result == "unfixed":
+            self._bisect(pin, farther)
             return
-        found = self._try(wish, problem)
-        if found and (floors := _floors(wish, found)):
-            yield from self._after(state, problem, moves.Require(floors))
-            yield from self._after(wish, problem, moves.Require(floors))
-        elif found and problem.key not in found.attempt.keys:
-            yield found
+        best = self._best
+        self._bisect(pin, nearer)
+        # These two results do not tell in which direction the answer lies.
+        if result in ("obstacle", "new problem") and self._best is best:
+            self._bisect(pin, farther)
 
-    def _bisect(
-        self, state: State, problem: Problem, pins: Sequence[str], best: State | None = None
-    ) -> Iterator[State]:
-        """The pins are the nearest first, and `best` is what a farther one has given."""
-        if not pins or (best and self.tries >= self._most_tries):
-            yield from [best] if best else []
-            return
-        middle = (len(pins) - 1) // 2
-        nearer, farther = pins[:middle], pins[middle + 1 :]
-        after = self._try(state._replace(requirements=(*state.requirements, pins[middle])), problem)
-        if after is None:
-            yield from self._bisect(state, problem, [*nearer, *farther], best)
-        elif problem.key in after.attempt.keys:
-            yield from self._bisect(state, problem, farther, best)
-        elif after.attempt.keys <= state.attempt.keys:
-            yield from self._bisect(state, problem, nearer, after)
-        else:  # It has a new problem, which tells nothing of the direction.
-            yield after
-            yield from self._bisect(state, problem, nearer)
-            yield from self._bisect(state, problem, farther, best)
+    def _try(self, edits: Sequence[Edit]) -> _Result:
+        """Lock and check the edits, keep the lock if it is any good, and say how it went."""
+        trials, before = self._trials, self._state.attempt
+        if not (states := trials.relock(self._state, edits, self._problem)):
+            self._obstacles += 1
+            return "obstacle"
+        if self._best:
+            states = [x for x in states if trials.cost(x.relocked) <= self._cost(self._best)]
+        if not states:
+            return "costly"
+        states = trials.check(states)
+        if floors := list(self._floors(states[0], edits)):
+            self._try(floors)
+            return self._try([*edits, *floors])
+        if not (fixed := [x for x in states if self._problem.key not in x.attempt.keys]):
+            return "unfixed"
+        if not (clean := [each for each in fixed if each.attempt.keys <= before.keys]):
+            self._with_new_problems.append(min(fixed, key=self._cost))
+            return "new problem"
+        # Of two releases that cost the same, the later try is the nearer one.
+        is_same_move = self._best and _projects(self._best.edits) == _projects(clean[0].edits)
+        others = [self._best] if self._best else []
+        self._best = min([*clean, *others] if is_same_move else [*others, *clean], key=self._cost)
+        return "fixed"
 
-    def _try(self, wish: State, problem: Problem) -> State | None:
-        if (pins := self._resolve(wish)) is None:
-            return None
-        versions = {pin.name: pin.version for pin in pins if pin.name}
-        if (key := frozenset(versions.items())) not in self._tried:
-            if self.tries >= self._most_tries:
-                raise _OutOfTries
-            listed = list(map(str, changes(self._start.versions, versions)))
-            more = f", and {len(listed) - 3} more" * (len(listed) > 3)
-            count = f"{self.tries + 1} of at most {self._most_tries}"
-            tell(f"Try {count}: {', '.join(listed[:3])}{more}.")
-            self._tried[key] = attempts.attempt(self._request, pins)
-        moved = (each.project for each in changes(wish.attempt.versions, versions))
-        reasons = {**dict.fromkeys(moved, problem), **wish.reasons}
-        return wish._replace(attempt=self._tried[key], reasons=reasons)
+    def _floors(self, found: State, edits: Sequence[Edit]) -> Iterator[Edit]:
+        """Yield edits that keep a project from going back to a release that names no bound.
 
-    def _resolve(self, wish: State) -> list[Pin] | None:
-        """If it can, with each framework where it is."""
-        now, fixed = wish.attempt.lock.pins, {pin.name for pin in self._fixed}
-        policy = self._request.settings.policy()
-        absent = (x for x in wish.attempt.required if x not in wish.attempt.versions)
-        left_out = {*fixed, *wish.removed, *filter(policy.host_libraries.__contains__, absent)} - {
-            ""
-        }
-        wanted = [*wish.requirements, *sorted(self._kept() - left_out)]
-        movable = {*map(moves.project_of, wish.requirements), *fixed}
-        held = [str(pin) for pin in now if pin.name in moves.frameworks() - movable]
-        pins = self._resolver.resolve([*held, *wanted], now, left_out)
-        if pins is None and held:
-            pins = self._resolver.resolve(wanted, now, left_out)
-        if pins is None:
-            return None
-        # An unchanged pin keeps its hashes, and so its place in the store.
-        own = {(x.name, Version(x.version)): x for x in self._start.lock.pins if x.version}
-        return [*(own.get((x.name, Version(x.version)), x) for x in pins), *self._fixed]
+        If a project has come to ask for a newer torch, its older releases may well need one too.
+        """
+        install, before = self._problem.install, self._state.attempt
+        silent = before.bounding_a_framework(install) - found.attempt.bounding_a_framework(install)
+        for project in sorted(silent - _projects(edits)):
+            old, new = (each.versions[install].get(project) for each in (before, found.attempt))
+            if old and new and Version(new) < Version(old):
+                yield self._edit(f"{project}=={old}")
 
-    def _kept(self) -> set[str]:
-        """What the user may have asked for. The rest stays as long as one of these requires it."""
-        required, asked = self._start.required, self._start.lock.asked
-        names = set(self._start.versions)
-        if asked is not None:
-            return {name for name in names if name in asked or name not in required}
-        return {name for name in names if not (name.startswith(_OF_CUDA) and required.get(name))}
+
+def _projects(edits: Iterable[Edit]) -> set[str]:
+    return {each.project for each in edits}

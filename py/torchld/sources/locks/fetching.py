@@ -1,45 +1,112 @@
-"""Brings a lock's wheels into the store, each thinned and under its hash."""
+"""Turns the pins of a lock into installs. uv fetches the wheels, whichever tool wrote the lock.
+
+pins -> listings (find each wheel's URL) -> downloads (one call of uv) -> a folder for each wheel
+"""
 
 from __future__ import annotations
 
-import hashlib
+import contextlib
 import os
 import re
 import sys
 import tempfile
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from torchld.errors import InputError
-from torchld.sources import wheels
+from torchld.runtime.model import dist_info
 from torchld.sources.install import Install, sites_of
+from torchld.sources.locks import secrets, uv, uv_config
+from torchld.sources.locks.downloads import Downloads
+from torchld.sources.locks.listings import Listings
 from torchld.sources.locks.lock_file import LockFile
 from torchld.sources.locks.pins import Lock, Pin
-from torchld.sources.locks.tool import Tool, verified_digest
 from torchld.sources.locks.wanted import Wanted
-from torchld.sources.store import Store
-
-_AT_ONCE = 4
 
 
-def install(file: LockFile, lock: Lock, wanted: Wanted, store: Store) -> Install:
-    """It updates the lock's pins with what the index tells of those that have no wheel."""
-    with file.reading():
-        pins, fetcher = _one_of_each(lock.pins), _Fetcher(file.tool(lock, wanted), wanted, store)
-        found = {
-            pin: pin if pin.needs_build or pin.obstacle else fetcher.stored(pin) for pin in pins
-        }
-        found.update(fetcher.fetch_all([pin for pin, each in found.items() if each is None]))
-    result, lock.pins = Install(python_abi=wanted.abi), []
-    for pin, each in found.items():
-        lock.pins.append(each if isinstance(each, Pin) else pin)
-        if isinstance(each, Path):
-            result += _of_wheel(each)
-        elif each:
-            result += _without_wheel(each, file.secrets.hidden(str(each)), wanted, store.scratch)
-    return result
+class Fetcher(contextlib.ExitStack):
+    """Fetches the wheels of one lock for one target. Each stays on disk until it is closed."""
+
+    def __init__(self, file: LockFile, wanted: Wanted, locks: Sequence[Lock]) -> None:
+        super().__init__()
+        self._file, self.wanted = file, wanted
+        self._installs: dict[Pin, tuple[Pin, Install]] = {}
+        with file.reading():
+            pins = [pin for lock in locks for pin in lock.pins]
+            indexes = file.indexes().with_logins(pin.index_url for pin in pins)
+            urls = {*indexes.urls, *(pin.index_url for pin in pins)}
+            may_cache = secrets.may_be_cached(urls, {x.source for x in pins}, file.whole_text())
+            cache, self._scratch = self._folders(may_cache)
+        self.uv = uv.Uv(indexes, cache)
+        self.listings = Listings(self.uv, wanted)
+        self._downloads = Downloads(self.uv, self.listings, wanted, self._scratch)
+
+    def _folders(self, may_cache: bool) -> tuple[str, Path]:
+        """Return uv's cache and a scratch folder inside it, where hard links are sure to work."""
+        cache = uv_config.cache_folder() if may_cache else ""
+        if cache is None:
+            cache = uv.ask(uv.program(), "cache", "dir", "--no-config")
+        if cache:
+            with contextlib.suppress(OSError):  # A cache that cannot be written is passed over.
+                os.makedirs(cache, exist_ok=True)
+                self._keep_from_cleaning(cache)
+                scratch = tempfile.TemporaryDirectory(prefix=".tmp-torchld-", dir=cache)
+                return cache, Path(self.enter_context(scratch))
+        folder = self.enter_context(tempfile.TemporaryDirectory(prefix="torchld-"))
+        return os.path.join(folder, "cache"), Path(folder)
+
+    def _keep_from_cleaning(self, cache: str) -> None:
+        """Hold the lock that makes `uv cache clean` and `uv cache prune` wait."""
+        if sys.platform != "win32":
+            import fcntl
+
+            lock = os.open(os.path.join(cache, ".lock"), os.O_RDWR | os.O_CREAT, 0o666)
+            self.callback(os.close, lock)
+            fcntl.flock(lock, fcntl.LOCK_SH)
+
+    def installs(self, locks: Sequence[Lock]) -> list[tuple[Lock, Install]]:
+        """Return each lock with what has been learnt of its pins, and with its wheels."""
+        with self._file.reading():
+            lists = [_one_of_each(lock.pins) for lock in locks]
+            new = dict.fromkeys(x for pins in lists for x in pins if x not in self._installs)
+            for batch in _batches(new):
+                self._fetch(batch)
+        results = []
+        for lock, pins in zip(locks, lists):
+            found = [self._installs[pin] for pin in pins]
+            own = Install(python_abi=self.wanted.abi, is_merged=self._file.is_merged)
+            install = sum((each for _, each in found), own)
+            results.append((Lock([pin for pin, _ in found], lock.asked), install))
+        return results
+
+    def _fetch(self, pins: Sequence[Pin]) -> None:
+        unknown = [x for x in pins if (x.has_wheel and not x.source) or x.may_omit_wheels]
+        located = {pin: pin for pin in pins} | (self.listings.located(unknown) if unknown else {})
+        wheels = [each for each in located.values() if each.has_wheel]
+        folders = self._downloads.fetch(wheels) if wheels else {}
+        for given, pin in located.items():
+            install = _from_prefix(folders[pin], pin) if pin in folders else None
+            # An index need not say which Pythons a release allows, but the wheel itself does.
+            if install and not self.wanted.allows(required := _requires_python(install)):
+                pin, install = pin._replace(obstacle=f"requires Python {required}"), None
+            self._installs[given] = self._installs[pin] = pin, install or self._without_wheel(pin)
+
+    def _without_wheel(self, pin: Pin) -> Install:
+        """It gets metadata alone, so that what requires it does not find it lost."""
+        label = secrets.hidden(str(pin))
+        if pin.obstacle:
+            why = f"{label} cannot be installed for {self.wanted}, since it {pin.obstacle}"
+            result = Install(uninstallable=((pin.name, why),))
+        else:
+            result = Install(unchecked=((pin.name, f"{label} is locked only as source"),))
+        if not pin.name:
+            return result
+        root = tempfile.mkdtemp(dir=self._scratch)
+        version = re.sub(r"[^\w.+!]", "_", pin.version or "source")
+        info = Path(root, f"{re.sub(r'[^a-z0-9]', '_', pin.name)}-{version}.dist-info")
+        info.mkdir()
+        (info / "METADATA").write_text(f"Name: {pin.name}\nVersion: {version}\n", "utf-8")
+        return result + Install((root,), unpacked=(root,))
 
 
 def _one_of_each(pins: list[Pin]) -> list[Pin]:
@@ -52,88 +119,29 @@ def _one_of_each(pins: list[Pin]) -> list[Pin]:
     return list(by_name.values())
 
 
-def _of_wheel(folder: Path) -> Install:
-    roots = (*folder.glob("*/site-packages"), *sites_of(folder / "prefix"))
-    return Install(tuple(map(str, roots)), unpacked=(str(folder),))
+def _batches(pins: Iterable[Pin]) -> Iterator[list[Pin]]:
+    """One call of uv takes one release of a project. Only conflicting extras need a second call."""
+    batches: list[dict[str, Pin]] = []
+    for pin in pins:
+        key = pin.name or pin.source
+        if all(key in each for each in batches):
+            batches.append({})
+        next(each for each in batches if key not in each)[key] = pin
+    return (list(each.values()) for each in batches)
 
 
-def _without_wheel(pin: Pin, label: str, wanted: Wanted, scratch: Path) -> Install:
-    """It gets metadata alone, so that what requires it does not find it lost."""
-    if pin.obstacle:
-        why = f"{label} cannot be installed for {wanted}, since it {pin.obstacle}"
-        result = Install(uninstallable=((pin.name, why),))
-    else:
-        result = Install(unchecked=((pin.name, f"{label} is locked only as source"),))
-    if not pin.name:
-        return result
-    root, version = tempfile.mkdtemp(dir=scratch), re.sub(r"[^\w.+!]", "_", pin.version or "source")
-    info = Path(root, f"{re.sub(r'[^a-z0-9]', '_', pin.name)}-{version}.dist-info")
-    info.mkdir()
-    (info / "METADATA").write_text(f"Name: {pin.name}\nVersion: {version}\n", "utf-8")
-    return result + Install((root,), unpacked=(root,))
+def _from_prefix(prefix: Path, pin: Pin) -> Install:
+    roots = tuple(map(str, sites_of(prefix)))
+    if not any(map(dist_info.folders_in, roots)):
+        raise InputError(f"{pin.where}: uv has installed nothing for {pin}")
+    folder = os.path.join(prefix, "")
+    names = (*((root, pin.file_name) for root in roots), (folder, f"{pin.file_name}/"))
+    return Install(roots, unpacked=(folder,), names=names)
 
 
-@dataclass(frozen=True)
-class _Fetcher:
-    tool: Tool
-    wanted: Wanted
-    store: Store
-
-    def stored(self, pin: Pin) -> Path | None:
-        """A pin leads to the entry of the wheel that was chosen for it."""
-        pointer = None if os.path.isfile(pin.source) else self.store.find(self._key(pin))
-        return pointer and self.store.find((pointer / "key").read_text())
-
-    def fetch_all(self, pins: Sequence[Pin]) -> dict[Pin, Path | Pin]:
-        found = {}
-        if remote := [pin for pin in pins if not os.path.isfile(pin.source)]:
-            size = f"{sum(pin.size for pin in remote) / 1e6:,.0f} MB"
-            size = size if all(pin.size for pin in remote) else "size unknown"
-            tell(f"Fetching {len(remote)} of the lock's wheels ({size}), for {self.wanted}.")
-        with ThreadPoolExecutor(_AT_ONCE) as pool:
-            jobs = {pool.submit(self._fetch, pin): pin for pin in pins}
-            try:
-                for number, job in enumerate(as_completed(jobs), 1):
-                    found[jobs[job]] = job.result()
-                    if remote:
-                        tell(f"[{number}/{len(pins)}] {jobs[job].name} {jobs[job].version}")
-            finally:
-                pool.shutdown(wait=False, cancel_futures=True)
-                self.tool.stop()
-        return found
-
-    def _key(self, pin: Pin) -> str:
-        proof = sorted({*pin.hashes, *pin.checksums}) or (pin.index_url, self.tool.sources)
-        what = (type(self.tool), str(pin), pin.source, proof, self.wanted, self.wanted.python)
-        return f"pin-{hashlib.sha256(repr(what).encode()).hexdigest()[:32]}"
-
-    def _fetch(self, pin: Pin) -> Path | Pin:
-        if os.path.isfile(pin.source):
-            return self._keep(pin, Path(pin.source))[1]
-        if pin.source and "://" not in pin.source:
-            raise InputError(f"{pin.where}: {pin.source}: no such file")
-        with tempfile.TemporaryDirectory(dir=self.store.scratch) as folder:
-            if isinstance(fetched := self.tool.fetch(pin, Path(folder)), Pin):
-                return fetched
-            key, kept = self._keep(pin, fetched)
-        if pin.hashes or pin.checksums or not pin.source:  # What a URL alone leads to may change.
-            self.store.entry(self._key(pin), lambda entry: (entry / "key").write_text(key))
-        return kept
-
-    def _keep(self, pin: Pin, fetched: Path) -> tuple[str, Path]:
-        """Its key in the store, and its folder there."""
-        if fetched.is_file():
-            key = f"wheel-{verified_digest(pin, fetched)}"
-            return key, self.store.entry(key, lambda to: _installer(to).wheel(fetched))
-        records = b"".join(map(Path.read_bytes, fetched.glob("**/*.dist-info/RECORD")))
-        key = f"prefix-{hashlib.sha256(repr((pin.checksums, records)).encode()).hexdigest()}"
-        return key, self.store.entry(key, lambda to: _installer(to).prefix(fetched))
-
-
-def _installer(folder: Path) -> wheels.Installer:
-    return wheels.Installer(folder, None, whole=False)
-
-
-def tell(line: str) -> None:
-    if sys.stderr:
-        print(line, file=sys.stderr, flush=True)
+def _requires_python(install: Install) -> str:
+    infos = (each for root in install.roots for each in dist_info.folders_in(root))
+    values = (
+        x for each in infos for x in dist_info.header_values(each, "METADATA", "Requires-Python")
+    )
+    return next(values, "").strip()

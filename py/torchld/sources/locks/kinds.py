@@ -8,7 +8,7 @@ from pathlib import Path
 
 from torchld.errors import InputError
 from torchld.formats import text_files
-from torchld.sources.locks import STDIN, lock_file
+from torchld.sources.locks import STDIN, files
 from torchld.sources.locks.lock_file import LockFile
 from torchld.sources.locks.pex_lock import PexLock
 from torchld.sources.locks.poetry_lock import PoetryLock
@@ -28,7 +28,7 @@ def open_file(path: str) -> LockFile:
     if path == STDIN:
         name, folder, text = "stdin", Path(), _stdin()
     else:
-        name, folder, text = path, Path(path).parent, lock_file.text_of(Path(path))
+        name, folder, text = path, Path(path).parent, files.text_of(Path(path))
     if name.lower().endswith(".toml"):
         return Pylock(name, folder, text)
     if kind := next((kind for sign, kind in _SIGNS if re.search(sign, text)), None):
@@ -41,7 +41,7 @@ def open_file(path: str) -> LockFile:
 
 
 def _stdin() -> str:
-    data = sys.stdin.buffer.read(lock_file.MAX_BYTES + 1) if sys.stdin else b""
-    if len(data) > lock_file.MAX_BYTES:
-        raise InputError(f"stdin: it is over {lock_file.MAX_BYTES >> 20} MiB")
+    data = sys.stdin.buffer.read(files.MAX_BYTES + 1) if sys.stdin else b""
+    if len(data) > files.MAX_BYTES:
+        raise InputError(f"stdin: it is over {files.MAX_BYTES >> 20} MiB")
     return text_files.decoded(data)

@@ -2,29 +2,26 @@
 
 from __future__ import annotations
 
-import shlex
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
-from packaging.specifiers import SpecifierSet
+from packaging.requirements import Requirement
 
 from torchld.errors import InputError
-from torchld.formats import text_files
+from torchld.sources.locks import indexes, secrets
+from torchld.sources.locks.indexes import Indexes
 from torchld.sources.locks.pins import Lock, Pin, Selection
-from torchld.sources.locks.secrets import Secrets
-from torchld.sources.locks.tool import Tool
-from torchld.sources.locks.wanted import Wanted
-
-MAX_BYTES = 64 << 20
+from torchld.sources.locks.wanted import Wanted, specifiers
 
 
-def text_of(file: Path) -> str:
-    try:
-        return text_files.read(file, MAX_BYTES)
-    except (OSError, ValueError) as error:
-        raise InputError(f"{file}: {getattr(error, 'strerror', error)}") from error
+class Restriction(NamedTuple):
+    """A rule of the user's that binds a project, whatever requires it."""
+
+    kind: str  # "override", "constraint" or "exclusion".
+    requirement: Requirement
 
 
 class LockFile(ABC):
@@ -33,10 +30,12 @@ class LockFile(ABC):
     extras: Sequence[str] = ()
     groups: Sequence[str] = ()
     default_groups: Sequence[str] = ()
+    restrictions: Sequence[Restriction] = ()
+    is_merged = True  # Its tool installs all wheels into one `site-packages`.
 
     def __init__(self, name: str, folder: Path, text: str) -> None:
         """Its relative paths start at `folder`."""
-        self.name, self.folder, self.text, self.secrets = name, folder, text, Secrets()
+        self.name, self.folder, self.text = name, folder, text
         with self.reading():
             self._parse()
 
@@ -47,23 +46,18 @@ class LockFile(ABC):
     @abstractmethod
     def _install(self, selection: Selection, wanted: Wanted) -> Lock: ...
 
-    @abstractmethod
-    def how_to_change(
-        self, changed: Sequence[Pin], added: Sequence[Pin], required: Set[str]
-    ) -> list[str]:
-        """The lines that tell how to lock these with the file's own tool.
+    def indexes(self) -> Indexes:
+        """Return where its wheels come from."""
+        return indexes.from_pip(self.folder)
 
-        `required` has the projects that another wheel requires, which the tool adds by itself.
-        """
-
-    def tool(self, lock: Lock, wanted: Wanted) -> Tool:
-        """What fetches its wheels."""
-        from torchld.sources.locks.pip import Pip
-
-        return Pip(lock.options, wanted)
+    def whole_text(self) -> str:
+        """Return its text, with that of the files which it includes."""
+        return self.text
 
     def selections(self, chosen: Selection) -> list[Selection]:
         """The chosen one. Else the default, and one for each further extra and group."""
+        if chosen.package:
+            raise InputError(f"{self.name}: --package needs the uv.lock of a workspace")
         for kind, names, known in zip(("extra", "group"), chosen, (self.extras, self.groups)):
             for name in (each for each in names if each not in known):
                 has = f"It has {', '.join(known)}" if known else f"It has no {kind}s"
@@ -76,13 +70,17 @@ class LockFile(ABC):
         """The last release of a series, such as "3.12", that it allows."""
         releases = [f"{series}.{micro}" for micro in range(99, -1, -1)]
         with self.reading():
-            return next(iter(SpecifierSet(self.requires_python).filter(releases)), releases[0])
+            return next(iter(specifiers(self.requires_python).filter(releases)), releases[0])
 
-    def install(self, selection: Selection, wanted: Wanted) -> Lock:
+    def installs(self, selections: Sequence[Selection], wanted: Wanted) -> list[Lock]:
+        """Return what each selection installs on the target."""
         with self.reading():
             if not wanted.allows(self.requires_python):
-                return self._refused(f"requires Python {self.requires_python}")
-            return self._install(selection, wanted)
+                return [self._refused(f"requires Python {self.requires_python}")] * len(selections)
+            return self._installs(selections, wanted)
+
+    def _installs(self, selections: Sequence[Selection], wanted: Wanted) -> list[Lock]:
+        return [self._install(each, wanted) for each in selections]
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -90,15 +88,11 @@ class LockFile(ABC):
         try:
             yield
         except InputError as error:
-            raise InputError(self.secrets.hidden(str(error))) from None  # Its causes have them too.
+            raise InputError(secrets.hidden(str(error))) from None  # Its causes have them too.
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             cause = str(error) if isinstance(error, ValueError) else repr(error)
-            cause = self.secrets.hidden(cause).partition("\n")[0]
+            cause = secrets.hidden(cause).partition("\n")[0]
             raise InputError(f"{self.name}: not a readable {self.kind} ({cause})") from None
 
     def _refused(self, obstacle: str) -> Lock:
         return Lock([Pin(self.name, "", source=self.name, obstacle=obstacle)])
-
-
-def command(*words: str) -> str:
-    return f"  {shlex.join(words)}"

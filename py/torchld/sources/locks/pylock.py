@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -35,11 +35,6 @@ class Pylock(LockFile):
         selection = selection._replace(groups=(*self.default_groups, *selection.groups))
         return Lock(list(pins(self._table, self.name, self.folder, selection, wanted)))
 
-    def how_to_change(
-        self, changed: Sequence[Pin], added: Sequence[Pin], required: Set[str]
-    ) -> list[str]:
-        return ["Lock again with these requirements:", *(f"  {x}" for x in (*changed, *added))]
-
 
 def pins(
     table: dict[str, Any], where: str, folder: Path, selection: Selection, wanted: Wanted
@@ -54,12 +49,14 @@ def pins(
             yield pin._replace(is_direct=True, needs_build=True)
             continue
         listed = (*package.get("wheels", ()), package.get("sdist"), package.get("archive"))
-        files = [_file(each, folder) for each in listed if each]
+        files = [listed_file(each, folder) for each in listed if each]
         pin = pin._replace(index_url=package.get("index", ""), is_direct="archive" in package)
+        pin = pin._replace(may_omit_wheels="index" in package and "wheels" not in package)
         yield wanted.with_best(pin, files, package.get("requires-python", ""))
 
 
-def _file(entry: dict[str, Any], folder: Path) -> File:
+def listed_file(entry: dict[str, Any], folder: Path) -> File:
+    """Read the entry of a wheel, an sdist or an archive."""
     source = os.path.abspath(folder / entry["path"]) if "path" in entry else entry["url"]
     checksums = tuple(f"{kind}:{value}".lower() for kind, value in entry.get("hashes", {}).items())
     return File(

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import argparse
 import base64
+import contextlib
 import os
 import re
 import shlex
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator, Mapping
 from http.client import HTTPException
 from pathlib import Path
 from textwrap import shorten
@@ -20,9 +21,12 @@ from packaging.utils import canonicalize_name
 
 from torchld.errors import InputError
 from torchld.formats import text_files
-from torchld.sources.locks.lock_file import MAX_BYTES, LockFile, text_of
+from torchld.sources.locks import indexes, secrets
+from torchld.sources.locks.files import MAX_BYTES, text_of
+from torchld.sources.locks.indexes import Indexes
+from torchld.sources.locks.lock_file import LockFile, Restriction
 from torchld.sources.locks.pins import Lock, Pin, Selection
-from torchld.sources.locks.wanted import Wanted
+from torchld.sources.locks.wanted import File, Wanted, file_name
 
 _SOURCES = ("--index-url -i --pypi-url", "--extra-index-url", "--find-links -f", "--trusted-host")
 _USED = ("--requirement -r", "--constraint -c", "--editable -e", "--hash", "--no-binary")
@@ -59,14 +63,18 @@ class _Line(NamedTuple):
     requirement: str
     options: argparse.Namespace
     is_constraint: bool
+    text: str  # As it is written, with its variables.
 
 
 class RequirementsFile(LockFile):
     kind = "requirements file"
+    is_merged = False  # Bazel's locks are of this kind.
 
     def _parse(self) -> None:
         self._parser = _Options()
         self._lines = list(self._read(self.name, self.folder, self.text, (), is_constraint=False))
+        self.options = [x for line in self._lines if not line.requirement for x in _sources(line)]
+        self.restrictions = list(_constraints(self._lines))
 
     def _install(self, selection: Selection, wanted: Wanted) -> Lock:
         lock, from_source, pinned = Lock(), set[str](), dict[str, Pin]()
@@ -80,9 +88,8 @@ class RequirementsFile(LockFile):
                 elif pin:
                     lock.pins.append(pinned[pin.name] if pin.name in pinned else _unpinned(line))
             except (ValueError, LookupError, RecursionError) as error:
-                raise self._error(line.where, error) from error
+                raise _error(line.where, line.text, error) from None
             if not line.requirement:
-                lock.options += _sources(line)
                 names = ",".join(line.options.no_binary).split(",")
                 from_source.update(map(canonicalize_name, filter(None, names)))
         lock.pins = [
@@ -91,11 +98,8 @@ class RequirementsFile(LockFile):
         ]
         return lock
 
-    def how_to_change(
-        self, changed: Sequence[Pin], added: Sequence[Pin], required: Set[str]
-    ) -> list[str]:
-        lines = (f"  {each}" for each in (*changed, *added))
-        return ["Pin these in the file that it is compiled from, or else in it:", *lines]
+    def indexes(self) -> Indexes:
+        return indexes.from_pip(self.folder, self.options)
 
     def _read(
         self, name: str, folder: Path, text: str, above: tuple[str, ...], *, is_constraint: bool
@@ -103,29 +107,69 @@ class RequirementsFile(LockFile):
         """With the lines of the files that it includes."""
         if (own := name if "://" in name else os.path.realpath(name)) in above:
             raise InputError(f"{name}: it includes itself")
-        for number, whole in _joined_lines(text):
-            where = f"{name}:{number}"
+        for number, whole in joined_lines(text):
+            where = f"{secrets.hidden(name)}:{number}"
             requirement, *rest = re.split(
-                r"(?:^|\s)(?=-)", self.secrets.expanded(whole), maxsplit=1
+                r"(?:^|\s)(?=-)", secrets.expand_variables(whole), maxsplit=1
             )
             try:
                 options, unknown = self._parser.parse_known_args(shlex.split("".join(rest)))
                 for word in (each for each in unknown if each.startswith("-")):
                     raise ValueError(f"{word} is not an option of a requirements file")
             except ValueError as error:
-                raise self._error(where, error) from error
-            yield _Line(where, folder, requirement.strip(), options, is_constraint)
+                raise _error(where, whole, error) from None
+            yield _Line(where, folder, requirement.strip(), options, is_constraint, whole)
             for path in (*options.requirement, *options.constraint):
                 included = _included(name, folder, path)
                 is_only_bound = is_constraint or path in options.constraint
                 yield from self._read(*included, (*above, own), is_constraint=is_only_bound)
 
-    def _error(self, where: str, error: Exception) -> InputError:
-        cause = self.secrets.hidden(str(error)).splitlines()[0]
-        return InputError(f"{where}: {shorten(cause, _LONGEST_CAUSE)}")
+    def rewritten(self, lines: Mapping[str, str], wanted: Wanted) -> list[str]:
+        """Return its lines, with those of included files, and with other pins for some projects.
+
+        `lines` has the new `==VERSION --hash=...` of each changed project, or "" to remove it.
+        """
+        result, left = [], dict(lines)
+        installed = {pin.name for pin in self._install(Selection(), wanted).pins}
+        for line in self._lines:
+            pin, text = _pin(line, wanted), line.text
+            if line.options.requirement or line.options.constraint:
+                continue
+            if line.is_constraint and line.requirement and not (pin and pin.name in installed):
+                continue
+            if pin and pin.name in lines:
+                if rest := left.pop(pin.name, ""):
+                    version, _, hashes = rest.partition(" ")
+                    marker = line.requirement.partition(";")[2].strip()
+                    name = re.split(r"[=<>!~;]", line.requirement)[0].strip()
+                    result.append(f"{name}{version}{f' ; {marker}' if marker else ''} {hashes}")
+            elif pin and os.path.exists(pin.source) and not line.options.editable:
+                result.append(" ".join([pin.source, *(f"--hash={each}" for each in pin.hashes)]))
+            elif line.options.find_links and "://" not in secrets.expand_variables(text):
+                result += map(shlex.join, _sources(line))
+            elif not pin or pin.version or pin.is_direct:
+                result.append(" ".join(text.split()))
+        return [*result, *(f"{name}{rest}" for name, rest in left.items() if rest)]
+
+    def whole_text(self) -> str:
+        return "\n".join(line.text for line in self._lines)
 
 
-def _joined_lines(text: str) -> Iterator[tuple[int, str]]:
+def _error(where: str, line: str, error: Exception) -> InputError:
+    """A cause that quotes the line would show the values of its variables."""
+    has_values = secrets.expand_variables(line) != line
+    cause = f"{line!r} is not valid once its variables are filled in" if has_values else str(error)
+    return InputError(f"{where}: {shorten(secrets.hidden(cause).splitlines()[0], _LONGEST_CAUSE)}")
+
+
+def _constraints(lines: list[_Line]) -> Iterator[Restriction]:
+    for line in lines:
+        with contextlib.suppress(InvalidRequirement):
+            if line.is_constraint and not (requirement := Requirement(line.requirement)).url:
+                yield Restriction("constraint", requirement)
+
+
+def joined_lines(text: str) -> Iterator[tuple[int, str]]:
     """Without comments, each with its number."""
     line, start = "", 0
     for number, part in enumerate([*text.split("\n"), ""], 1):
@@ -146,6 +190,7 @@ def _included(includer: str, folder: Path, path: str) -> tuple[str, Path, str]:
 
 
 def _fetched(url: str) -> str:
+    indexes.require_valid(url, "the URL of an included file")
     login = urlsplit(url).netloc.rpartition("@")[0]
     request = Request(url.replace(f"//{login}@", "//", 1))
     if login:
@@ -155,7 +200,9 @@ def _fetched(url: str) -> str:
         with urlopen(request, timeout=60) as response:
             return text_files.decoded(response.read(MAX_BYTES))
     except (OSError, HTTPException) as error:
-        raise InputError(f"{url}: cannot fetch it ({error})") from error
+        # The text of an HTTPException may quote a part of the URL.
+        cause = error if isinstance(error, OSError) else type(error).__name__
+        raise InputError(f"{url}: cannot fetch it ({cause})") from error
 
 
 def _sources(line: _Line) -> Iterator[tuple[str, ...]]:
@@ -191,9 +238,11 @@ def _pin(line: _Line, wanted: Wanted) -> Pin | None:
         is_wheel = re.search(r"([^/\\-]+)-[^/\\]*\.whl($|[#?\[])", source)
         project = project or (canonicalize_name(is_wheel[1]) if is_wheel else "")
         source = _beside(line.folder, re.sub(r"(?<=\.whl)\[.*\]$", "", source))
-        return Pin(
-            line.where, project, "", hashes, source, is_direct=True, needs_build=not is_wheel
-        )
+        pin = Pin(line.where, project, "", hashes, source, is_direct=True)
+        if not is_wheel:
+            return pin._replace(needs_build=True)
+        chosen = wanted.with_best(pin, [File(file_name(source), source)])
+        return chosen._replace(version="".join(file_name(source).split("-")[1:2]))
     specifiers = requirement.specifier
     exact = (x.version for x in specifiers if x.operator[:2] == "==" and "*" not in x.version)
     return Pin(line.where, project, next(exact, ""), hashes)

@@ -1,80 +1,115 @@
-"""Runs uv in a project's folder, where it finds the project's indexes and their credentials."""
+"""Runs uv in an empty folder, with settings and variables that torchld has chosen."""
 
 from __future__ import annotations
 
-import importlib
-import json
+import os
 import re
 import shutil
 import sys
-from collections.abc import Mapping
-from functools import cached_property
+import sysconfig
+import tempfile
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from torchld.errors import InputError
 from torchld.formats import platforms
-from torchld.sources.locks.pins import Pin
-from torchld.sources.locks.tool import Tool, wrong_hash
+from torchld.sources.locks import processes
+from torchld.sources.locks.files import as_toml
+from torchld.sources.locks.indexes import Indexes
 from torchld.sources.locks.wanted import Wanted
 
-_KNOWN_GLIBCS = (17, 28, *range(31, 41))  # The minor releases that uv takes as a platform.
+OLDEST = (0, 12)
+GLIBC_MINORS = (17, 28, *range(31, 41))  # Those that uv takes in `--python-platform`.
 _WINDOWS = {"win_amd64": "x86_64", "win_arm64": "aarch64", "win32": "i686"}
-_VARIABLES = {"UV_PYTHON_DOWNLOADS": "never", "UV_NO_PROGRESS": "1", "NO_COLOR": "1"}
+# Of uv's variables, only these say how to reach an index. Any other could change the result.
+_CONNECTION_VARIABLES = re.compile(
+    r"UV_(INDEX_\w+_(USERNAME|PASSWORD)|KEYRING_PROVIDER|CREDENTIALS_DIR|INSECURE_HOST|NATIVE_TLS"
+    r"|SYSTEM_CERTS|HTTP_\w+|REQUEST_TIMEOUT|CONCURRENT_DOWNLOADS|(S3|GCS|AZURE)_ENDPOINT_URL)"
+)
+_STEERING_VARIABLES = ("UV_", "PYTHON", "VIRTUAL_ENV", "CONDA_", "RUST_", "FORCE_COLOR", "CLICOLOR")
+_PATH_VARIABLES = ("SSL_CERT_FILE", "SSL_CLIENT_CERT", "NETRC", "UV_CREDENTIALS_DIR")
+_OWN_VARIABLES = {
+    "UV_PYTHON_DOWNLOADS": "never",
+    "UV_NO_INSTALLER_METADATA": "1",  # It would record URLs.
+    "UV_NO_WRAP": "1",
+    "NO_COLOR": "1",
+}
 
 
-class Failed(InputError):
-    pass
+@dataclass(frozen=True)
+class Uv:
+    indexes: Indexes
+    cache: str  # The folder of uv's cache.
+
+    def run(
+        self,
+        *arguments: str,
+        files: Mapping[str, str],
+        on_line: Callable[[str], None] | None = None,
+    ) -> str:
+        """Run uv in a new folder that holds only `files`, and return what it has printed.
+
+        URLs go into files and never into arguments, because other users can read a command line.
+        """
+        with tempfile.TemporaryDirectory(prefix="torchld-") as folder:
+            for name, text in {**files, "uv.toml": as_toml(self.indexes.settings)}.items():
+                Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+                Path(folder, name).write_text(text, "utf-8")
+            command = [program(), *arguments, "--config-file=uv.toml", f"--cache-dir={self.cache}"]
+            return processes.run(command, folder, variables(self.indexes.variables), on_line)
 
 
-class Uv(Tool):
-    sources = None  # Its lock gives each file's URL.
+def variables(more: Mapping[str, str]) -> dict[str, str]:
+    """Return uv's environment. It keeps what proxies and keyring programs need."""
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(_STEERING_VARIABLES) or _CONNECTION_VARIABLES.fullmatch(name)
+    }
+    kept |= {**more, **_OWN_VARIABLES}
+    return kept | {name: os.path.abspath(kept[name]) for name in _PATH_VARIABLES if kept.get(name)}
 
-    def __init__(self, folder: Path | None, wanted: Wanted) -> None:
-        super().__init__()
-        self.folder, self._wanted = folder, wanted
 
-    def fetch(self, pin: Pin, scratch: Path) -> Path:
-        """uv cannot save a wheel's file, so it installs it. It verifies the hashes itself."""
-        pairs = (map(json.dumps, each.split(":", 1)) for each in pin.checksums)
-        hashes = ", ".join(" = ".join(pair) for pair in pairs)
-        lines = ['lock-version = "1.0"', 'created-by = "torchld"', "[[packages]]"]
-        lines += [f"name = {json.dumps(pin.name)}", f"version = {json.dumps(pin.version)}"]
-        lines += [f"wheels = [{{ url = {json.dumps(pin.source)}, hashes = {{ {hashes} }} }}]"]
-        (lock := scratch / "pylock.toml").write_text("\n".join(lines), "utf-8")
-        options = (f"--prefix={scratch / 'prefix'}", *self.target(_KNOWN_GLIBCS[-1]))
-        try:
-            self.output(f"{pin.where}: {pin}", "pip", "install", f"--requirements={lock}", *options)
-        except Failed as error:
-            if found := re.search(r"Hash mismatch.*Computed: +\w+:(\w+)", str(error)):
-                raise InputError(f"{pin.where}: {wrong_hash(pin, found[1])}") from error
-            raise
-        return scratch / "prefix"
+@cache
+def program() -> str:
+    """Return the uv on PATH, or else the one that was installed with torchld."""
+    folders = (None, sysconfig.get_path("scripts"), os.path.dirname(os.path.abspath(sys.argv[0])))
+    found = "it is not on PATH"
+    for path in filter(None, (shutil.which("uv", path=each) for each in folders)):
+        version = platforms.numbers(ask(path, "--version"))[:3]
+        if version >= OLDEST:
+            return os.path.abspath(path)
+        found = f"{path} is uv {'.'.join(map(str, version))}"
+    raise InputError(
+        f"checking a lock needs uv {OLDEST[0]}.{OLDEST[1]} or later, and {found}. Install it, or"
+        " install torchld with its extra: `torchld[uv]`"
+    )
 
-    def for_uv(self) -> tuple[list[str], dict[str, str]]:
-        return [], {}
 
-    def target(self, glibc: int) -> tuple[str, ...]:
-        """The options that say which wheels fit. The interpreter only has to exist."""
-        name = platforms.machine_name(self._wanted.machine)
-        minor = max((each for each in _KNOWN_GLIBCS if each <= glibc), default=_KNOWN_GLIBCS[0])
-        system = (
-            f"{_WINDOWS[name]}-pc-windows-msvc"
-            if name in _WINDOWS
-            else f"{name}-manylinux_2_{minor}"
-        )
-        version = f"--python-version={self._wanted.python}"
-        return f"--python={sys.executable}", version, f"--python-platform={system}"
+def ask(path: str, *arguments: str) -> str:
+    """Run a command of uv that needs no file, and return its one line."""
+    return processes.run([os.path.abspath(path), *arguments], os.sep, variables({})).strip()
 
-    def output(self, subject: str, *arguments: str, variables: Mapping[str, str] = {}) -> str:
-        done = self._run([self._program, *arguments, "--quiet"], {**_VARIABLES, **variables})
-        if done.returncode:
-            cause = " ".join(re.sub(r"[^ -~]", " ", done.stderr).split()).removeprefix("error: ")
-            raise Failed(f"{subject}: uv failed: {cause or 'it gave no cause'}")
-        return done.stdout
 
-    @cached_property
-    def _program(self) -> str:
-        try:
-            return shutil.which("uv") or str(importlib.import_module("uv").find_uv_bin())
-        except (ImportError, FileNotFoundError) as error:
-            raise InputError("this takes uv. Put it on PATH, or install `torchld[uv]`") from error
+def can_target(wanted: Wanted) -> bool:
+    """Tell whether uv's options can name the target's CPU and its kind of interpreter."""
+    is_usual_python = sys.implementation.name == "cpython" and "t" not in wanted.abi
+    is_usual_python = is_usual_python and not sysconfig.get_config_var("Py_GIL_DISABLED")
+    name = platforms.machine_name(wanted.machine)
+    return is_usual_python and name in ("x86_64", "aarch64", *_WINDOWS)
+
+
+def python_options(wanted: Wanted) -> tuple[str, ...]:
+    """Return the options that name the target's Python. uv only needs some interpreter to exist."""
+    return f"--python={sys.executable}", f"--python-version={wanted.python}"
+
+
+def platform_option(wanted: Wanted, glibc_minor: int) -> str:
+    """Return the option for the newest platform that uv knows, up to this release of glibc."""
+    name = platforms.machine_name(wanted.machine)
+    if name in _WINDOWS:
+        return f"--python-platform={_WINDOWS[name]}-pc-windows-msvc"
+    minor = max((x for x in GLIBC_MINORS if x <= glibc_minor), default=GLIBC_MINORS[0])
+    return f"--python-platform={name if name == 'aarch64' else 'x86_64'}-manylinux_2_{minor}"

@@ -1,0 +1,62 @@
+"""The changes that the search asks for, and what a lock's tool makes of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from torchld.sources.locks.pins import Lock
+
+
+class Edit(NamedTuple):
+    """A requirement that some installs of the lock are to meet."""
+
+    text: str  # Such as "numpy==1.26.4".
+    installs: tuple[int, ...]  # Those that have the problem, by their place among the requests.
+    is_addition: bool = False  # They did not have the project.
+    is_removal: bool = False
+    method: str = ""  # Which command makes the change, if the relocker has several.
+
+    @property
+    def requirement(self) -> Requirement:
+        return Requirement(self.text)
+
+    @property
+    def project(self) -> str:
+        return canonicalize_name(self.requirement.name)
+
+    @property
+    def version(self) -> Version | None:
+        return exact_version(self.requirement)
+
+
+def exact_version(requirement: Requirement) -> Version | None:
+    """Return the one release that a requirement asks for, or None if it gives a range."""
+    exact = (each.version for each in requirement.specifier if each.operator == "==")
+    return next((Version(each) for each in exact if "*" not in each), None)
+
+
+class Relocked(NamedTuple):
+    locks: Sequence[Lock]  # One for each request.
+    steps: Sequence[str]  # A heading, and then the commands or pins for the user.
+    overruled: int = 0  # How many of the user's own requirements the steps replace.
+
+
+class Obstacle(Exception):
+    """The edits cannot be locked. The message is a sentence that says why."""
+
+
+class CannotRun(Exception):
+    """The lock's tool cannot be run, whatever the edits. The message is a clause that says why."""
+
+
+class Relocker(Protocol):
+    def methods(self, edit: Edit) -> Sequence[str]:
+        """Return the ways in which it can make an edit. The most usual one comes first."""
+
+    def relock(self, edits: Sequence[Edit]) -> Relocked:
+        """Apply the edits to the user's lock, without changing it. It may raise `Obstacle`."""

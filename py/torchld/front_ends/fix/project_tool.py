@@ -1,0 +1,157 @@
+"""What the relockers for uv, Poetry and pex share: running commands on a copy of the project."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from textwrap import shorten
+from typing import NamedTuple
+
+from packaging.utils import canonicalize_name
+
+from torchld.front_ends.fix.edits import CannotRun, Edit, Obstacle, Relocked
+from torchld.front_ends.lock_checks import LockChecker
+from torchld.sources.locks import files, processes
+from torchld.sources.locks.lock_file import LockFile
+from torchld.sources.locks.pins import Lock, Selection
+from torchld.sources.locks.processes import Failed
+
+_SECONDS = 600  # For one command.
+_LONGEST_CAUSE = 600
+
+
+class Commands(NamedTuple):
+    lines: list[list[str]]
+    overruled: int = 0  # How many of the user's own requirements they replace.
+
+
+class Copy:
+    """A scratch folder in which each copied file keeps its place, so that `../lib` still works."""
+
+    def __init__(self, scratch: str) -> None:
+        self.scratch = Path(scratch)
+
+    def path(self, original: Path) -> Path:
+        copy = self.scratch.joinpath("root", *Path(os.path.abspath(original)).parts[1:])
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        return copy
+
+    def write(self, original: Path, text: str) -> None:
+        self.path(original).write_text(text, "utf-8")
+
+    def add(self, original: Path) -> None:
+        if original.is_file():
+            self.write(original, files.text_of(original))
+
+    def link(self, original: Path) -> None:
+        """Make a wheel, or a folder of wheels, visible in the copy. No tool writes to those."""
+        copy = self.path(original)
+        if original.is_dir() and copy.is_dir() and not copy.is_symlink():
+            for each in original.glob("*.whl"):
+                self.link(each)
+        elif original.exists() and not os.path.lexists(copy):
+            copy.symlink_to(os.path.abspath(original), original.is_dir())
+
+
+class ProjectTool(ABC):
+    """A relocker that runs the commands which the user will be given."""
+
+    name: str  # Of the program.
+
+    def __init__(self, file: LockFile, checker: LockChecker, start: Sequence[Lock]) -> None:
+        self.file, self._checker, self._start = file, checker, start
+
+    def methods(self, edit: Edit) -> Sequence[str]:
+        return [""]
+
+    @abstractmethod
+    def commands(self, edits: Sequence[Edit]) -> Commands:
+        """Return the commands that make the edits. With no edit, they only lock again."""
+
+    @abstractmethod
+    def _program(self) -> str:
+        """Return the path of the tool, or raise `CannotRun` if it or the project is missing."""
+
+    @abstractmethod
+    def _prepare(self, copy: Copy) -> dict[str, str]:
+        """Copy the project's metadata, and return an environment in which nothing can be built."""
+
+    @abstractmethod
+    def _reopen(self, text: str, copy: Copy) -> LockFile:
+        """Read the lock that the commands have written, as if it had replaced the user's."""
+
+    def relock(self, edits: Sequence[Edit]) -> Relocked:
+        for edit in edits:
+            if edit.is_removal:
+                raise Obstacle(f"Only you can decide to do without {edit.project}.")
+        with self.file.reading():
+            commands = self.commands(edits)
+        try:
+            file = self._run(commands)
+        except Failed as error:
+            if self._failure_without_edits:
+                raise CannotRun(self._failure_without_edits) from error
+            asked = " and ".join(each.text for each in edits)
+            raise Obstacle(f"{self.name} cannot lock {asked}: {self._explain(error)}") from error
+        steps = ["Run:", *map(shlex.join, commands.lines)]
+        return Relocked(self._checker.read(file), steps, commands.overruled)
+
+    def _explain(self, error: Failed) -> str:
+        """uv words the user's constraints as if they were requirements, so they are named too."""
+        words = set(map(canonicalize_name, re.findall(r"[\w.-]+", error.cause)))
+        rules = (
+            x for x in self.file.restrictions if canonicalize_name(x.requirement.name) in words
+        )
+        notes = (f" Your {kind} `{requirement}` is involved." for kind, requirement in rules)
+        return shorten(error.cause, _LONGEST_CAUSE) + "".join(notes)
+
+    @cached_property
+    def _failure_without_edits(self) -> str:
+        try:
+            self._run(self.commands(()))
+        except Failed as error:
+            cause = shorten(error.cause, _LONGEST_CAUSE).rstrip(".")
+            return f"{self.name} cannot lock a copy of the project without building ({cause})"
+        return ""
+
+    def _run(self, commands: Commands) -> LockFile:
+        program = self._program()
+        with tempfile.TemporaryDirectory(prefix="torchld-") as scratch:
+            copy, lock = Copy(scratch), Path(self.file.name)
+            with self.file.reading():
+                copy.write(lock, self.file.text)
+                variables = self._prepare(copy) | dict.fromkeys(("TMPDIR", "TEMP", "TMP"), scratch)
+            (folder := copy.path(Path())).mkdir(exist_ok=True)
+            try:
+                for _, *arguments in commands.lines:
+                    processes.run([program, *arguments], str(folder), variables, seconds=_SECONDS)
+            except Failed as error:
+                cause = error.cause.replace(str(copy.scratch / "root"), "")
+                raise Failed(self.name, cause) from error
+            return self._reopen(files.text_of(copy.path(lock)), copy)
+
+    def _from_here(self, path: Path) -> str:
+        """Return a path as a command names it. A relative path means the same in the copy."""
+        try:
+            return os.path.relpath(path)
+        except ValueError as error:
+            raise CannotRun("the lock is on another drive") from error
+
+    def _selections(self, edit: Edit) -> list[Selection]:
+        """Return the installs of an edit, less those that only add to another of them."""
+        every = [self._checker.requests[n].selection or Selection() for n in edit.installs]
+        plain = {each.package for each in every if not (each.extras or each.groups)}
+        found = (Selection(package=x.package) if x.package in plain else x for x in every)
+        return list(dict.fromkeys(found))
+
+    def _as_addition(self, edit: Edit) -> str:
+        """NVIDIA's wheels do not exist for macOS, where the lock must stay installable."""
+        is_nvidias = edit.project.startswith(("nvidia-", "cuda-"))
+        has_marker = is_nvidias and not edit.requirement.marker
+        return f'{edit.text}; sys_platform != "darwin"' if has_marker else edit.text

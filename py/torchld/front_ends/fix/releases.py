@@ -1,0 +1,78 @@
+"""Lists the other releases of a locked project that are worth a try."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+from packaging.version import Version
+
+from torchld.sources.locks.listings import Listings
+from torchld.sources.locks.pins import Pin
+
+_MOST_PATCHES = 8
+_MOST_OLDER_SERIES = 16
+_MOST_NEWER_SERIES = 48
+
+
+def patches(listings: Listings, pin: Pin, *, newer: bool) -> list[Version]:
+    """Return the other releases of the pin's own minor series, the nearest first."""
+    own = Version(pin.version)
+    series = f"=={_series(own)}.*"
+    found: list[Version] = []
+    while len(found) < _MOST_PATCHES:
+        last = found[-1] if found else own
+        bound = f"{series},{'>' if newer else '<'}{last.public}"
+        if (version := listings.version(pin, bound, lowest=newer)) is None:
+            break
+        found.append(version)
+    return [each for each in found if _is_same_build(own, each)]
+
+
+def other_series(listings: Listings, pin: Pin, *, newer: bool) -> list[Version]:
+    """Return the last release of each newer or older minor series, the nearest first."""
+    most = _MOST_NEWER_SERIES if newer else _MOST_OLDER_SERIES
+    found = islice(_series_from(listings, pin, "", newer=newer), most)
+    return [each for each in found if _is_same_build(Version(pin.version), each)]
+
+
+def within(listings: Listings, pin: Pin, specifier: str) -> Iterator[Version]:
+    """Yield releases in a range that the pin is outside of, one for each series, nearest first."""
+    own = Version(pin.version)
+    if (highest := listings.version(pin, specifier)) is None:
+        return
+    found = _series_from(listings, pin, f"{specifier},", newer=highest > own, with_own=True)
+    yield from (each for each in islice(found, _MOST_OLDER_SERIES) if _is_same_build(own, each))
+
+
+def newest(listings: Listings, pin: Pin) -> Version | None:
+    own = Version(pin.version)
+    version = listings.version(pin, f">{own.public}")
+    return version if version and _is_same_build(own, version) else None
+
+
+def _series_from(
+    listings: Listings, pin: Pin, start: str, *, newer: bool, with_own: bool = False
+) -> Iterator[Version]:
+    """`start` is empty, or a range with a comma after it."""
+    last = Version(pin.version)
+    while True:
+        bound = f"{start}{'>' if newer else '<'}{last.public}"
+        bound += "" if with_own else f",!={_series(last)}.*"
+        nearest = listings.version(pin, bound, lowest=newer)
+        if nearest is None:
+            return
+        in_series = f"{start}=={_series(nearest)}.*"
+        last, with_own = (newer and listings.version(pin, in_series)) or nearest, False
+        yield last
+
+
+def _series(version: Version) -> str:
+    return f"{version.epoch}!{version.major}.{version.minor}".removeprefix("0!")
+
+
+def _is_same_build(own: Version, other: Version) -> bool:
+    """A CPU build, such as `2.5.1+cpu`, is replaced only by a CPU build, and CUDA only by CUDA."""
+    kinds = [re.split(r"[\d.]", each.local or "")[0] for each in (own, other)]
+    return kinds[0] == kinds[1]

@@ -1,0 +1,55 @@
+"""Writes one install of the fixed lock as a requirements file, for `--output`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from torchld.front_ends.fix import attempts
+from torchld.front_ends.fix.attempts import Attempt
+from torchld.front_ends.lock_checks import LockChecker
+from torchld.sources.locks import secrets
+from torchld.sources.locks.lock_file import LockFile
+from torchld.sources.locks.pins import Lock
+from torchld.sources.locks.requirements_file import RequirementsFile
+
+
+def as_text(
+    file: LockFile, checker: LockChecker, start: Attempt, fixed: Attempt, install: int
+) -> str:
+    """A variable stays a variable, and no URL keeps a password that was written into it."""
+    old, new = start.locks[install], fixed.locks[install]
+    if not isinstance(file, RequirementsFile):
+        return "".join(f"{secrets.without_password(line)}\n" for line in _from_pins(new))
+    fetcher = checker.readings[install].fetcher
+    assert fetcher
+    has_hashes = "--hash" in file.whole_text()
+    changed = {each.project: "" for each in attempts.changes([old], [new])}
+    for pin in new.pins:
+        if pin.name in changed:
+            hashes = fetcher.listings.hashes(pin) if has_hashes else ()
+            changed[pin.name] = f"=={pin.version}{_options(hashes)}"
+    lines = file.rewritten(changed, fetcher.wanted)
+    return "".join(f"{secrets.without_password(line).strip()}\n" for line in lines)
+
+
+def _from_pins(lock: Lock) -> Iterator[str]:
+    """A requirements file cannot tie a project to an index, so the other indexes give URLs."""
+    counts = Counter(pin.index_url for pin in lock.pins if not pin.is_direct)
+    main = next((url for url, _ in counts.most_common(1)), "")
+    if "://" not in main:
+        main = ""
+    else:
+        yield f"--index-url {main}"
+    for pin in sorted(lock.pins, key=lambda each: each.name):
+        hashes = _options(x for x in pin.checksums or pin.hashes if x.startswith("sha"))
+        if pin.is_direct and pin.needs_build:
+            yield f"# {pin.name} is installed from its own source."
+        elif pin.source and (pin.is_direct or pin.index_url != main):
+            yield (f"{pin.name} @ {pin.source}" if "://" in pin.source else pin.source) + hashes
+        else:
+            yield f"{pin}{hashes}"
+
+
+def _options(hashes: Iterable[str]) -> str:
+    return "".join(f" --hash={each}" for each in hashes)

@@ -1,0 +1,142 @@
+"""Locks and checks the candidates that the search comes up with."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from torchld.front_ends.fix import attempts, moves
+from torchld.front_ends.fix.attempts import Attempt, Change, Problem
+from torchld.front_ends.fix.edits import Edit, Obstacle, Relocked, Relocker
+from torchld.front_ends.lock_checks import LockChecker
+from torchld.sources.locks.progress import tell
+
+
+class State(NamedTuple):
+    """A lock that has been checked, and how to get it."""
+
+    attempt: Attempt
+    edits: tuple[Edit, ...] = ()
+    relocked: Relocked = Relocked((), ())
+    reasons: Mapping[str, Problem] = {}  # For each changed project, the problem that it was for.
+
+
+class Cost(NamedTuple):
+    """How much a lock disturbs. The first field weighs most."""
+
+    frameworks_moved: int
+    overruled: int  # The user's own requirements that are replaced.
+    pins_moved: int  # Each problem that is left counts as one more.
+    problems_left: int = 0
+
+
+class OutOfTries(Exception):
+    pass
+
+
+class Trials:
+    """Locks and checks candidates, counts them, and remembers what stood in the way."""
+
+    def __init__(
+        self, checker: LockChecker, relocker: Relocker, start: Attempt, most_tries: int
+    ) -> None:
+        self.checker, self.start, self.most_tries = checker, start, most_tries
+        self._relocker = relocker
+        self.count = 0
+        self.obstacles: dict[Hashable, list[str]] = {}  # By the cause of each tried problem.
+        self._relocked: dict[tuple[Edit, ...], Relocked | Obstacle] = {}
+        self._checked: dict[Hashable, Attempt] = {frozenset(): start}
+
+    def changes(self, relocked: Relocked) -> list[Change]:
+        return attempts.changes(self.start.locks, relocked.locks)
+
+    def cost(self, relocked: Relocked, attempt: Attempt | None = None) -> Cost:
+        """Without the result of its check, this is the least that a lock can cost."""
+        moved = self.changes(relocked)
+        frameworks = moves.frameworks() & {each.project for each in moved if each.old}
+        left = attempt.problem_count if attempt else 0
+        return Cost(len(frameworks), relocked.overruled, len(moved) + left, left)
+
+    def relock(self, state: State, edits: Sequence[Edit], problem: Problem) -> list[State]:
+        """Lock the state with further edits, by each method that works. None is checked yet."""
+        replaced = {(each.project, each.installs[0]) for each in edits}
+        kept = [x for x in state.edits if (x.project, x.installs[0]) not in replaced]
+        added = {each.project for each in state.edits if each.is_addition and each not in kept}
+        edits = [x._replace(is_addition=True) if x.project in added else x for x in edits]
+        methods = [self._relocker.methods(each) for each in edits]
+        found, obstacles = [], []
+        for choice in range(max(map(len, methods), default=1)):
+            chosen = (x._replace(method=m[choice % len(m)]) for x, m in zip(edits, methods))
+            whole = (*kept, *chosen)
+            if isinstance(relocked := self.relocked(whole), Obstacle):
+                obstacles.append(str(relocked))
+                continue
+            moved = attempts.changes(state.attempt.locks, relocked.locks)
+            reasons = {**{each.project: problem for each in moved}, **state.reasons}
+            found.append(State(state.attempt, whole, relocked, reasons))
+        if not found:
+            self.obstacles[problem.cause].append(obstacles[0])
+        return found
+
+    def relocked(self, edits: tuple[Edit, ...]) -> Relocked | Obstacle:
+        if edits not in self._relocked:
+            try:
+                for edit in edits:
+                    self._require_allowed(edit)
+                self._relocked[edits] = relocked = self._relocker.relock(edits)
+                for edit in edits:
+                    self._require_applied(edit, relocked)
+            except Obstacle as obstacle:
+                self._relocked[edits] = obstacle
+        return self._relocked[edits]
+
+    def check(self, states: Sequence[State]) -> list[State]:
+        """Check locks that differ only in the method of their edits. Together they are one try."""
+        keys = [self.key(each.relocked) for each in states]
+        if any(key not in self._checked for key in keys):
+            if self.count >= self.most_tries:
+                raise OutOfTries
+            self.count += 1
+            listed = list(map(str, self.changes(states[0].relocked)))
+            more = f", and {len(listed) - 3} more" if len(listed) > 3 else ""
+            tell(f"Try {self.count} of at most {self.most_tries}: {', '.join(listed[:3])}{more}.")
+        for key, state in zip(keys, states):
+            if key not in self._checked:
+                self._checked[key] = Attempt(self.checker.check(state.relocked.locks))
+        return [state._replace(attempt=self._checked[key]) for key, state in zip(keys, states)]
+
+    def key(self, relocked: Relocked) -> Hashable:
+        """Return a value that is equal for locks with the same releases in each install."""
+        pairs = enumerate(zip(self.start.locks, relocked.locks))
+        return frozenset((n, x) for n, (old, new) in pairs for x in attempts.changes([old], [new]))
+
+    def _restrictions(self, edit: Edit) -> Iterator[tuple[str, Collection[str]]]:
+        """Yield each of the user's rules for an edit's project, and the releases that it takes."""
+        file, wanted = self.checker.requests[0].lock, self.checker.readings[edit.installs[0]].wanted
+        for kind, requirement in file.restrictions if file else ():
+            if canonicalize_name(requirement.name) == edit.project:
+                versions = [str(edit.version)] if edit.version and kind != "exclusion" else []
+                if wanted.holds(requirement.marker):
+                    versions = list(requirement.specifier.filter(versions, prereleases=True))
+                yield f"Your {kind} `{requirement}`", versions
+
+    def _require_allowed(self, edit: Edit) -> None:
+        for rule, allowed in self._restrictions(edit):
+            if edit.version and not allowed:
+                raise Obstacle(f"{rule} rules out {edit.text}.")
+
+    def _require_applied(self, edit: Edit, relocked: Relocked) -> None:
+        """A tool may succeed and still not do what was asked, as when an override wins."""
+        version = attempts.versions_of(relocked.locks[edit.installs[0]]).get(edit.project)
+        specifier = edit.requirement.specifier
+        is_met = version is not None and (not version or specifier.contains(Version(version), True))
+        if is_met == edit.is_removal:
+            rule = next((rule for rule, _ in self._restrictions(edit)), "")
+            raise Obstacle(
+                f"{rule} rules out {edit.text}."
+                if rule
+                else f"The lock's tool accepts {edit.text}, but does not put it in this install."
+            )

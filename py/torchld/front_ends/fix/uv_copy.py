@@ -1,0 +1,111 @@
+"""Copies a uv project's metadata, in a form that uv can lock without building anything.
+
+uv builds a project to learn its metadata if that is dynamic, or if the project has only an sdist.
+The copy states that metadata, which it takes from the old lock.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Any
+
+from packaging.utils import canonicalize_name
+
+from torchld.front_ends.fix.project_tool import Copy
+from torchld.sources.locks import uv
+from torchld.sources.locks.files import as_toml, table_of
+from torchld.sources.locks.uv_lock import UvLock, as_requirement
+
+# They will steer the command when the user runs it, so they must steer it here.
+_RESOLVER_VARIABLES = re.compile(
+    r"UV_((DEFAULT_)?INDEX|(EXTRA_)?INDEX_URL|FIND_LINKS|INDEX_STRATEGY|EXCLUDE_NEWER|RESOLUTION"
+    r"|PRERELEASE|FORK_STRATEGY|NO_SOURCES(_PACKAGE)?|NO_(SYSTEM_)?CONFIG|PYTHON(_INSTALL_DIR)?)"
+)
+
+
+def prepare(file: UvLock, copy: Copy) -> dict[str, str]:
+    """Fill the copy, and return the environment for uv."""
+    tables = {".": table_of(file.folder / "pyproject.toml")}
+    stated, local_files = [], set()
+    for package in file.table.get("package", ()):
+        source = package["source"]
+        folder = source.get("editable") or source.get("virtual") or source.get("directory")
+        if folder and not os.path.isabs(folder):
+            tables[folder] = _static(table_of(file.folder / folder / "pyproject.toml"), package)
+        elif "wheels" not in package:
+            stated.append(_metadata(package))
+        local_files.add(source.get("path") or source.get("registry") or "://")
+    config = table_of(file.folder / "uv.toml")
+    settings = config or tables["."].setdefault("tool", {}).setdefault("uv", {})
+    known = {canonicalize_name(each["name"]) for each in settings.get("dependency-metadata", ())}
+    stated = [each for each in stated if each["name"] not in known]
+    settings["dependency-metadata"] = [*settings.get("dependency-metadata", ()), *stated]
+    for key in ("no-binary", "no-binary-package", "no-build-package"):
+        settings.pop(key, None)
+    for folder, table in tables.items():
+        copy.write(file.folder / folder / "pyproject.toml", as_toml(table))
+    if config:
+        copy.write(file.folder / "uv.toml", as_toml(config))
+    copy.add(file.folder / ".python-version")
+    for each in (*local_files, *file.indexes().urls):
+        if "://" not in each:
+            copy.link(file.folder / each)
+    return _variables(stated)
+
+
+def _variables(stated: list[dict[str, Any]]) -> dict[str, str]:
+    own = {k: v for k, v in os.environ.items() if _RESOLVER_VARIABLES.fullmatch(k)}
+    if config := os.environ.get("UV_CONFIG_FILE"):
+        own["UV_CONFIG_FILE"] = os.path.abspath(config)
+    own["UV_NO_BUILD"] = "1"
+    # That would hide each sdist from the resolver. This shows it those whose metadata is stated,
+    # and the stated metadata is for every release, so uv has no cause to build one.
+    names = {each["name"] for each in stated if "version" not in each}
+    if names and not (config or "UV_NO_CONFIG" in own):
+        own["UV_NO_BINARY_PACKAGE"] = " ".join(sorted(names))
+    return uv.variables(own)
+
+
+def _metadata(package: dict[str, Any]) -> dict[str, Any]:
+    """Return an entry of `dependency-metadata`. For an index's package it has no version."""
+    entry = {"name": package["name"], "requires-dist": _requirements(package)}
+    entry["provides-extras"] = list(package.get("optional-dependencies", ()))
+    if "registry" not in package["source"]:
+        entry["version"] = package.get("version", "0")
+    return entry
+
+
+def _requirements(package: dict[str, Any]) -> list[str]:
+    """The lock has version ranges only for a package that is not from an index."""
+    if "requires-dist" in package.get("metadata", {}):
+        return [str(as_requirement(each)) for each in package["metadata"]["requires-dist"]]
+    lines = []
+    lists = {"": package.get("dependencies", ()), **package.get("optional-dependencies", {})}
+    for extra, entries in lists.items():
+        for each in entries:
+            entry = {"name": each} if isinstance(each, str) else each
+            markers = [f"({entry['marker']})"] if "marker" in entry else []
+            markers += [f"extra == '{extra}'"] if extra else []
+            name = f"{entry['name']}[{','.join(entry.get('extra', ()))}]"
+            lines.append(f"{name}; {' and '.join(markers)}" if markers else name)
+    return lines
+
+
+def _static(table: dict[str, Any], package: dict[str, Any]) -> dict[str, Any]:
+    """Return a `pyproject.toml` in which nothing is dynamic, and whose backend does not exist."""
+    project = table.setdefault("project", {"name": package["name"], "dynamic": ["dependencies"]})
+    dynamic = project.pop("dynamic", ())
+    project.setdefault("version", package.get("version", "0"))
+    if "dependencies" in dynamic or "optional-dependencies" in dynamic:
+        project["dependencies"], project["optional-dependencies"] = [], {}
+        for extra in package.get("metadata", {}).get("provides-extras", ()):
+            project["optional-dependencies"][extra] = []
+        for line in _requirements(package):
+            extra = re.search(r"""extra == ["']([^"']*)""", line)
+            own = project["optional-dependencies"].setdefault(extra[1], []) if extra else None
+            (project["dependencies"] if own is None else own).append(line)
+    if "build-system" in table or "virtual" not in package["source"]:
+        table["build-system"] = {"requires": [], "build-backend": "torchld.builds.nothing"}
+    table.get("tool", {}).pop("poetry", None)
+    return table

@@ -1,0 +1,186 @@
+"""Words edits as commands of uv, and runs them on a copy of the project."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from torchld.front_ends.fix import attempts, uv_copy
+from torchld.front_ends.fix.edits import CannotRun, Edit, exact_version
+from torchld.front_ends.fix.project_tool import Commands, Copy, ProjectTool
+from torchld.sources.locks import uv
+from torchld.sources.locks.files import table_of
+from torchld.sources.locks.pins import Selection
+from torchld.sources.locks.uv_lock import UvLock
+
+# A lock can hold several releases or builds of a project, which uv calls forks. So there are three
+# methods: `-P` for all forks, `-P` with the markers of one, and a pin in one extra or group.
+_ALL_FORKS, _ONE_FORK, _DECLARE = "all forks", "one fork", "declare"
+
+
+class Declaration(NamedTuple):
+    """One requirement in a `pyproject.toml`. The selection says in which list it stands."""
+
+    place: Selection
+    requirement: Requirement
+    is_legacy_dev: bool = False  # It is in `tool.uv.dev-dependencies`.
+
+
+class UvTool(ProjectTool):
+    name = "uv"
+    file: UvLock
+
+    def methods(self, edit: Edit) -> Sequence[str]:
+        forks = self._forks(edit)
+        if len(forks) < 2 or edit.is_addition:
+            return [_ALL_FORKS]
+        releases = {Version(each["version"]).public for each in forks}
+        has_markers = all("resolution-markers" in each for each in forks)
+        first = [_ONE_FORK] if len(releases) > 1 and has_markers else []
+        return [*first, _ALL_FORKS, _DECLARE]
+
+    def commands(self, edits: Sequence[Edit]) -> Commands:
+        folder = self._from_here(self.file.folder)
+        project = [f"--project={folder}"] if folder != "." or "UV_PROJECT" in os.environ else []
+        lines: list[list[str]] = []
+        upgrades: list[str] = []
+        overruled = 0
+        for edit in edits:
+            declared = list(self._to_declare(edit))
+            lines += (["uv", "add", *project, "--frozen", *self._options(x)] for x in declared)
+            overruled += sum(_rules_out(each, edit) for each in self._affected(edit))
+            upgrades += (word for each in self._upgrades(edit) for word in ("-P", each))
+        return Commands([*lines, ["uv", "lock", *project, *upgrades]], overruled)
+
+    def _forks(self, edit: Edit) -> list[dict[str, Any]]:
+        packages = self.file.table.get("package", ())
+        return [each for each in packages if each["name"] == edit.project and "version" in each]
+
+    def _upgrades(self, edit: Edit) -> Iterator[str]:
+        """Yield the values for `-P`."""
+        if edit.is_addition or edit.method == _DECLARE:
+            return
+        # With no local version, such as `+cu128`, each fork keeps the build of its own index.
+        new = f"=={edit.version.public}" if edit.version else str(edit.requirement.specifier)
+        if edit.method != _ONE_FORK:
+            yield edit.project + new
+            return
+        old = attempts.versions_of(self._start[edit.installs[0]]).get(edit.project)
+        for fork in self._forks(edit):
+            own = Version(fork["version"]).public
+            specifier = new if old and own == Version(old).public else f"=={own}"
+            yield f"{edit.project}{specifier}; {' or '.join(fork['resolution-markers'])}"
+
+    def _affected(self, edit: Edit) -> list[Declaration]:
+        """Return the project's declarations that must allow the edit."""
+        own = [
+            x for x in self._declarations if canonicalize_name(x.requirement.name) == edit.project
+        ]
+        if edit.method == _ALL_FORKS and not edit.is_addition:
+            return own
+        return [each for each in own if self._applies(each, edit)]
+
+    def _applies(self, declaration: Declaration, edit: Edit) -> bool:
+        place = declaration.place
+        for number in edit.installs:
+            selection = self._checker.requests[number].selection or Selection()
+            members = self.file.members_of(selection)
+            groups = {*selection.groups, *(x for each in members for x in each.default_groups)}
+            is_chosen = {*place.extras} <= {*selection.extras} and {*place.groups} <= groups
+            if is_chosen and self._checker.readings[number].wanted.holds(
+                declaration.requirement.marker
+            ):
+                return True
+        return False
+
+    def _to_declare(self, edit: Edit) -> Iterator[Declaration]:
+        """Yield the requirements that `uv add` must write."""
+        affected = self._affected(edit)
+        rewritten = [each for each in affected if _rules_out(each, edit)]
+        yield from (each._replace(requirement=_with_edit(each, edit)) for each in rewritten)
+        if edit.is_addition or (edit.method == _DECLARE and not rewritten):
+            for selection in self._selections(edit):
+                place = self._place(selection)
+                old = next((each for each in affected if each.place == place), None)
+                new = _with_edit(old, edit) if old else Requirement(self._as_addition(edit))
+                yield Declaration(place, new)
+
+    def _place(self, selection: Selection) -> Selection:
+        """Return the list to which a new requirement for an install belongs."""
+        members = self.file.members_of(selection)
+        package = selection.package or self.file.root.name
+        if not package and not selection.groups:  # The root is no project, so it has no list.
+            package = next((x.name for x in members if x.name and x.dependencies), "")
+        groups = () if selection.extras else selection.groups[:1]
+        return Selection(selection.extras[:1], groups, package)
+
+    def _options(self, declaration: Declaration) -> list[str]:
+        extras, groups, package = declaration.place
+        options = [f"--package={package}"] if package and package != self.file.root.name else []
+        options += (f"--optional={each}" for each in extras)
+        options += ["--dev"] if declaration.is_legacy_dev else (f"--group={x}" for x in groups)
+        return [*options, str(declaration.requirement)]
+
+    @cached_property
+    def _declarations(self) -> list[Declaration]:
+        found: list[Declaration] = []
+        members = {self.file.root.name: self.file.root, **self.file.members}
+        for name, member in members.items() if self.file.is_in_project else ():
+            table = table_of(self.file.folder / member.folder / "pyproject.toml")
+            project = table.get("project", {})
+            lists = {Selection(package=name): project.get("dependencies", ())}
+            for extra, lines in project.get("optional-dependencies", {}).items():
+                lists[Selection((canonicalize_name(extra),), (), name)] = lines
+            for group, lines in table.get("dependency-groups", {}).items():
+                lists[Selection((), (canonicalize_name(group),), name)] = lines
+            for place, lines in lists.items():
+                found += (Declaration(place, Requirement(x)) for x in lines if isinstance(x, str))
+            for line in member.settings.get("dev-dependencies", ()):
+                found.append(Declaration(Selection((), ("dev",), name), Requirement(line), True))
+        return found
+
+    def _program(self) -> str:
+        if not self.file.is_in_project:
+            raise CannotRun("the lock is not the uv.lock beside a pyproject.toml")
+        return uv.program()
+
+    def _prepare(self, copy: Copy) -> dict[str, str]:
+        fetcher = self._checker.readings[0].fetcher
+        assert fetcher
+        return uv_copy.prepare(self.file, copy) | {"UV_CACHE_DIR": fetcher.uv.cache}
+
+    def _reopen(self, text: str, copy: Copy) -> UvLock:
+        # uv writes an absolute path for some local indexes, and there it is the copy's.
+        top = copy.scratch / "root"
+        return UvLock(self.file.name, self.file.folder, text.replace(top.as_posix(), ""))
+
+
+def _rules_out(declaration: Declaration, edit: Edit) -> bool:
+    """With a range, the declaration is replaced only if it pins one release outside that range."""
+    specifier = declaration.requirement.specifier
+    if edit.version:
+        local = _local_label(declaration)
+        version = f"{edit.version.public}{local}" if local else edit.version
+        return not specifier.contains(version, prereleases=True)
+    pinned = exact_version(declaration.requirement)
+    return pinned is not None and not edit.requirement.specifier.contains(pinned, True)
+
+
+def _with_edit(declaration: Declaration, edit: Edit) -> Requirement:
+    """Return the declaration with the edit's release. It keeps its extras, marker and build."""
+    old, new = declaration.requirement, edit.requirement
+    if edit.version:
+        new = Requirement(f"{old.name}=={edit.version.public}{_local_label(declaration)}")
+    new.extras, new.marker = old.extras | edit.requirement.extras, old.marker
+    return new
+
+
+def _local_label(declaration: Declaration) -> str:
+    pinned = exact_version(declaration.requirement)
+    return f"+{pinned.local}" if pinned and pinned.local else ""
