@@ -138,3 +138,34 @@ def test_bad_input(index):
     index.is_down = True
     done = index.torchld("fix", lock, UV_NO_CACHE=1)
     assert (done.returncode, done.stdout) == (2, "") and "503" in done.stderr
+
+
+def test_patch_release_that_no_longer_needs_what_the_image_lacks(index, tmp_path):
+    index.add("trees", "1.0.0.90", ["libgomp.so.1"])
+    index.add("trees", "1.0.0.92")
+    index.add("trees", "2.0")
+    image = images.layout(tmp_path / "image", images.glibc())
+    options = ("--image", image, "--python=3.11")
+    assert fixed(index, "trees==1.0.0.90", *options) == ({"trees": "1.0.0.92"}, 1)
+
+
+def test_cpu_build_is_not_replaced_by_another_kind_of_build(index):
+    index.add("fw", "2.0+cpu", ["libgone.so.1"])
+    index.add("fw", "2.1")
+    assert "Try " not in unmended(index, "fw==2.0+cpu").stderr
+
+
+def test_gaps_that_no_finding_is_about_stay(index):
+    """The user has left out one wheel, and has overridden a bound on another."""
+    for name in ("spare", "colour"):
+        for version in ("1.0", "2.0"):
+            index.add(name, version, tag="py3-none-any")
+    index.add("viewer", requires=["spare", "colour<2"], tag="py3-none-any")
+    assert fixed(index, "app==1.0\nviewer==1.0\ncolour==2.0")[0] == {"dep": "1.0"}
+
+
+def test_constraint_that_rules_out_the_fix_is_named(index):
+    index.add("dep", "2.0")
+    index.write("dep>=2", "constraints.txt")
+    done = unmended(index, "-c constraints.txt\napp==1.0\ndep==2.0")
+    assert "Your constraint `dep>=2` rules out dep==1.0." in done.stdout

@@ -2,28 +2,17 @@
 
 import json
 import re
+import shlex
 
 import pytest
 
 from harness import tools
 from harness.commands import output, refusal
 from harness.index import faults
+from harness.lock_tools import POETRY_PROJECT, pex3, pex_lock, poetry, poetry_lock, uv_lock
+from harness.wheel import Wheel, pack
 
 SECRET = "hunter2hunter2"
-PROJECT = """
-[project]
-name = "project"
-version = "0"
-requires-python = ">=3.11,<3.13"
-dependencies = {dependencies}
-{more}
-"""
-UV_PROJECT = f"""{PROJECT}
-[[tool.uv.index]]
-name = "main"
-url = "{{url}}"
-default = true
-"""
 VARIANTS = """
 [project.optional-dependencies]
 cpu = ["app", "dep==1.0"]
@@ -36,43 +25,6 @@ name = "gpu-wheels"
 url = "{url}"
 explicit = true
 """
-POETRY_PROJECT = f"""{PROJECT}
-[[tool.poetry.source]]
-name = "main"
-url = "{{url}}"
-"""
-
-
-def uv_lock(index, *dependencies, more="", **env):
-    text = UV_PROJECT.format(dependencies=list(dependencies), more=more, url=index.url)
-    index.write(text, "pyproject.toml")
-    output(index.tool("uv", "lock", **env))
-    return "uv.lock"
-
-
-def poetry(index, *arguments, **env):
-    program = tools.venv("poetry", "poetry==2.2.1").with_name("poetry")
-    own = {"POETRY_VIRTUALENVS_CREATE": "false", "POETRY_KEYRING_ENABLED": "false"}
-    return output(index.tool(program, *arguments, **own, **env))
-
-
-def poetry_lock(index, *dependencies, more="", **env):
-    text = POETRY_PROJECT.format(dependencies=list(dependencies), more=more, url=index.url)
-    index.write(text, "pyproject.toml")
-    poetry(index, "lock", **env)
-    return "poetry.lock"
-
-
-def pex3(index, *arguments):
-    program = tools.venv("pex-2.105.2", "pex==2.105.2").with_name("pex3")
-    return output(index.tool(program, *arguments, "--no-pypi", "--index", index.url))
-
-
-def pex_lock(index, *dependencies):
-    style = ("--style=universal", "--interpreter-constraint=CPython>=3.11,<3.13")
-    pex3(index, "lock", "create", *style, "--pip-version=vendored", *dependencies, "-o", "app.lock")
-    return "app.lock"
-
 
 EVERY_TOOL = pytest.mark.parametrize("lock_of", [uv_lock, poetry_lock, pex_lock])
 
@@ -85,7 +37,8 @@ def test_lock_is_red_and_its_own_tool_takes_the_fix(index, lock_of):
     assert faults(index.report(lock)) == [("missing-library", "error")]
     text = output(index.torchld("fix", lock))
     assert "dep 2.0 -> 1.0" in text
-    tool, *arguments = re.search(r"(?m)^  ((uv|poetry|pex3) .*)", text)[1].split()
+    assert ("were not run, since" in text) == (lock != "uv.lock")  # Only uv is on PATH.
+    tool, *arguments = shlex.split(re.search(r"(?m)^  ((uv|poetry|pex3) .*)", text)[1])
     if tool == "uv":
         output(index.tool(tool, *arguments))
     else:
@@ -259,3 +212,30 @@ def test_pex_builds_what_was_checked(index):
     pex = tools.venv("pex-2.105.2", "pex==2.105.2").with_name("pex")
     output(index.tool(pex, "--lock", lock, "--no-pypi", "--pip-version=vendored", "-o", "app.pex"))
     assert index.report("app.pex")["distributions"] == 2
+
+
+def test_pex_override_that_replaces_a_project(index):
+    replacement = Wheel(index.folder / "headless", "dep_headless", "1.0")
+    replacement.library("dep/lib/libdep.so.1")
+    pack(replacement.root, index.served / "dep-headless")
+    report = index.report(pex_lock(index, "app", "--override=dep=dep-headless"))
+    assert report["ok"] and report["distributions"] == 2
+
+
+def test_poetry_package_with_a_wildcard_in_its_bound_on_python(index):
+    text = (index.folder / poetry_lock(index, "app")).read_text()
+    assert 'python-versions = "*"' in text
+    index.write(text.replace('python-versions = "*"', 'python-versions = ">=3.5.*"'), "poetry.lock")
+    assert index.report("poetry.lock")["distributions"] == 2
+
+
+def test_forms_that_uv_may_come_to_write(index):
+    """A dependency may be a bare string, and a wheel's name may end in a variant's label."""
+    text = (index.folder / uv_lock(index, "app")).read_text()
+    bare = index.write(text.replace('{ name = "app" },', '"app",'), "bare.lock")
+    done = index.torchld("check", bare)
+    assert done.returncode == 0 or "uv cannot read it" in refusal(done)
+    exported = output(index.tool("uv", "export", "--format=pylock.toml"))
+    variant = f'{{ url = "{index.url}dep/{index.dep.stem}-cu128.whl", hashes = {{}} }}, '
+    text = exported.replace(f'{{ url = "{index.url}dep/', f'{variant}{{ url = "{index.url}dep/')
+    assert text != exported and index.check(text, name="pylock.toml")["distributions"] == 2
