@@ -207,3 +207,9 @@ def test_progress_is_one_bar_or_one_line(index):
     os.close(ours), os.close(theirs)
     assert "100%" in shown and " MB" in shown and shown.count("\n") == 1
     assert index.run("one==1.0\ntwo==1.0").stderr == ""
+
+
+def test_locked_file_that_only_a_later_index_has(index, second):
+    second.add("dep", tag="cp311-cp311-manylinux_2_28_x86_64")
+    text = f"--extra-index-url {second.url}\ndep==1.0 --hash=sha256:{sha256(index.dep)}"
+    assert index.check(text)["ok"] and index.dep.name in index.fetched

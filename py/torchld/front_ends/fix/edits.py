@@ -43,7 +43,7 @@ def exact_version(requirement: Requirement) -> Version | None:
 class Relocked(NamedTuple):
     locks: Sequence[Lock]  # One for each request.
     steps: Sequence[str]  # A heading, and then the commands or pins for the user.
-    overruled: int = 0  # How many of the user's own requirements the steps replace.
+    overruled: int = 0  # For how many edits the steps replace a requirement of the user's.
 
 
 class Obstacle(Exception):

@@ -44,6 +44,8 @@ def as_text(result: Result) -> str:
         heading, *steps = fixed.relocked.steps
         lines += [*_reasons(result, fixed), "", heading, *(f"  {each}" for each in steps), ""]
         report = Report.of_all([fixed.attempt.installs[each].report for each in result.chosen])
+        if others := sorted({each.install for each in fixed.attempt.problems}):
+            lines.append(f"You did not choose {_subject(result, others)}, which still fails.")
         lines.append(f"With them: {text.verdict(report)}")
     return "".join(f"{text.printable(line)}\n" for line in lines)
 

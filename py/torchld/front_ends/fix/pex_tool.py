@@ -45,7 +45,7 @@ class PexTool(ProjectTool):
             raise CannotRun("pex3 is not on PATH")
         return os.path.abspath(program)
 
-    def _prepare(self, copy: Copy) -> dict[str, str]:
+    def _prepare(self, copy: Copy, edits: Sequence[Edit]) -> dict[str, str]:
         """pex takes its options for building from the lock."""
         no_builds = {"allow_builds": False, "allow_wheels": True, "only_builds": []}
         copy.write(Path(self.file.name), json.dumps(self.file.table | no_builds))

@@ -58,7 +58,7 @@ class PoetryTool(ProjectTool):
         for edit in edits:
             declared = list(self._declarations(edit.project))
             ruling_out = [each for each in declared if each.rules_out(edit)]
-            overruled += len(ruling_out)
+            overruled += bool(ruling_out)
             for each in self._to_rewrite(edit, declared, ruling_out):
                 if each.has_alternatives:
                     updates.append(edit.project)
@@ -130,7 +130,7 @@ class PoetryTool(ProjectTool):
             raise CannotRun("poetry is not on PATH")
         return os.path.abspath(program)
 
-    def _prepare(self, copy: Copy) -> dict[str, str]:
+    def _prepare(self, copy: Copy, edits: Sequence[Edit]) -> dict[str, str]:
         for name in ("pyproject.toml", "poetry.toml"):
             copy.add(self.file.folder / name)
         for source in (each.get("source", {}) for each in self.file.packages):

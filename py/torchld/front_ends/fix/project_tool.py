@@ -28,7 +28,7 @@ _LONGEST_CAUSE = 600
 
 class Commands(NamedTuple):
     lines: list[list[str]]
-    overruled: int = 0  # How many of the user's own requirements they replace.
+    overruled: int = 0  # For how many edits they replace a requirement of the user's.
 
 
 class Copy:
@@ -79,7 +79,7 @@ class ProjectTool(ABC):
         """Return the path of the tool, or raise `CannotRun` if it or the project is missing."""
 
     @abstractmethod
-    def _prepare(self, copy: Copy) -> dict[str, str]:
+    def _prepare(self, copy: Copy, edits: Sequence[Edit]) -> dict[str, str]:
         """Copy the project's metadata, and return an environment in which nothing can be built."""
 
     @abstractmethod
@@ -93,7 +93,7 @@ class ProjectTool(ABC):
         with self.file.reading():
             commands = self.commands(edits)
         try:
-            file = self._run(commands)
+            file = self._run(commands, edits)
         except Failed as error:
             if self._failure_without_edits:
                 raise CannotRun(self._failure_without_edits) from error
@@ -114,19 +114,21 @@ class ProjectTool(ABC):
     @cached_property
     def _failure_without_edits(self) -> str:
         try:
-            self._run(self.commands(()))
+            self._run(self.commands(()), ())
         except Failed as error:
             cause = shorten(error.cause, _LONGEST_CAUSE).rstrip(".")
             return f"{self.name} cannot lock a copy of the project without building ({cause})"
         return ""
 
-    def _run(self, commands: Commands) -> LockFile:
+    def _run(self, commands: Commands, edits: Sequence[Edit]) -> LockFile:
         program = self._program()
         with tempfile.TemporaryDirectory(prefix="torchld-") as scratch:
             copy, lock = Copy(scratch), Path(self.file.name)
             with self.file.reading():
                 copy.write(lock, self.file.text)
-                variables = self._prepare(copy) | dict.fromkeys(("TMPDIR", "TEMP", "TMP"), scratch)
+                variables = self._prepare(copy, edits) | dict.fromkeys(
+                    ("TMPDIR", "TEMP", "TMP"), scratch
+                )
             (folder := copy.path(Path())).mkdir(exist_ok=True)
             try:
                 for _, *arguments in commands.lines:

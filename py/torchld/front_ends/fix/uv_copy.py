@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Collection
 from typing import Any
 
 from packaging.utils import canonicalize_name
@@ -24,8 +25,8 @@ _RESOLVER_VARIABLES = re.compile(
 )
 
 
-def prepare(file: UvLock, copy: Copy) -> dict[str, str]:
-    """Fill the copy, and return the environment for uv."""
+def prepare(file: UvLock, copy: Copy, edited: Collection[str]) -> dict[str, str]:
+    """Fill the copy, and return the environment for uv. `edited` projects are to get wheels."""
     tables = {".": table_of(file.folder / "pyproject.toml")}
     stated, local_files = [], set()
     for package in file.table.get("package", ()):
@@ -33,7 +34,7 @@ def prepare(file: UvLock, copy: Copy) -> dict[str, str]:
         folder = source.get("editable") or source.get("virtual") or source.get("directory")
         if folder and not os.path.isabs(folder):
             tables[folder] = _static(table_of(file.folder / folder / "pyproject.toml"), package)
-        elif "wheels" not in package:
+        elif _needs_build(package) and package["name"] not in edited:
             stated.append(_metadata(package))
         local_files.add(source.get("path") or source.get("registry") or "://")
     config = table_of(file.folder / "uv.toml")
@@ -52,6 +53,22 @@ def prepare(file: UvLock, copy: Copy) -> dict[str, str]:
         if "://" not in each:
             copy.link(file.folder / each)
     return _variables(stated)
+
+
+def moved_without_metadata(old: UvLock, new: UvLock) -> list[str]:
+    """Return the projects that have moved to a release of which uv knew only the old metadata."""
+    stated = {each["name"] for each in new.table.get("manifest", {}).get("dependency-metadata", ())}
+    before = [
+        each for each in old.table["package"] if each["name"] in stated and _needs_build(each)
+    ]
+    after = {(each["name"], each.get("version")) for each in new.table["package"]}
+    names = {name for name, _ in after}
+    gone = (x for x in before if "version" in x and (x["name"], x["version"]) not in after)
+    return [each["name"] for each in gone if each["name"] in names]
+
+
+def _needs_build(package: dict[str, Any]) -> bool:
+    return "wheels" not in package and ("sdist" in package or "registry" not in package["source"])
 
 
 def _variables(stated: list[dict[str, Any]]) -> dict[str, str]:

@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from torchld.front_ends.fix import attempts, uv_copy
-from torchld.front_ends.fix.edits import CannotRun, Edit, exact_version
+from torchld.front_ends.fix.edits import CannotRun, Edit, Obstacle, exact_version
 from torchld.front_ends.fix.project_tool import Commands, Copy, ProjectTool
 from torchld.sources.locks import uv
 from torchld.sources.locks.files import table_of
@@ -54,7 +54,7 @@ class UvTool(ProjectTool):
         for edit in edits:
             declared = list(self._to_declare(edit))
             lines += (["uv", "add", *project, "--frozen", *self._options(x)] for x in declared)
-            overruled += sum(_rules_out(each, edit) for each in self._affected(edit))
+            overruled += any(_rules_out(each, edit) for each in self._affected(edit))
             upgrades += (word for each in self._upgrades(edit) for word in ("-P", each))
         return Commands([*lines, ["uv", "lock", *project, *upgrades]], overruled)
 
@@ -150,15 +150,20 @@ class UvTool(ProjectTool):
             raise CannotRun("the lock is not the uv.lock beside a pyproject.toml")
         return uv.program()
 
-    def _prepare(self, copy: Copy) -> dict[str, str]:
+    def _prepare(self, copy: Copy, edits: Sequence[Edit]) -> dict[str, str]:
         fetcher = self._checker.readings[0].fetcher
         assert fetcher
-        return uv_copy.prepare(self.file, copy) | {"UV_CACHE_DIR": fetcher.uv.cache}
+        return uv_copy.prepare(self.file, copy, {each.project for each in edits}) | {
+            "UV_CACHE_DIR": fetcher.uv.cache
+        }
 
     def _reopen(self, text: str, copy: Copy) -> UvLock:
         # uv writes an absolute path for some local indexes, and there it is the copy's.
         top = copy.scratch / "root"
-        return UvLock(self.file.name, self.file.folder, text.replace(top.as_posix(), ""))
+        file = UvLock(self.file.name, self.file.folder, text.replace(top.as_posix(), ""))
+        if moved := uv_copy.moved_without_metadata(self.file, file):
+            raise Obstacle(f"It would move {moved[0]}, which only a build from source could judge.")
+        return file
 
 
 def _rules_out(declaration: Declaration, edit: Edit) -> bool:

@@ -62,7 +62,8 @@ class Downloads:
         (folder := self._scratch / str(next(self._numbers))).mkdir()
         return folder
 
-    def _install(self, pins: Sequence[Pin], tool: uv.Uv) -> Path:
+    def _install(self, pins: Sequence[Pin], tool: uv.Uv, stale: Sequence[str] = ()) -> Path:
+        """Return the new prefix. `stale` names the projects for which the cache will not do."""
         prefix = self._new_folder()
         packages = [self._entry(pin) for pin in pins]
         text = as_toml({"lock-version": "1.0", "created-by": "torchld", "packages": packages})
@@ -71,15 +72,18 @@ class Downloads:
         arguments += uv.python_options(self._wanted)
         arguments.append(uv.platform_option(self._wanted, uv.GLIBC_MINORS[-1]))
         # What a URL leads to may change, so only a hash lets the cache answer alone.
-        arguments += (f"--refresh-package={pin.name}" for pin in pins if not pin.checksums)
+        unverified = (pin.name for pin in pins if not pin.checksums)
+        arguments += (f"--refresh-package={name}" for name in (*stale, *unverified))
         try:
             with DownloadProgress(pins) as progress:
                 tool.run(*arguments, files={"pylock.toml": text}, on_line=progress.update)
         except Failed as error:
-            return self._after_failure(pins, tool, error)
+            return self._after_failure(pins, tool, stale, error)
         return prefix
 
-    def _after_failure(self, pins: Sequence[Pin], tool: uv.Uv, error: Failed) -> Path:
+    def _after_failure(
+        self, pins: Sequence[Pin], tool: uv.Uv, stale: Sequence[str], error: Failed
+    ) -> Path:
         """Try again where that can help, and otherwise name the pin at fault."""
         named = (
             x for x in pins if re.search(rf"(?<![\w.-]){re.escape(x.name)} ?[=@]", error.cause)
@@ -87,10 +91,12 @@ class Downloads:
         pin = next(named, None)
         mismatch = re.search(r"Hash mismatch.*Computed: (\w+:\w+)", error.cause)
         if pin and mismatch:
-            if mismatch[1] not in pin.hashes or mismatch[1] in pin.checksums:
-                raise wrong_hash(pin, mismatch[1]) from error
-            right = pin._replace(checksums=(mismatch[1],))
-            return self._install([right if each is pin else each for each in pins], tool)
+            if mismatch[1] in pin.hashes and mismatch[1] not in pin.checksums:
+                right = pin._replace(checksums=(mismatch[1],))
+                return self._install([right if x is pin else x for x in pins], tool, stale)
+            if pin.name not in stale:  # The cache may hold an earlier file of that name.
+                return self._install(pins, tool, [*stale, pin.name])
+            raise wrong_hash(pin, mismatch[1]) from error
         is_users_cache = not Path(tool.cache).is_relative_to(self._scratch)
         if is_users_cache and (tool.cache in error.cause or "cache" in error.cause.split()):
             return self._install(pins, replace(tool, cache=str(self._new_folder())))

@@ -125,23 +125,25 @@ class Listings:
 
     def _from_all_files(self, pin: Pin) -> Pin:
         """Locate a pin among the files that its release has for every platform and Python."""
-        first = None
-        # `==1.0` also takes `1.0+cpu`, whose hash the lock may not list.
-        for requirement in (str(pin), _exactly(pin)):
-            files, requires_python = self._all_files(pin, requirement)
-            if pin.may_omit_wheels:  # Its installer takes only the files that the lock lists.
-                others = self._wanted.with_best(pin._replace(needs_build=False), files)
-                return others if files and others.obstacle else pin
-            chosen = self._choose(pin, files, requires_python)
-            if chosen.has_wheel and _is_locked(chosen):
-                return chosen
-            first = first or chosen
-            if not files and not requires_python and first is chosen:
-                self._require_answer(pin)
-        assert first
-        if first.has_wheel:
-            raise wrong_hash(pin, first.checksums[0])
-        return first
+        files, requires_python = self._all_files(pin, str(pin))
+        if pin.may_omit_wheels:  # Its installer takes only the files that the lock lists.
+            other = self._wanted.with_best(pin._replace(needs_build=False), files)
+            return other if files and other.obstacle else pin
+        if not (files or requires_python):
+            self._require_answer(pin)
+        chosen = self._choose(pin, files, requires_python)
+        if chosen.has_wheel and _is_locked(chosen):
+            return chosen
+        # uv lists the files of one index, while pip takes those of all. And `==1.0` may have led
+        # to `1.0+cpu`, whose hash the lock does not list.
+        places = [] if pin.index_url else self.searched_indexes
+        for url in (pin.index_url, *places):
+            other = self._choose(pin, *self._all_files(pin._replace(index_url=url), _exactly(pin)))
+            if other.has_wheel and _is_locked(other):
+                return other
+        if chosen.has_wheel:
+            raise wrong_hash(pin, chosen.checksums[0])
+        return chosen
 
     def _all_files(self, pin: Pin, requirement: str) -> tuple[list[File], str]:
         """Return a release's files and its `Requires-Python`, if the index gives that.
