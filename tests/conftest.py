@@ -45,8 +45,8 @@ def private_cache(tmp_path_factory):
 
 @pytest.fixture(scope="module", autouse=True)
 def module_folder(tmp_path_factory, private_cache):
-    """Makes folders that go when the module's tests end. So does the store, to save disk."""
-    made = [private_cache / "torchld"]
+    """Makes folders that go when the module's tests end. So do the caches, to save disk."""
+    made = [private_cache / "torchld", private_cache / "uv"]
 
     def make(name):
         made.append(tmp_path_factory.mktemp(name))

@@ -18,7 +18,7 @@ LISTS = {
     for name in ("wheels", "more_wheels")
 }
 WHEELS = [wheel for wheels in LISTS.values() for wheel in wheels]
-# The wheels that `fix` has seen are kept, thinned, for the next test.
+# The wheels that `fix` has seen are kept in uv's cache for the next test.
 FOR_FIX = {
     "XDG_CACHE_HOME": tools.CACHE / "wheels",
     "PATH": f"{TORCHLD.parent}:{os.environ['PATH']}",

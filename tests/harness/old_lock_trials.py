@@ -7,6 +7,7 @@ import contextlib
 import hashlib
 import json
 import os
+import platform
 import re
 import shlex
 import shutil
@@ -340,7 +341,9 @@ def _judge(project, facts, fix):
     """The outcome, and the evidence for it."""
     case, before, declared = project.case, project.locked(), project.declarations()
     try:
-        done = project.run(fix, "fix", case.lock, "--python", "3.11", "--format", "json")
+        # The imports are judged on this machine. With no platform, a new glibc is only a warning.
+        here = f"--platform=manylinux_{platform.libc_ver()[1].replace('.', '_')}_x86_64"
+        done = project.run(fix, "fix", case.lock, "--python=3.11", here, "--format=json")
     except subprocess.TimeoutExpired:
         return NOT_FIXED, "fix did not end."
     if done.returncode:

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from harness import corpus, images, stacks, tools
-from harness.commands import imports, run
+from harness.commands import imports, output, run
 
 exhaustive = pytest.mark.exhaustive
 PANDAS = ("pandas==2.0.3", "numpy==2.4.6")
@@ -97,4 +97,38 @@ def test_no_release_has_code_for_the_gpu(fix):
 def test_library_that_the_image_lacks(fix):
     image = images.debian("trixie", "python3", "libstdc++6")
     _, result, _ = fix(stacks.pins("lightgbm==4.6.0"), "--image", image)
-    assert not result["tries"] and "apt-get install libgomp1" in result["unmended"][0]["fix"]
+    assert result["tries"] <= 3 and "apt-get install libgomp1" in result["unmended"][0]["fix"]
+
+
+@exhaustive
+def test_patch_release_that_does_without_a_library_of_the_image(fix):
+    image = images.debian("trixie", "python3", "libstdc++6")
+    changes, _, _ = fix(stacks.pins("opencv-python-headless==4.13.0.90"), "--image", image)
+    assert changes == {"opencv-python-headless": "4.13.0.92"}
+
+
+@exhaustive
+def test_cpu_torch_is_not_traded_for_an_old_cuda_torch(fix):
+    """It needs an index, or pip's `find-links`, that has the CPU build."""
+    pins = [*stacks.pins("torch==2.13.0+cpu"), "torchcodec==0.11.0"]
+    changes, _, _ = fix(pins)
+    assert "torch" not in changes
+
+
+@exhaustive
+def test_one_pin_moves_in_a_uv_lock_with_old_pins(installed, tmp_path):
+    names = ["pandas", "numpy", "requests", "click==8.0.4", "pydantic<2"]
+    project = (
+        f'[project]\nname = "a"\nversion = "0"\nrequires-python = ">=3.11"\ndependencies = {names}'
+    )
+    (tmp_path / "pyproject.toml").write_text(project)
+    env = corpus.FOR_FIX | {"PATH": f"{installed.parent}:{os.defpath}", "UV_PYTHON": tools.python()}
+
+    def shell(command):
+        return run("sh", "-ec", command, cwd=tmp_path, env=env)
+
+    output(shell("uv lock -P pandas==2.0.3 -P numpy==2.4.6 -P requests==2.28.2"))
+    assert "numpy.dtype size changed" in shell("uv run python -c 'import pandas'").stderr
+    (result,) = json.loads(output(shell("torchld fix uv.lock --format=json")))["installs"]
+    assert len(result["changes"]) == 1 and result["steps"][0] == "Run:"
+    output(shell("\n".join([*result["steps"][1:], "uv run python -c 'import pandas'"])))

@@ -51,11 +51,11 @@ def _installs(installs: Sequence[Result], paint: _Paint, verbose: bool) -> Itera
     alike: dict[str, list[Result]] = {}
     for each in installs:
         alike.setdefault(repr(each._replace(checked="")), []).append(each)
-    shown: set[Finding] = set()
+    shown: set[object] = set()
     for first, *others in alike.values():
-        new = tuple(each for each in first.findings if each not in shown)
+        new = tuple(each for each in first.findings if _wording(each) not in shown)
         lines = _body(first._replace(findings=new), paint, verbose)
-        old = (x for x in first.findings if x in shown and (verbose or x.severity != "note"))
+        old = (x for x in first.findings if x not in new and (verbose or x.severity != "note"))
         names = (
             f"{x.severity}[{x.code}]{f' of {x.distribution}' if x.distribution else ''}"
             for x in old
@@ -64,8 +64,13 @@ def _installs(installs: Sequence[Result], paint: _Paint, verbose: bool) -> Itera
             lines.insert(1, wrap(f"It has these findings from above too: {repeated}.", ""))
         if others:
             lines.insert(1, wrap(f"The same holds for {_some([x.checked for x in others])}.", ""))
-        shown.update(each for each in new if each.code != "repaired")
+        shown.update(_wording(each) for each in new if each.code != "repaired")
         yield "\n".join([*lines, verdict(first, paint, verbose=verbose), ""])
+
+
+def _wording(finding: Finding) -> object:
+    """Two installs share a finding even if they have looked for a library in different folders."""
+    return finding._replace(searched=())
 
 
 def _some(names: Sequence[str]) -> str:
