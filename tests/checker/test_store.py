@@ -7,10 +7,10 @@ import time
 
 import pytest
 
-from harness import tools
+from harness import images, tools
 from harness.commands import TORCHLD, refusal, run, torchld
 from harness.wheel import pack
-from torchld.front_ends import checks, installs
+from torchld.front_ends import installs
 from torchld.front_ends.request import Request
 from torchld.rules import run as rules
 from torchld.settings import Settings
@@ -33,32 +33,62 @@ def zeroed(file):
     os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
+@pytest.fixture
+def image(lock, wheels, tmp_path):
+    """The arguments that check the same wheel inside an image."""
+    (root,) = wheels.roots
+    files = {f"site/{x.relative_to(root)}": x for x in root.rglob("*") if x.is_file()}
+    return "/site", "--image", images.layout(tmp_path / "image", images.glibc(), files)
+
+
+@pytest.fixture(params=["lock", "image"])
+def arguments(request):
+    """An image is kept in the store, and a lock's wheels are kept in uv's cache."""
+    given = request.getfixturevalue(request.param)
+    return given if request.param == "image" else (given,)
+
+
 @pytest.mark.parametrize("damage", [zeroed, os.unlink, lambda x: x.rename(x.with_stem("other"))])
-def test_damaged_entry_is_made_again(lock, tmp_path, damage):
+def test_damaged_entry_changes_no_verdict(arguments, tmp_path, damage):
     env = {"XDG_CACHE_HOME": tmp_path / "cache"}
-    first = torchld("check", lock, env=env)
+    first = torchld("check", *arguments, env=env)
     (file,) = tmp_path.glob("cache/**/app/__init__.py")
     damage(file)
-    assert first.returncode == 1 and torchld("check", lock, env=env).stdout == first.stdout
-    assert file.read_text() == "from . import core"
+    assert first.returncode == 1 and torchld("check", *arguments, env=env).stdout == first.stdout
+    if "--image" in arguments:  # uv's cache is not ours to repair.
+        assert file.read_text() == "from . import core"
 
 
-def test_entry_that_is_deleted_during_the_check(lock, tmp_path, monkeypatch):
+@pytest.fixture
+def cleaned_cache(tmp_path, monkeypatch):
+    """A cache that is deleted while the rules run."""
+
     def after_a_cleaning(graph, real=rules.faults):
-        shutil.rmtree(tmp_path / "cache/store", ignore_errors=True)
+        for name in ("store", "uv"):
+            shutil.rmtree(tmp_path / "cache" / name, ignore_errors=True)
         return real(graph)
 
     (tmp_path / "cache").mkdir()
     monkeypatch.setattr(rules, "faults", after_a_cleaning)
-    request = Request([], Settings(), store=tmp_path / "cache")
-    assert not checks.check(*installs.requests(request, [str(lock)]))
+    monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "cache/uv"))
+    return tmp_path / "cache"
 
 
-def test_full_disk_is_passed_over(lock, tmp_path):
+def test_entry_that_is_deleted_during_the_check(image, cleaned_cache):
+    request = Request([], Settings(image=str(image[2])), store=cleaned_cache)
+    assert not installs.check(installs.requests(request, [image[0]]))
+
+
+def test_cache_of_uv_that_is_deleted_during_the_check(lock, cleaned_cache):
+    with pytest.raises(ValueError, match="was deleted during the check"):
+        installs.check(installs.requests(Request([], Settings()), [str(lock)]))
+
+
+def test_full_disk_is_passed_over(arguments, tmp_path):
     (cache := tmp_path / "cache").mkdir()
     script = 'mount -t tmpfs -o size=64k none "$XDG_CACHE_HOME" && exec "$@"'
-    command = ["unshare", "-rm", "sh", "-c", script, "sh", TORCHLD, "check", "--format=json", lock]
-    done = run(*command, env={"XDG_CACHE_HOME": cache})
+    command = ["unshare", "-rm", "sh", "-c", script, "sh", TORCHLD, "check", "--format=json"]
+    done = run(*command, *arguments, env={"XDG_CACHE_HOME": cache})
     assert done.returncode == 1, done.stderr
     assert json.loads(done.stdout)["findings"][0]["symbols"] == ["gone"]
 

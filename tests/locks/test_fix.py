@@ -169,3 +169,16 @@ def test_constraint_that_rules_out_the_fix_is_named(index):
     index.write("dep>=2", "constraints.txt")
     done = unmended(index, "-c constraints.txt\napp==1.0\ndep==2.0")
     assert "Your constraint `dep>=2` rules out dep==1.0." in done.stdout
+
+
+def test_newer_cpu_build_on_an_extra_index(index, second):
+    second.add("fw", "2.0.0+cpu", ["libgone.so.1"])
+    second.add("fw", "2.0.1+cpu")
+    index.add("fw", "2.0.1")
+    assert fixed(index, f"--extra-index-url {second.url}\nfw==2.0.0+cpu")[0] == {"fw": "2.0.1+cpu"}
+
+
+def test_output_may_not_be_an_included_file(index):
+    index.write("app==1.0", "base.txt")
+    done = index.torchld("fix", index.write("-r base.txt"), "--output=base.txt")
+    assert "changes none of your files" in refusal(done)

@@ -264,3 +264,24 @@ explicit = true
     assert f"viewer @ {second.url}viewer/{own.name}" in (index.folder / "new.txt").read_text()
     output(index.tool("uv", "pip", "install", "--require-hashes", "--target=site", "-r", "new.txt"))
     assert (index.folder / "site/dep/lib/libdep.so.1").exists()
+
+
+def test_two_forks_that_are_both_broken(index):
+    """Each Python has a release of its own, and each needs another."""
+    for minor, major in (("311", 2), ("312", 3)):
+        tag = f"cp{minor}-cp{minor}-manylinux_2_17_x86_64"
+        index.add("fw", f"{major}.0", ["libgone.so.1"], tag=tag)
+    lock = uv_lock(index, "fw<3; python_version < '3.12'", "fw>=3; python_version > '3.11'")
+    index.add("fw", "2.1")
+    index.add("fw", "3.1", tag="cp312-cp312-manylinux_2_17_x86_64")
+    paste_fix(index, lock, "--python=3.11", "--python=3.12", UV_NO_CACHE=1)
+    assert locked(index) >= {"fw==2.1", "fw==3.1"}
+
+
+def test_output_of_a_pex_lock_keeps_its_urls_and_their_variables(index):
+    (index.served / "s3cr3t").symlink_to(".")
+    text = (index.folder / pex_lock(index, "app", "dep==1.0")).read_text()
+    lock = index.write(text.replace(index.url, f"{index.url}${{TOKEN}}/"), "app.lock")
+    output(index.torchld("fix", lock, "--output=new.txt", TOKEN="s3cr3t"))
+    new = (index.folder / "new.txt").read_text()
+    assert f"dep @ {index.url}${{TOKEN}}/dep/" in new and "s3cr3t" not in new

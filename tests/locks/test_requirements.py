@@ -230,3 +230,8 @@ def test_waiver_that_serves_one_platform_is_not_unused_on_another(index):
     platforms = ("--platform=win_amd64", "--platform=manylinux_2_28_x86_64")
     assert not index.check("app==1.0\ndep==1.0", "--strict", platforms[1])["ok"]
     assert index.check("app==1.0\ndep==1.0", "--strict", *platforms)["ok"]
+
+
+def test_only_binary_is_an_exception_to_no_binary(index):
+    report = index.check("--no-binary :all:\n--only-binary dep\napp==1.0\ndep==1.0")
+    assert report["files"] == 1 and faults(report) == [("not-checked", "warning")]

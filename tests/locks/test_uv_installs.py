@@ -119,6 +119,7 @@ conflicts = [[{ extra = "cpu" }, { extra = "gpu" }]]
     assert index.report(lock, "--gpu=H100")["ok"]
     assert [x["ok"] for x in index.report(lock, "--gpu=B200")["installs"]] == [True, False]
     assert not index.report(lock, "--gpu=H100", "--extra=cpu")["ok"]
+    assert index.torchld("fix", lock, "--gpu=H100", "--extra=cpu").returncode == 1
 
 
 def test_on_a_mac_the_lock_is_checked_for_linux(index):

@@ -50,7 +50,8 @@ def requests(
         file = kinds.open_file(names[0])
         extras, groups = (tuple(map(canonicalize_name, each)) for each in (extras, groups))
         chosen = Selection(extras, groups, canonicalize_name(package or ""))
-        found = [found[0]._replace(lock=file, selection=x) for x in file.selections(chosen)]
+        with file.reading():
+            found = [found[0]._replace(lock=file, selection=x) for x in file.selections(chosen)]
         pythons = pythons or ([] if has_image else [_python_of(file, usual_python)])
     elif extras or groups or package:
         raise InputError(

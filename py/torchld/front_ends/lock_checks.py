@@ -58,6 +58,7 @@ class LockChecker(ExitStack):
             for target, request in dict(zip(targets, requests)).items()
         }
         self.readings = [readings[each] for each in targets]
+        self.chosen_count = len(requests)  # The first so many are those that the user asked for.
         self._tables = Tables()
         self._known: dict[Hashable, CheckedInstall] = {}
 
@@ -73,12 +74,13 @@ class LockChecker(ExitStack):
         return [locks[number] for number in sorted(locks)]
 
     def check(self, locks: Sequence[Lock]) -> list[CheckedInstall]:
-        """If some install has a build for GPUs, the declared GPUs do not apply to a CPU build."""
+        """If a chosen install has a GPU build, the CPU builds are checked without the GPUs."""
         fetched: dict[int, tuple[Lock, Install]] = {}
         for reading, numbers in self._numbers_by_target().items():
             fetched |= zip(numbers, reading.with_wheels([locks[n] for n in numbers]))
         results = [self._check(n, *fetched[n], with_gpus=True) for n in sorted(fetched)]
-        if self.requests[0].settings.gpus and any(each.has_gpu_build for each in results):
+        has_gpu_build = any(each.has_gpu_build for each in results[: self.chosen_count])
+        if self.requests[0].settings.gpus and has_gpu_build:
             for number in (n for n, each in enumerate(results) if each.has_cpu_build):
                 results[number] = self._check(number, *fetched[number], with_gpus=False)
         return results

@@ -22,11 +22,12 @@ from torchld.sources.locks.pins import Selection
 def run(requests: Sequence[Request], *, tries: int, to: str | None, as_json: bool) -> int:
     if (file := requests[0].lock) is None:
         raise InputError("name the lock to fix, such as uv.lock or requirements.txt")
-    if to and os.path.realpath(to) == os.path.realpath(file.name):
+    if to and os.path.realpath(to) in map(os.path.realpath, file.paths()):
         raise InputError(f"{to}: fix changes none of your files. Give --output another name")
 
     def fix(checker: LockChecker) -> output.Result:
-        result = _fix(file, checker, len(requests), tries, takes_one=bool(to))
+        checker.chosen_count = len(requests)
+        result = _fix(file, checker, tries, takes_one=bool(to))
         if to and (fixed := result.outcome.fixed):
             text = requirements.as_text(
                 file, checker, result.trials.start, fixed.attempt, result.chosen[0]
@@ -50,12 +51,11 @@ def _with_other_installs(file: LockFile, requests: Sequence[Request]) -> list[Re
     return [each._replace(shares_settings=len(every) > 1) for each in every]
 
 
-def _fix(
-    file: LockFile, checker: LockChecker, count: int, tries: int, *, takes_one: bool
-) -> output.Result:
-    """The first `count` of the checker's requests are those that the user has chosen."""
+def _fix(file: LockFile, checker: LockChecker, tries: int, *, takes_one: bool) -> output.Result:
     start = Attempt(checker.check(checker.read(file)))
-    chosen = [n for n in range(count) if not checks.is_empty(start.installs[n].report)]
+    chosen = [
+        n for n in range(checker.chosen_count) if not checks.is_empty(start.installs[n].report)
+    ]
     if not chosen:
         raise checks.nothing_checked(start.installs[0].report)
     if takes_one and len(chosen) > 1:

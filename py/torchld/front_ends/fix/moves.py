@@ -14,7 +14,7 @@ from torchld.runtime.model import policy
 
 
 class Require(NamedTuple):
-    """With no requirement, the resolver only makes the lock agree with its wheels' own."""
+    """Requirements for the lock to meet. If there are none, it is just resolved again."""
 
     requirements: tuple[str, ...]
 

@@ -26,15 +26,16 @@ def patches(listings: Listings, pin: Pin, *, newer: bool) -> list[Version]:
         bound = f"{series},{'>' if newer else '<'}{last.public}"
         if (version := listings.version(pin, bound, lowest=newer)) is None:
             break
-        found.append(version)
-    return [each for each in found if _is_same_build(own, each)]
+        # The lowest of `2.5.1` and `2.5.1+cpu` is the first, but an installer takes the second.
+        found.append((newer and listings.version(pin, f"=={version.public}")) or version)
+    return [each for each in found if _build_of(each) == build_of(pin)]
 
 
 def other_series(listings: Listings, pin: Pin, *, newer: bool) -> list[Version]:
     """Return the last release of each newer or older minor series, the nearest first."""
     most = _MOST_NEWER_SERIES if newer else _MOST_OLDER_SERIES
     found = islice(_series_from(listings, pin, "", newer=newer), most)
-    return [each for each in found if _is_same_build(Version(pin.version), each)]
+    return [each for each in found if _build_of(each) == build_of(pin)]
 
 
 def within(listings: Listings, pin: Pin, specifier: str) -> Iterator[Version]:
@@ -43,13 +44,15 @@ def within(listings: Listings, pin: Pin, specifier: str) -> Iterator[Version]:
     if (highest := listings.version(pin, specifier)) is None:
         return
     found = _series_from(listings, pin, f"{specifier},", newer=highest > own, with_own=True)
-    yield from (each for each in islice(found, _MOST_OLDER_SERIES) if _is_same_build(own, each))
+    yield from (
+        each for each in islice(found, _MOST_OLDER_SERIES) if _build_of(each) == build_of(pin)
+    )
 
 
 def newest(listings: Listings, pin: Pin) -> Version | None:
     own = Version(pin.version)
     version = listings.version(pin, f">{own.public}")
-    return version if version and _is_same_build(own, version) else None
+    return version if version and _build_of(version) == build_of(pin) else None
 
 
 def _series_from(
@@ -72,7 +75,10 @@ def _series(version: Version) -> str:
     return f"{version.epoch}!{version.major}.{version.minor}".removeprefix("0!")
 
 
-def _is_same_build(own: Version, other: Version) -> bool:
-    """A CPU build, such as `2.5.1+cpu`, is replaced only by a CPU build, and CUDA only by CUDA."""
-    kinds = [re.split(r"[\d.]", each.local or "")[0] for each in (own, other)]
-    return kinds[0] == kinds[1]
+def build_of(pin: Pin) -> str:
+    """Return the kind of a pin's build: "cpu" for `2.5.1+cpu`, "cu" for `2.5.1+cu124`, or ""."""
+    return _build_of(pin.file_name.split("-")[1] if pin.file_name else pin.version)
+
+
+def _build_of(version: object) -> str:
+    return re.split(r"[\d.]", str(version).partition("+")[2])[0]

@@ -60,14 +60,14 @@ def _commands(
 ) -> list[str]:
     """Name every pin that has moved, so that the tool has nothing left to choose."""
     added = {each.project for each in edits if each.is_addition}
-    found: dict[str, Edit] = {}
+    found: dict[attempts.Change, Edit] = {}
     for number, (old, new) in enumerate(zip(start.locks, locks)):
         for change in attempts.changes([old], [new]):
             if change.new and (change.old or change.project in added):
                 edit = Edit(f"{change.project}=={change.new}", (number,), not change.old)
-                found.setdefault(edit.text, edit._replace(method=tool.methods(edit)[0]))
+                found.setdefault(change, edit._replace(method=tool.methods(edit)[0]))
     lines = map(shlex.join, tool.commands(list(found.values())).lines)
-    return [f"The pins were checked, but these commands were not run, since {why}. Run:", *lines]
+    return [f"The pins were checked, but these commands were not run, since {why}:", *lines]
 
 
 def _is_of_pants(file: LockFile) -> bool:

@@ -11,6 +11,7 @@ from torchld.front_ends.lock_checks import LockChecker
 from torchld.sources.locks import secrets
 from torchld.sources.locks.lock_file import LockFile
 from torchld.sources.locks.pins import Lock
+from torchld.sources.locks.poetry_lock import PoetryLock
 from torchld.sources.locks.requirements_file import RequirementsFile
 
 
@@ -20,7 +21,9 @@ def as_text(
     """A variable stays a variable, and no URL keeps a password that was written into it."""
     old, new = start.locks[install], fixed.locks[install]
     if not isinstance(file, RequirementsFile):
-        return "".join(f"{secrets.without_password(line)}\n" for line in _from_pins(new))
+        pins = _from_pins(new, has_default_index=isinstance(file, PoetryLock))
+        named = (secrets.with_variables(line, file.text) for line in pins)
+        return "".join(f"{secrets.without_password(line)}\n" for line in named)
     fetcher = checker.readings[install].fetcher
     assert fetcher
     has_hashes = "--hash" in file.whole_text()
@@ -33,8 +36,11 @@ def as_text(
     return "".join(f"{secrets.without_password(line).strip()}\n" for line in lines)
 
 
-def _from_pins(lock: Lock) -> Iterator[str]:
-    """A requirements file cannot tie a project to an index, so the other indexes give URLs."""
+def _from_pins(lock: Lock, *, has_default_index: bool) -> Iterator[str]:
+    """A requirements file cannot tie a project to an index, so the other indexes give URLs.
+
+    `has_default_index` says whether a pin that names no index comes from the user's usual one.
+    """
     counts = Counter(pin.index_url for pin in lock.pins if not pin.is_direct)
     main = next((url for url, _ in counts.most_common(1)), "")
     if "://" not in main:
@@ -45,7 +51,9 @@ def _from_pins(lock: Lock) -> Iterator[str]:
         hashes = _options(x for x in pin.checksums or pin.hashes if x.startswith("sha"))
         if pin.is_direct and pin.needs_build:
             yield f"# {pin.name} is installed from its own source."
-        elif pin.source and (pin.is_direct or pin.index_url != main):
+        elif pin.source and (
+            pin.is_direct or pin.index_url != main or not (main or has_default_index)
+        ):
             yield (f"{pin.name} @ {pin.source}" if "://" in pin.source else pin.source) + hashes
         else:
             yield f"{pin}{hashes}"

@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from textwrap import shorten
 
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
-from packaging.version import Version
 
 from torchld.errors import InputError
 from torchld.front_ends.fix import attempts, moves
@@ -53,16 +53,19 @@ class Resolver:
         """Keep each release where it is if that is possible, and the frameworks above all."""
         pins, edited = self._start.locks[install].pins, {each.project for each in edits}
         # The resolver cannot choose another release of these, so they are carried over.
-        fixed = [x for x in pins if (x.is_direct or x.needs_build) and x.name not in edited]
+        carried_over = [x for x in pins if (x.is_direct or x.needs_build) and x.name not in edited]
         kept = self._asked_for(install)
         for edit in edits:
             if edit.is_removal and edit.project in kept:
                 raise Obstacle(f"Only you can decide to do without {edit.project}.")
         overrides = self._accepted_gaps(install, edited) if edits else {}
-        left_out = {*(x.name for x in fixed), *(x.project for x in edits if x.is_removal)} - {""}
+        left_out = {
+            *(x.name for x in carried_over),
+            *(x.project for x in edits if x.is_removal),
+        } - {""}
         # A release with no wheel cannot be resolved. It is a problem of its own, for a later step.
-        fixed += (x for x in pins if x.obstacle and x.name not in {*edited, *left_out})
-        left_out |= {each.name for each in fixed if each.name}
+        carried_over += (x for x in pins if x.obstacle and x.name not in {*edited, *left_out})
+        left_out |= {each.name for each in carried_over if each.name}
         overrides |= {name: f"{name}; {_NEVER}" for name in left_out}
         wanted = [*(x.text for x in edits if not x.is_removal), *sorted(kept - left_out)]
         held = [str(pin) for pin in pins if pin.name in moves.frameworks() - edited - left_out]
@@ -73,7 +76,10 @@ class Resolver:
                 raise
             versions = self._compile(install, wanted, overrides.values())
         old = {pin.name: pin for pin in pins}
-        return [*(_as_pin(name, x, old.get(name), pins[0]) for name, x in versions.items()), *fixed]
+        return [
+            *(_as_pin(name, x, old.get(name), pins[0]) for name, x in versions.items()),
+            *carried_over,
+        ]
 
     def _asked_for(self, install: int) -> set[str]:
         """Return what the user may have asked for. The rest stays while one of these needs it."""
@@ -161,6 +167,6 @@ class Resolver:
 
 def _as_pin(name: str, version: str, old: Pin | None, neighbour: Pin) -> Pin:
     """An unchanged pin keeps its hashes. A changed one stays with its index."""
-    if old and old.version and Version(old.version) == Version(version):
+    if old and old.version and SpecifierSet(f"=={old.version}").contains(version, True):
         return old
     return Pin((old or neighbour).where, name, version, index_url=old.index_url if old else "")

@@ -206,9 +206,9 @@ class _Step:
         if not states:
             return "costly"
         states = trials.check(states)
-        if floors := list(self._floors(states[0], edits)):
-            self._try(floors)
-            return self._try([*edits, *floors])
+        if holds := list(self._holds(states[0], edits)):
+            self._try(holds)
+            return self._try([*edits, *holds])
         if not (fixed := [x for x in states if self._problem.key not in x.attempt.keys]):
             return "unfixed"
         if not (clean := [each for each in fixed if each.attempt.keys <= before.keys]):
@@ -220,8 +220,8 @@ class _Step:
         self._best = min([*clean, *others] if is_same_move else [*others, *clean], key=self._cost)
         return "fixed"
 
-    def _floors(self, found: State, edits: Sequence[Edit]) -> Iterator[Edit]:
-        """Yield edits that keep a project from going back to a release that names no bound.
+    def _holds(self, found: State, edits: Sequence[Edit]) -> Iterator[Edit]:
+        """Yield edits that hold each project whose downgrade has lost its bound on a framework.
 
         If a project has come to ask for a newer torch, its older releases may well need one too.
         """

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from torchld.front_ends.fix import attempts, moves
+from torchld.front_ends.fix import attempts, moves, releases
 from torchld.front_ends.fix.attempts import Attempt, Change, Problem
 from torchld.front_ends.fix.edits import Edit, Obstacle, Relocked, Relocker
 from torchld.front_ends.lock_checks import LockChecker
@@ -89,6 +89,7 @@ class Trials:
                 self._relocked[edits] = relocked = self._relocker.relock(edits)
                 for edit in edits:
                     self._require_applied(edit, relocked)
+                self._require_same_builds(relocked)
             except Obstacle as obstacle:
                 self._relocked[edits] = obstacle
         return self._relocked[edits]
@@ -127,6 +128,13 @@ class Trials:
         for rule, allowed in self._restrictions(edit):
             if edit.version and not allowed:
                 raise Obstacle(f"{rule} rules out {edit.text}.")
+
+    def _require_same_builds(self, relocked: Relocked) -> None:
+        for before, after in zip(self.start.locks, relocked.locks):
+            old = {pin.name: pin for pin in before.pins if pin.name}
+            for pin in after.pins:
+                if pin.name in old and releases.build_of(pin) != releases.build_of(old[pin.name]):
+                    raise Obstacle(f"{pin} is another kind of build than {old[pin.name]}.")
 
     def _require_applied(self, edit: Edit, relocked: Relocked) -> None:
         """A tool may succeed and still not do what was asked, as when an override wins."""

@@ -76,8 +76,8 @@ def _variables(stated: list[dict[str, Any]]) -> dict[str, str]:
     if config := os.environ.get("UV_CONFIG_FILE"):
         own["UV_CONFIG_FILE"] = os.path.abspath(config)
     own["UV_NO_BUILD"] = "1"
-    # That would hide each sdist from the resolver. This shows it those whose metadata is stated,
-    # and the stated metadata is for every release, so uv has no cause to build one.
+    # UV_NO_BUILD hides all sdists. UV_NO_BINARY_PACKAGE allows again those whose metadata is
+    # stated. That metadata is for every release, so uv has no cause to build one.
     names = {each["name"] for each in stated if "version" not in each}
     if names and not (config or "UV_NO_CONFIG" in own):
         own["UV_NO_BINARY_PACKAGE"] = " ".join(sorted(names))

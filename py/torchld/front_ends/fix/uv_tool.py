@@ -55,27 +55,30 @@ class UvTool(ProjectTool):
             declared = list(self._to_declare(edit))
             lines += (["uv", "add", *project, "--frozen", *self._options(x)] for x in declared)
             overruled += any(_rules_out(each, edit) for each in self._affected(edit))
-            upgrades += (word for each in self._upgrades(edit) for word in ("-P", each))
-        return Commands([*lines, ["uv", "lock", *project, *upgrades]], overruled)
+            upgrades += self._upgrades(edit, edits)
+        options = (word for each in dict.fromkeys(upgrades) for word in ("-P", each))
+        return Commands([*lines, ["uv", "lock", *project, *options]], overruled)
 
     def _forks(self, edit: Edit) -> list[dict[str, Any]]:
         packages = self.file.table.get("package", ())
         return [each for each in packages if each["name"] == edit.project and "version" in each]
 
-    def _upgrades(self, edit: Edit) -> Iterator[str]:
-        """Yield the values for `-P`."""
+    def _upgrades(self, edit: Edit, edits: Sequence[Edit]) -> Iterator[str]:
+        """Yield the values for `-P`. It frees every fork, so one that is to stay is named too."""
         if edit.is_addition or edit.method == _DECLARE:
             return
-        # With no local version, such as `+cu128`, each fork keeps the build of its own index.
-        new = f"=={edit.version.public}" if edit.version else str(edit.requirement.specifier)
         if edit.method != _ONE_FORK:
-            yield edit.project + new
+            yield edit.project + _for_any_build(edit)
             return
-        old = attempts.versions_of(self._start[edit.installs[0]]).get(edit.project)
+        moves = {
+            Version(old).public: _for_any_build(each)
+            for each in edits
+            if each.project == edit.project
+            if (old := attempts.versions_of(self._start[each.installs[0]]).get(each.project))
+        }
         for fork in self._forks(edit):
-            own = Version(fork["version"]).public
-            specifier = new if old and own == Version(old).public else f"=={own}"
-            yield f"{edit.project}{specifier}; {' or '.join(fork['resolution-markers'])}"
+            own, markers = Version(fork["version"]).public, fork["resolution-markers"]
+            yield f"{edit.project}{moves.get(own, f'=={own}')}; {' or '.join(markers)}"
 
     def _affected(self, edit: Edit) -> list[Declaration]:
         """Return the project's declarations that must allow the edit."""
@@ -164,6 +167,11 @@ class UvTool(ProjectTool):
         if moved := uv_copy.moved_without_metadata(self.file, file):
             raise Obstacle(f"It would move {moved[0]}, which only a build from source could judge.")
         return file
+
+
+def _for_any_build(edit: Edit) -> str:
+    """Return its specifier less a label such as `+cu128`, so that each fork keeps its own build."""
+    return f"=={edit.version.public}" if edit.version else str(edit.requirement.specifier)
 
 
 def _rules_out(declaration: Declaration, edit: Edit) -> bool:

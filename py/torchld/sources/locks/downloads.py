@@ -97,9 +97,6 @@ class Downloads:
             if pin.name not in stale:  # The cache may hold an earlier file of that name.
                 return self._install(pins, tool, [*stale, pin.name])
             raise wrong_hash(pin, mismatch[1]) from error
-        is_users_cache = not Path(tool.cache).is_relative_to(self._scratch)
-        if is_users_cache and (tool.cache in error.cause or "cache" in error.cause.split()):
-            return self._install(pins, replace(tool, cache=str(self._new_folder())))
         subject = f"{pin.where}: uv could not fetch {pin}" if pin else f"{pins[0].where}: uv failed"
         raise InputError(f"{subject}: {error.cause}") from error
 

@@ -36,24 +36,33 @@ class Fetcher(contextlib.ExitStack):
             indexes = file.indexes().with_logins(pin.index_url for pin in pins)
             urls = {*indexes.urls, *(pin.index_url for pin in pins)}
             may_cache = secrets.may_be_cached(urls, {x.source for x in pins}, file.whole_text())
-            cache, self._scratch = self._folders(may_cache)
-        self.uv = uv.Uv(indexes, cache)
-        self.listings = Listings(self.uv, wanted)
-        self._downloads = Downloads(self.uv, self.listings, wanted, self._scratch)
+            self._indexes = indexes
+            self._open(uv_config.cache_folder() if may_cache else "")
 
-    def _folders(self, may_cache: bool) -> tuple[str, Path]:
-        """Return uv's cache and a scratch folder inside it, where hard links are sure to work."""
-        cache = uv_config.cache_folder() if may_cache else ""
+    def _open(self, cache: str | None) -> None:
+        """Start to use a cache: None for uv's usual one, and "" for a temporary one.
+
+        The scratch folder goes inside the cache, where hard links are sure to work.
+        """
         if cache is None:
             cache = uv.ask(uv.program(), "cache", "dir", "--no-config")
-        if cache:
-            with contextlib.suppress(OSError):  # A cache that cannot be written is passed over.
+        self._is_cache_temporary = not cache
+        try:
+            if cache:
                 os.makedirs(cache, exist_ok=True)
                 self._keep_from_cleaning(cache)
-                scratch = tempfile.TemporaryDirectory(prefix=".tmp-torchld-", dir=cache)
-                return cache, Path(self.enter_context(scratch))
-        folder = self.enter_context(tempfile.TemporaryDirectory(prefix="torchld-"))
-        return os.path.join(folder, "cache"), Path(folder)
+            prefix = ".tmp-torchld-" if cache else "torchld-"
+            scratch = tempfile.TemporaryDirectory(prefix=prefix, dir=cache or None)
+        except OSError:
+            if not cache:
+                raise
+            self._open("")  # A cache that cannot be written is passed over.
+            return
+        self._scratch = Path(self.enter_context(scratch))
+        self.callback(_require_present, self._scratch)
+        self.uv = uv.Uv(self._indexes, cache or str(self._scratch / "cache"))
+        self.listings = Listings(self.uv, self.wanted)
+        self._downloads = Downloads(self.uv, self.listings, self.wanted, self._scratch)
 
     def _keep_from_cleaning(self, cache: str) -> None:
         """Hold the lock that makes `uv cache clean` and `uv cache prune` wait."""
@@ -70,7 +79,13 @@ class Fetcher(contextlib.ExitStack):
             lists = [_one_of_each(lock.pins) for lock in locks]
             new = dict.fromkeys(x for pins in lists for x in pins if x not in self._installs)
             for batch in _batches(new):
-                self._fetch(batch)
+                try:
+                    self._fetch(batch)
+                except (InputError, OSError) as error:
+                    if self._is_cache_temporary or not self._is_of_the_cache(error):
+                        raise
+                    self._open("")
+                    self._fetch(batch)
         results = []
         for lock, pins in zip(locks, lists):
             found = [self._installs[pin] for pin in pins]
@@ -78,6 +93,11 @@ class Fetcher(contextlib.ExitStack):
             install = sum((each for _, each in found), own)
             results.append((Lock([pin for pin, _ in found], lock.asked), install))
         return results
+
+    def _is_of_the_cache(self, error: Exception) -> bool:
+        """Tell whether a failure may come from a cache that is full or damaged."""
+        is_named = re.search(r"No space left|quota exceeded|\bcache\b", str(error))
+        return isinstance(error, OSError) or bool(is_named) or self.uv.cache in str(error)
 
     def _fetch(self, pins: Sequence[Pin]) -> None:
         unknown = [x for x in pins if (x.has_wheel and not x.source) or x.may_omit_wheels]
@@ -92,7 +112,7 @@ class Fetcher(contextlib.ExitStack):
             self._installs[given] = self._installs[pin] = pin, install or self._without_wheel(pin)
 
     def _without_wheel(self, pin: Pin) -> Install:
-        """It gets metadata alone, so that what requires it does not find it lost."""
+        """Write stub metadata, so that its dependents report no missing requirement."""
         label = secrets.hidden(str(pin))
         if pin.obstacle:
             why = f"{label} cannot be installed for {self.wanted}, since it {pin.obstacle}"
@@ -107,6 +127,11 @@ class Fetcher(contextlib.ExitStack):
         info.mkdir()
         (info / "METADATA").write_text(f"Name: {pin.name}\nVersion: {version}\n", "utf-8")
         return result + Install((root,), unpacked=(root,))
+
+
+def _require_present(scratch: Path) -> None:
+    if not scratch.is_dir():
+        raise InputError(f"{scratch.parent} was deleted during the check. Run it again")
 
 
 def _one_of_each(pins: list[Pin]) -> list[Pin]:

@@ -50,6 +50,10 @@ class LockFile(ABC):
         """Return where its wheels come from."""
         return indexes.from_pip(self.folder)
 
+    def paths(self) -> list[str]:
+        """Return its own path, and those of the files which it includes."""
+        return [self.name]
+
     def whole_text(self) -> str:
         """Return its text, with that of the files which it includes."""
         return self.text

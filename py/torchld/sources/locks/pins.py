@@ -18,7 +18,7 @@ class Pin(NamedTuple):
     index_url: str = ""  # The index that it is from, if the lock names it.
     is_direct: bool = False  # It was asked for by its URL or path, so no other release can be had.
     needs_build: bool = False
-    may_omit_wheels: bool = False  # The lock lists none, but its tool drops other Pythons' wheels.
+    may_omit_wheels: bool = False  # The lock has only an sdist, but the index may have wheels.
     obstacle: str = ""  # A clause that says why it cannot be installed on the target.
 
     def __str__(self) -> str:

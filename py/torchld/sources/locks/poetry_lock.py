@@ -126,6 +126,7 @@ def _with_login(url: str, source: str) -> str:
     """From Poetry's variables, or else its `auth.toml`. uv itself reads a `.netrc`."""
     home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
     home = os.environ.get("APPDATA", home) if sys.platform == "win32" else home
+    home = os.path.expanduser("~/Library/Application Support") if sys.platform == "darwin" else home
     folder = os.environ.get("POETRY_CONFIG_DIR") or os.path.join(home, "pypoetry")
     saved = table_of(Path(folder, "auth.toml")).get("http-basic", {}).get(source, {})
     start = f"POETRY_HTTP_BASIC_{re.sub(r'[.-]', '_', source)}"

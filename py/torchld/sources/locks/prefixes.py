@@ -18,6 +18,8 @@ from packaging.utils import canonicalize_name
 from torchld.runtime.model import dist_info
 from torchld.sources.install import sites_of
 
+_SMALL_WHEEL_BYTES = 1 << 20
+
 
 class InstalledFile(NamedTuple):
     parts: list[str]  # Of its path below the prefix.
@@ -62,8 +64,9 @@ def overwriting(files: Mapping[str, Sequence[InstalledFile]]) -> set[str]:
 def is_damaged(prefix: Path, files: Sequence[InstalledFile]) -> bool:
     """Tell whether a wheel's files differ from its RECORD.
 
-    uv links a venv's files to its cache, so editing a venv changes the cache too. A file is
-    hashed only if it is newer than the wheel's metadata, which is the last to be unpacked.
+    uv links a venv's files to its cache, so editing a venv changes the cache too. Hashing
+    gigabytes would take too long. So in a large wheel, a file is hashed only if it is newer than
+    the wheel's metadata, which is the last to be unpacked.
     """
     top = str(prefix)
     try:
@@ -71,6 +74,8 @@ def is_damaged(prefix: Path, files: Sequence[InstalledFile]) -> bool:
     except OSError:
         return True
     unpacked = max((s.st_mtime for x, s in stats if x.parts[-1] == "WHEEL"), default=0)
+    if sum(status.st_size for _, status in stats) <= _SMALL_WHEEL_BYTES:
+        unpacked = -1
     return any(
         str(status.st_size) != file.size
         or (status.st_mtime > unpacked and not _has_digest(prefix.joinpath(*file.parts), file))

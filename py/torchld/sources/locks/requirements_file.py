@@ -29,10 +29,16 @@ from torchld.sources.locks.pins import Lock, Pin, Selection
 from torchld.sources.locks.wanted import File, Wanted, file_name
 
 _SOURCES = ("--index-url -i --pypi-url", "--extra-index-url", "--find-links -f", "--trusted-host")
-_USED = ("--requirement -r", "--constraint -c", "--editable -e", "--hash", "--no-binary")
+_USED = (
+    "--requirement -r",
+    "--constraint -c",
+    "--editable -e",
+    "--hash",
+    "--no-binary",
+    "--only-binary",
+)
 # A pin leaves the rest nothing to decide.
 _IGNORED = (
-    "--only-binary",
     "--use-feature",
     "--config-settings -C",
     "--global-option",
@@ -77,7 +83,7 @@ class RequirementsFile(LockFile):
         self.restrictions = list(_constraints(self._lines))
 
     def _install(self, selection: Selection, wanted: Wanted) -> Lock:
-        lock, from_source, pinned = Lock(), set[str](), dict[str, Pin]()
+        lock, pinned = Lock(), dict[str, Pin]()
         for line in sorted(self._lines, key=lambda each: not each.is_constraint):
             try:
                 pin = _pin(line, wanted)
@@ -89,13 +95,10 @@ class RequirementsFile(LockFile):
                     lock.pins.append(pinned[pin.name] if pin.name in pinned else _unpinned(line))
             except (ValueError, LookupError, RecursionError) as error:
                 raise _error(line.where, line.text, error) from None
-            if not line.requirement:
-                names = ",".join(line.options.no_binary).split(",")
-                from_source.update(map(canonicalize_name, filter(None, names)))
-        lock.pins = [
-            pin._replace(needs_build=True) if from_source & {pin.name, ":all:"} else pin
-            for pin in lock.pins
-        ]
+        from_source = _from_source(self._lines)
+        for number, pin in enumerate(lock.pins):
+            if from_source.get(pin.name, from_source.get(":all:")):
+                lock.pins[number] = pin._replace(needs_build=True)
         return lock
 
     def indexes(self) -> Indexes:
@@ -107,7 +110,7 @@ class RequirementsFile(LockFile):
         """With the lines of the files that it includes."""
         if (own := name if "://" in name else os.path.realpath(name)) in above:
             raise InputError(f"{name}: it includes itself")
-        for number, whole in joined_lines(text):
+        for number, whole in _joined_lines(text):
             where = f"{secrets.hidden(name)}:{number}"
             requirement, *rest = re.split(
                 r"(?:^|\s)(?=-)", secrets.expand_variables(whole), maxsplit=1
@@ -151,6 +154,9 @@ class RequirementsFile(LockFile):
                 result.append(" ".join(text.split()))
         return [*result, *(f"{name}{rest}" for name, rest in left.items() if rest)]
 
+    def paths(self) -> list[str]:
+        return [self.name, *(line.where.rpartition(":")[0] for line in self._lines)]
+
     def whole_text(self) -> str:
         return "\n".join(line.text for line in self._lines)
 
@@ -162,6 +168,20 @@ def _error(where: str, line: str, error: Exception) -> InputError:
     return InputError(f"{where}: {shorten(secrets.hidden(cause).splitlines()[0], _LONGEST_CAUSE)}")
 
 
+def _from_source(lines: list[_Line]) -> dict[str, bool]:
+    """Tell whether each project that `--no-binary` or `--only-binary` names is to be built."""
+    found: dict[str, bool] = {}
+    for options in (line.options for line in lines if not line.requirement):
+        for values, is_built in ((options.no_binary, True), (options.only_binary, False)):
+            for name in filter(None, ",".join(values).split(",")):
+                if name == ":all:":
+                    found.clear()
+                if name == ":none:":
+                    found = {key: value for key, value in found.items() if value != is_built}
+                found[canonicalize_name(name)] = is_built
+    return found
+
+
 def _constraints(lines: list[_Line]) -> Iterator[Restriction]:
     for line in lines:
         with contextlib.suppress(InvalidRequirement):
@@ -169,7 +189,7 @@ def _constraints(lines: list[_Line]) -> Iterator[Restriction]:
                 yield Restriction("constraint", requirement)
 
 
-def joined_lines(text: str) -> Iterator[tuple[int, str]]:
+def _joined_lines(text: str) -> Iterator[tuple[int, str]]:
     """Without comments, each with its number."""
     line, start = "", 0
     for number, part in enumerate([*text.split("\n"), ""], 1):

@@ -50,6 +50,14 @@ def expand_variables(line: str) -> str:
     return _VARIABLE.sub(lambda name: os.environ.get(name[1], name[0]), line)
 
 
+def with_variables(line: str, lock_text: str) -> str:
+    """Undo `expand_variables`, for the variables that a lock names."""
+    for name in set(_VARIABLE.findall(lock_text)):
+        if value := os.environ.get(name):
+            line = line.replace(value, f"${{{name}}}")
+    return line
+
+
 def without_login(url: str) -> str:
     return re.sub(r"(?<=://)[^/]*@", "", url, count=1)
 
