@@ -8,6 +8,8 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import shutil
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,6 +24,8 @@ from torchld.sources.locks.listings import Listings
 from torchld.sources.locks.lock_file import LockFile
 from torchld.sources.locks.pins import Lock, Pin
 from torchld.sources.locks.wanted import Wanted
+
+_DELETERS = 6
 
 
 class Fetcher(contextlib.ExitStack):
@@ -59,7 +63,7 @@ class Fetcher(contextlib.ExitStack):
             self._open("")  # A cache that cannot be written is passed over.
             return
         self._scratch = Path(self.enter_context(scratch))
-        self.callback(_require_present, self._scratch)
+        self.callback(_empty, self._scratch)
         self.uv = uv.Uv(self._indexes, cache or str(self._scratch / "cache"))
         self.listings = Listings(self.uv, self.wanted)
         self._downloads = Downloads(self.uv, self.listings, self.wanted, self._scratch)
@@ -129,9 +133,15 @@ class Fetcher(contextlib.ExitStack):
         return result + Install((root,), unpacked=(root,))
 
 
-def _require_present(scratch: Path) -> None:
+def _empty(scratch: Path) -> None:
+    """Delete the wheels' folders in parallel. On vLLM, `shutil.rmtree` takes twice as long."""
     if not scratch.is_dir():
         raise InputError(f"{scratch.parent} was deleted during the check. Run it again")
+    if rm := shutil.which("rm", path=os.defpath):
+        names = os.listdir(scratch)
+        shares = filter(None, (names[start::_DELETERS] for start in range(_DELETERS)))
+        for process in [subprocess.Popen([rm, "-rf", "--", *x], cwd=scratch) for x in shares]:
+            process.wait()
 
 
 def _one_of_each(pins: list[Pin]) -> list[Pin]:

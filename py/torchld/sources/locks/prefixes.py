@@ -19,10 +19,12 @@ from torchld.runtime.model import dist_info
 from torchld.sources.install import sites_of
 
 _SMALL_WHEEL_BYTES = 1 << 20
+# A check does not read these, and they are most of the files of a CUDA stack.
+_UNREAD = (".h", ".hpp", ".cuh", ".inl", ".cu", ".cpp", ".cubin", ".pyi", ".json")
 
 
 class InstalledFile(NamedTuple):
-    parts: list[str]  # Of its path below the prefix.
+    path: str  # Below the prefix, with forward slashes.
     project: str
     digest: str
     size: str
@@ -47,7 +49,7 @@ def _recorded(record: str, site: str, project: str) -> Iterator[InstalledFile]:
             if "./" in path or "//" in path or os.sep != "/":
                 path = os.path.normpath(os.path.join(site, name)).replace(os.sep, "/")
             if not (path.startswith("../") or os.path.isabs(path)):
-                yield InstalledFile(path.split("/"), project, digest, size)
+                yield InstalledFile(path, project, digest, size)
 
 
 def overwriting(files: Mapping[str, Sequence[InstalledFile]]) -> set[str]:
@@ -55,7 +57,7 @@ def overwriting(files: Mapping[str, Sequence[InstalledFile]]) -> set[str]:
     first: dict[str, InstalledFile] = {}
     found = set()
     for each in (file for own in files.values() for file in own):
-        other = first.setdefault("/".join(each.parts), each)
+        other = first.setdefault(each.path, each)
         if other.project != each.project and (other.digest != each.digest or not each.digest):
             found |= {other.project, each.project}
     return found
@@ -68,27 +70,27 @@ def is_damaged(prefix: Path, files: Sequence[InstalledFile]) -> bool:
     gigabytes would take too long. So in a large wheel, a file is hashed only if it is newer than
     the wheel's metadata, which is the last to be unpacked.
     """
-    top = str(prefix)
+    top, read = str(prefix), (each for each in files if not each.path.endswith(_UNREAD))
     try:
-        stats = [(x, os.stat("/".join((top, *x.parts)))) for x in files if x.digest and x.size]
+        stats = [(x, os.stat(f"{top}/{x.path}")) for x in read if x.digest and x.size]
     except OSError:
         return True
-    unpacked = max((s.st_mtime for x, s in stats if x.parts[-1] == "WHEEL"), default=0)
+    unpacked = max((s.st_mtime for x, s in stats if x.path.endswith(".dist-info/WHEEL")), default=0)
     if sum(status.st_size for _, status in stats) <= _SMALL_WHEEL_BYTES:
         unpacked = -1
     return any(
         str(status.st_size) != file.size
-        or (status.st_mtime > unpacked and not _has_digest(prefix.joinpath(*file.parts), file))
+        or (status.st_mtime > unpacked and not _has_digest(f"{top}/{file.path}", file))
         for file, status in stats
     )
 
 
-def _has_digest(path: Path, file: InstalledFile) -> bool:
+def _has_digest(path: str, file: InstalledFile) -> bool:
     kind, _, expected = file.digest.partition("=")
     if kind != "sha256":
         return True
     digest = hashlib.sha256()
-    with path.open("rb") as stream:
+    with open(path, "rb", buffering=0) as stream:
         while block := stream.read(1 << 20):
             digest.update(block)
     return base64.urlsafe_b64encode(digest.digest()).decode().rstrip("=") == expected.rstrip("=")
@@ -96,21 +98,19 @@ def _has_digest(path: Path, file: InstalledFile) -> bool:
 
 def split(prefix: Path, files: Sequence[InstalledFile], to: Mapping[str, Path]) -> None:
     """Move each project's files into its folder in `to`. Those of any other project stay."""
-    pending = [(0, files)]
+    pending = [("", files)]
     while pending:
-        depth, inside = pending.pop()
+        folder, inside = pending.pop()
         entries: dict[str, list[InstalledFile]] = {}
         for each in inside:
-            if len(each.parts) > depth:
-                entries.setdefault(each.parts[depth], []).append(each)
-        for below in entries.values():
-            projects, parts = {each.project for each in below}, below[0].parts[: depth + 1]
-            source = os.path.join(prefix, *parts)
-            if len(projects) > 1 and os.path.isdir(source):
-                pending.append((depth + 1, below))
+            entries.setdefault(each.path[len(folder) :].partition("/")[0], []).append(each)
+        for name, below in entries.items():
+            projects, source = {each.project for each in below}, f"{prefix}/{folder}{name}"
+            if name and len(projects) > 1 and os.path.isdir(source):
+                pending.append((f"{folder}{name}/", below))
                 continue
-            for project in projects & to.keys() if os.path.lexists(source) else ():
-                target = os.path.join(to[project], *parts)
+            for project in projects & to.keys() if name and os.path.lexists(source) else ():
+                target = f"{to[project]}/{folder}{name}"
                 os.makedirs(os.path.dirname(target), exist_ok=True)
                 if len(projects) == 1:
                     os.rename(source, target)
