@@ -66,8 +66,8 @@ def _from_fix(fix: fixes.Fix) -> Iterator[Move]:
         yield Require(fix.pins)
     elif isinstance(fix, fixes.MatchFramework):
         yield from (Require((pin,)) for pin in (fix.pin, fix.framework_pin) if pin)
-        yield Require(())
-        yield from (OtherRelease(fix.project, newer) for newer in (True, False))
+        # Not an older release: far enough back, one passes only because it has no native code.
+        yield from (Require(()), OtherRelease(fix.project, True))
         yield OtherRelease(fix.framework.partition(" ")[0], False)
     elif isinstance(fix, fixes.RemoveRequirement):
         yield Remove(fix.project)
