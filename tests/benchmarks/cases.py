@@ -6,7 +6,7 @@ import shutil
 from benchmarks.builds import builds, small_builds
 from benchmarks.bytecode import bytecode
 from benchmarks.jobs import example, idle, jax, tensorflow, vllm
-from benchmarks.locks import small_lock, torch_lock, vllm_lock
+from benchmarks.locks import cold_locks, extras, warm_locks
 from benchmarks.measure import compare, installed_torchld, process
 from harness import images, mini, stacks, tools, wheel
 
@@ -179,7 +179,7 @@ def roots(scratch):
         yield compare(what, ours, "preloading by hand", peer, pairs=15)
 
 
-_OF_THE_CHECK = (check, gpus, image, wheels, layers, scale, small_lock, torch_lock, vllm_lock)
+_OF_THE_CHECK = (check, gpus, image, wheels, layers, scale, cold_locks, warm_locks, extras)
 _OF_THE_LAUNCHER = (example, tensorflow, jax, vllm, idle, toolkit, roots)
 _OF_BAZEL = (bytecode, builds, small_builds)
 GROUPS = {each.__name__: each for each in (*_OF_THE_CHECK, *_OF_THE_LAUNCHER, *_OF_BAZEL)}

@@ -25,26 +25,32 @@ environments = ["sys_platform == 'linux' and platform_machine == 'x86_64'"]
 _POETRY_METADATA = '[metadata]\nlock-version = "2.1"\ncontent-hash = "0"\n'
 
 
-def small_lock(scratch):
+def cold_locks(scratch):
+    return _every_lock(scratch, is_cold=True, pairs=(3, 1, 1))
+
+
+def warm_locks(scratch):
+    return _every_lock(scratch, is_cold=False, pairs=(9, 5, 3))
+
+
+def _every_lock(scratch, *, is_cold, pairs):
     torchld = installed_torchld(scratch)
-    yield from _rows("60 wheels", _SIXTY, torchld, scratch, pairs=(3, 9))
-    extras = "".join(f"e{number} = {json.dumps(_SIXTY)}\n" for number in range(200))
+    sets = {"60 wheels": _SIXTY, "torch": ["torch==2.16.0"], "vLLM": ["vllm==0.35.0"]}
+    for (what, requirements), count in zip(sets.items(), pairs):
+        yield from _rows(what, requirements, torchld, scratch, is_cold, count)
+
+
+def extras(scratch):
+    torchld = installed_torchld(scratch)
+    many = "".join(f"e{number} = {json.dumps(_SIXTY)}\n" for number in range(200))
     locks = []
-    for name, lines in (("many", extras), ("one", extras.partition("\n")[0])):
+    for name, lines in (("many", many), ("one", many.partition("\n")[0])):
         (folder := scratch / name).mkdir()
         text = f"{_PROJECT.format([])}[project.optional-dependencies]\n{lines}"
         (folder / "pyproject.toml").write_text(text)
         tools.run(_uv(), "lock", cwd=folder, env=os.environ | _variables(scratch))
         locks.append(process(torchld, "check", folder / "uv.lock", env=_variables(scratch)))
     yield compare("200 extras with the same 60 wheels", locks[0], "one extra", locks[1], pairs=5)
-
-
-def torch_lock(scratch):
-    yield from _rows("torch", ["torch==2.16.0"], installed_torchld(scratch), scratch, pairs=(1, 5))
-
-
-def vllm_lock(scratch):
-    yield from _rows("vLLM", ["vllm==0.35.0"], installed_torchld(scratch), scratch, pairs=(1, 3))
 
 
 def _uv():
@@ -97,31 +103,26 @@ def _for_pex(package):
     return {**own, "artifacts": artifacts, "requires_dists": []}
 
 
-def _rows(what, requirements, torchld, scratch, *, pairs):
-    """`pairs` has the number of pairs of runs with empty caches, and with the wheels in uv's."""
-    folder, venv, env = scratch / "project", scratch / "installed", _variables(scratch)
-    names = _write_locks(folder, requirements, env)
-    for is_cold, count in zip((True, False), pairs):
+def _rows(what, requirements, torchld, scratch, is_cold, pairs):
+    folder, venv, env = scratch / what, scratch / "installed", _variables(scratch)
 
-        def prepared(run, is_cold=is_cold):
-            def once():
-                for each in (venv, scratch / ("cache" if is_cold else "cache/torchld")):
-                    tools.remove(each)
-                tools.run(_uv(), "venv", "--no-cache", "--python", tools.python(), venv)
-                os.sync()
-                return run()
+    def prepared(run):
+        def once():
+            for each in (venv, scratch / ("cache" if is_cold else "cache/torchld")):
+                tools.remove(each)
+            tools.run(_uv(), "venv", "--no-cache", "--python", tools.python(), venv)
+            os.sync()
+            return run()
 
-            return once
+        return once
 
-        for name in names:
-            # uv installs neither Poetry's lock nor pex's, so it gets the same files another way.
-            has_urls = name not in ("requirements.txt", "poetry.lock")
-            given = folder / ("pylock.toml" if has_urls else "requirements.txt")
-            script = '"$0" pip install --no-deps --python "$1" -r "$2" && "$3" check "$1"'
-            peer = process("sh", "-c", script, _uv(), venv, given, torchld, env=env)
-            ours = process(torchld, "check", folder / name, "--python=3.11", env=env)
-            row = f"{what}, `{name}`, {'empty caches' if is_cold else 'wheels in the cache of uv'}"
-            against = "`uv pip install` and a check"
-            yield compare(
-                row, prepared(ours), against, prepared(peer), pairs=count, warm_up=not is_cold
-            )
+    for name in _write_locks(folder, requirements, env):
+        # uv installs neither Poetry's lock nor pex's, so it gets the same files another way.
+        has_urls = name not in ("requirements.txt", "poetry.lock")
+        given = folder / ("pylock.toml" if has_urls else "requirements.txt")
+        script = '"$0" pip install --no-deps --python "$1" -r "$2" && "$3" check "$1"'
+        peer = prepared(process("sh", "-c", script, _uv(), venv, given, torchld, env=env))
+        ours = prepared(process(torchld, "check", folder / name, "--python=3.11", env=env))
+        row = f"{what}, `{name}`, {'empty caches' if is_cold else 'wheels in the cache of uv'}"
+        against = "`uv pip install` and a check"
+        yield compare(row, ours, against, peer, pairs=pairs, warm_up=not is_cold)

@@ -2,6 +2,7 @@
 
 import os
 import pty
+import socket
 import subprocess
 import tarfile
 
@@ -213,3 +214,22 @@ def test_locked_file_that_only_a_later_index_has(index, second):
     second.add("dep", tag="cp311-cp311-manylinux_2_28_x86_64")
     text = f"--extra-index-url {second.url}\ndep==1.0 --hash=sha256:{sha256(index.dep)}"
     assert index.check(text)["ok"] and index.dep.name in index.fetched
+
+
+def test_interrupt_ends_the_wait_for_an_index_that_never_answers(index):
+    """With two indexes, uv runs in several threads."""
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        lock = index.write(
+            f"--extra-index-url http://127.0.0.1:{silent.getsockname()[1]}/\ndep==1.0"
+        )
+        env = commands.environment(index.env | {"UV_HTTP_TIMEOUT": 3600})
+        with subprocess.Popen([commands.TORCHLD, "check", lock], cwd=index.folder, env=env) as run:
+            silent.settimeout(60)
+            connections = [silent.accept()[0] for _ in range(2)]
+            run.terminate()
+            assert run.wait(60) == 143
+        for connection in connections:  # Each ends only if its uv is gone.
+            with connection:
+                connection.settimeout(60)
+                while connection.recv(4096):
+                    pass

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +14,7 @@ from packaging.version import Version
 
 from torchld.errors import InputError
 from torchld.formats.text_files import parse_toml
-from torchld.sources.locks import pylock, uv
+from torchld.sources.locks import processes, pylock, uv
 from torchld.sources.locks.pins import Pin
 from torchld.sources.locks.processes import Failed
 from torchld.sources.locks.wanted import File, Wanted
@@ -41,7 +40,7 @@ class Listings:
         """
         found: dict[Pin, Pin] = {}
         ordinary = [pin for pin in pins if not pin.may_omit_wheels]
-        with ThreadPoolExecutor(_AT_ONCE) as pool:
+        with processes.pool(_AT_ONCE) as pool:
             # If several are searched, uv passes over an index that refuses the login.
             searched = [pin for pin in ordinary if not pin.index_url][:1]
             urls = self._remote_indexes if len(self._uv.indexes.urls) > 1 else []

@@ -10,7 +10,8 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from torchld.errors import InputError
 from torchld.sources.locks import secrets
@@ -30,6 +31,33 @@ class Failed(InputError):
         super().__init__(f"{tool} failed: {cause}")
         self.cause = cause
         self.is_conflict = _CONFLICT.search(cause) is not None
+
+
+class _Group:
+    """The processes that the threads of one pool have started."""
+
+    def __init__(self) -> None:
+        self.running: list[subprocess.Popen[str]] = []
+        self.is_stopped = False
+
+
+_thread = threading.local()
+
+
+@contextlib.contextmanager
+def pool(threads: int | None) -> Iterator[ThreadPoolExecutor]:
+    """Give threads in which to call `run`. An error or an interrupt stops all their processes."""
+    group = _Group()
+    with ThreadPoolExecutor(
+        threads, initializer=setattr, initargs=(_thread, "group", group)
+    ) as own:
+        try:
+            yield own
+        finally:
+            group.is_stopped = True
+            own.shutdown(wait=False, cancel_futures=True)
+            for process in list(group.running):
+                _kill(process)
 
 
 def run(
@@ -59,6 +87,10 @@ def run(
         timer = threading.Timer(seconds or 0, _kill, [process])
         with process:
             try:
+                group = getattr(_thread, "group", _Group())
+                group.running.append(process)
+                if group.is_stopped:
+                    _kill(process)
                 if seconds:
                     timer.start()
                 for line in process.stderr or ():

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ from packaging.utils import canonicalize_name
 
 from torchld.errors import InputError
 from torchld.formats.text_files import parse_toml
-from torchld.sources.locks import indexes, pylock, uv_config
+from torchld.sources.locks import indexes, processes, pylock, uv_config
 from torchld.sources.locks.files import as_toml, table_of
 from torchld.sources.locks.indexes import Indexes
 from torchld.sources.locks.lock_file import LockFile, Restriction
@@ -123,7 +122,7 @@ class UvLock(LockFile):
             return [self._refused(f"is only for {' or '.join(supported)}")] * len(selections)
         keys = list(map(self._key, selections))
         distinct = dict(zip(keys, selections))
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
+        with processes.pool(os.cpu_count()) as pool:
             exports = dict(zip(distinct, pool.map(self._export, distinct.values())))
         read = cache(lambda entry: self._pins(entry, wanted))
         every = (self.root, *self.members.values())
