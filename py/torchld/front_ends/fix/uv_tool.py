@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -77,8 +78,9 @@ class UvTool(ProjectTool):
             if (old := attempts.versions_of(self._start[each.installs[0]]).get(each.project))
         }
         for fork in self._forks(edit):
-            own, markers = Version(fork["version"]).public, fork["resolution-markers"]
-            yield f"{edit.project}{moves.get(own, f'=={own}')}; {' or '.join(markers)}"
+            own = Version(fork["version"]).public
+            marker = Marker(" or ".join(fork["resolution-markers"]))  # It has no single quotes.
+            yield f"{edit.project}{moves.get(own, f'=={own}')}; {marker}"
 
     def _affected(self, edit: Edit) -> list[Declaration]:
         """Return the project's declarations that must allow the edit."""

@@ -37,8 +37,8 @@ class DownloadProgress:
         if self._bar is None:
             self._bar = Progress(0)
             size = sum(pin.size for pin in self._pins)
-            in_all = f" ({size / 1e6:,.0f} MB in all)" if size else ""
-            tell(f"Fetching those of {len(self._pins)} wheels{in_all} that are not in uv's cache.")
+            in_all = f" (at most {size / 1e6:,.0f} MB)" if size else ""
+            tell(f"Fetching the wheels that are not in uv's cache{in_all}.")
         if event[1] == "ing":
             self._sizes[event[2]] = int(float(event[3]) * _UNITS[event[4]]) if event[3] else 0
         else:
