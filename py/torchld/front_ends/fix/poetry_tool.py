@@ -134,10 +134,11 @@ class PoetryTool(ProjectTool):
         for name in ("pyproject.toml", "poetry.toml"):
             copy.add(self.file.folder / name)
         for source in (each.get("source", {}) for each in self.file.packages):
+            path = self.file.folder / source.get("url", "")
             if source.get("type") == "directory":
-                copy.add(self.file.folder / source["url"] / "pyproject.toml")
-            elif source.get("type") == "file":
-                copy.link(self.file.folder / source["url"])
+                copy.add(path / "pyproject.toml")
+            elif source.get("type") == "file" and path.is_file():
+                copy.link(path)
         (guard := copy.scratch / "guard").mkdir()
         (guard / "sitecustomize.py").write_text(_NO_BUILDS, "utf-8")
         own = {"PYTHONPATH": str(guard), "POETRY_VIRTUALENVS_CREATE": "false"}
