@@ -75,7 +75,7 @@ class Downloads:
         unverified = (pin.name for pin in pins if not pin.checksums)
         arguments += (f"--refresh-package={name}" for name in (*stale, *unverified))
         try:
-            with DownloadProgress(pins) as progress:
+            with DownloadProgress(pins, self._wanted) as progress:
                 tool.run(*arguments, files={"pylock.toml": text}, on_line=progress.update)
         except Failed as error:
             return self._after_failure(pins, tool, stale, error)

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from torchld.sources.locks.pins import Pin
+from torchld.sources.locks.wanted import Wanted
 from torchld.sources.wheels import Progress
 
 # uv prints such a line as it starts and as it ends the download of each wheel over 1 MiB.
@@ -17,8 +18,8 @@ _UNITS = {"K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
 class DownloadProgress:
     """A terminal gets one bar that counts bytes. A log gets one line."""
 
-    def __init__(self, pins: Sequence[Pin]) -> None:
-        self._pins = pins
+    def __init__(self, pins: Sequence[Pin], wanted: Wanted) -> None:
+        self._pins, self._wanted = pins, wanted
         self._sizes: dict[str, int] = {}
         self._done = 0
         self._bar: Progress | None = None
@@ -38,7 +39,7 @@ class DownloadProgress:
             self._bar = Progress(0)
             size = sum(pin.size for pin in self._pins)
             in_all = f" (at most {size / 1e6:,.0f} MB)" if size else ""
-            tell(f"Fetching the wheels that are not in uv's cache{in_all}.")
+            tell(f"Fetching the wheels for {self._wanted} that are not in uv's cache{in_all}.")
         if event[1] == "ing":
             self._sizes[event[2]] = int(float(event[3]) * _UNITS[event[4]]) if event[3] else 0
         else:
