@@ -62,8 +62,8 @@ def check(
 
     with lock:  # Another thread's first load may be importing the loader too.
         from torchld.runtime.launcher import process  # noqa: F401
-    from torchld.front_ends import checks, installs
-    from torchld.front_ends.request import Request
+    from torchld.checking import checks, installs
+    from torchld.checking.request import Request
     from torchld.settings import load
 
     chosen = load(os.fspath(settings) if settings else None)

@@ -10,7 +10,7 @@ load(":providers.bzl", "LayersInfo")
 load(":shipped_files.bzl", "ShippedInfo", "shipped_files")
 load(":tool.bzl", "TOOL_ATTRS", "run_tool")
 
-_MOST_LARGE = 40  # As in `torchld.front_ends.layers.plan`.
+_MOST_LARGE = 40  # As in `torchld.layers.plan`.
 _TEXT = ("cfg", "json", "md", "py", "pyi", "rst", "torchld-bytecode", "typed", "txt")
 _MANY_FILES = 1000
 

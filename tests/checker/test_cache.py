@@ -13,8 +13,8 @@ import torchld as api
 from harness.commands import TORCHLD, environment, torchld
 from harness.wheel import compile_elf
 from torchld import sources
-from torchld.front_ends import checks
-from torchld.front_ends.request import Request
+from torchld.checking import checks
+from torchld.checking.request import Request
 from torchld.runtime import disk
 from torchld.settings import Settings
 

@@ -10,8 +10,8 @@ import pytest
 from harness import images, tools
 from harness.commands import TORCHLD, refusal, run, torchld
 from harness.wheel import pack
-from torchld.front_ends import installs
-from torchld.front_ends.request import Request
+from torchld.checking import installs
+from torchld.checking.request import Request
 from torchld.rules import run as rules
 from torchld.settings import Settings
 from torchld.sources import store

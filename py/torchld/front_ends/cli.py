@@ -17,7 +17,7 @@ from torchld.sources import interpreters
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from torchld.front_ends.request import Request
+    from torchld.checking.request import Request
     from torchld.report.report import Report
 
 _PATH_HELP = (
@@ -104,7 +104,7 @@ def _toolkit(options: argparse.Namespace, chosen: settings.Settings) -> int:
 
 
 def _check(options: argparse.Namespace, chosen: settings.Settings) -> int:
-    from torchld.front_ends import installs
+    from torchld.checking import installs
 
     _without_collections()
     requests = _requests(options, chosen)
@@ -131,7 +131,7 @@ def _print(report: Report, options: argparse.Namespace, hint: str = "") -> int:
 
 
 def _layers(options: argparse.Namespace, chosen: settings.Settings) -> int:
-    from torchld.front_ends.layers import command
+    from torchld.layers import command
 
     _without_collections()
     paths, options.paths = options.paths, [options.output + "/*.tar"]
@@ -150,7 +150,7 @@ def _how_to_mend(arguments: Sequence[str]) -> str:
 
 
 def _fix(options: argparse.Namespace, chosen: settings.Settings) -> int:
-    from torchld.front_ends.fix import command
+    from torchld.fix import command
 
     if options.tries < 1:
         raise InputError(f"--tries {options.tries}: expected a number above 0")
@@ -159,7 +159,7 @@ def _fix(options: argparse.Namespace, chosen: settings.Settings) -> int:
 
 
 def _explain(options: argparse.Namespace, chosen: settings.Settings) -> int:
-    from torchld.front_ends import checks
+    from torchld.checking import checks
 
     request, *others = _requests(options, chosen)
     if others:
@@ -175,8 +175,8 @@ def _explain(options: argparse.Namespace, chosen: settings.Settings) -> int:
 
 
 def _requests(options: argparse.Namespace, chosen: settings.Settings) -> list[Request]:
-    from torchld.front_ends import checks, installs
-    from torchld.front_ends.request import Request
+    from torchld.checking import checks, installs
+    from torchld.checking.request import Request
 
     if options.timeout is not None and not 0 < options.timeout < 1e6:
         raise InputError(f"--timeout {options.timeout:g}: expected a number of seconds above 0")

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from torchld import settings, sources
+from torchld.checking import checks
+from torchld.checking.request import Request
 from torchld.errors import InputError, exit_status
-from torchld.front_ends import checks
-from torchld.front_ends.request import Request
 from torchld.report import text, wording
 from torchld.rules import fixes
 from torchld.sources import pex

@@ -13,7 +13,8 @@ from torchld.graph.roles import Role
 from torchld.nvidia import drivers
 from torchld.rules.faults import Fault
 from torchld.rules.fixes import Advice, Fix, MeetRequirements
-from torchld.runtime.model import dist_info, glibc, toolkits
+from torchld.runtime import disk
+from torchld.runtime.model import glibc, toolkits
 from torchld.runtime.model.roots import Roots
 from torchld.sources.catalog import Catalog, NamedFile
 from torchld.targets import known_hosts
@@ -98,9 +99,7 @@ class _Compiler:
             text = f"The locked nvcc needs a C++ compiler, and {host.noun} has none on its PATH."
             yield self._fault(toolkits.Problem(text), Advice(fix))
             return
-        headers = (
-            dist_info.text_or_nothing(x, "include/crt/host_config.h") for x in toolkit.sources
-        )
+        headers = (disk.text_or_nothing(x, "include/crt/host_config.h") for x in toolkit.sources)
         limit = re.search(r"(?m)^#if __GNUC__ > (\d{1,3})", "".join(headers))
         if limit and (gcc := _gcc_release(host, compiler)) > int(limit[1]):
             text = f"The locked nvcc takes GCC up to {limit[1]}, and {host.noun} has GCC {gcc}."

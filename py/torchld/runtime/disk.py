@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import errno
 import os
-from stat import S_ISDIR, S_ISLNK
+from stat import S_ISDIR, S_ISLNK, S_ISREG
+
+MAX_TEXT_BYTES = 64 << 20  # Torch's RECORD has 2 MB.
 
 # While a check is being recorded: each path that was looked at, and its `signature` just before.
 record: dict[str, list[int]] | None = None
@@ -72,6 +75,29 @@ def listdir(folder: str) -> list[str]:
         return sorted(os.listdir(noted(folder)))
     except OSError:
         return []
+
+
+def read_text(*parts: str) -> str:
+    """Read the text file whose path has these parts.
+
+    Raises OSError if the file is absent, too large, or something that might never end.
+    """
+    status = stat(path := os.path.join(*parts))
+    if not S_ISREG(status.st_mode):
+        raise OSError(errno.EINVAL, "it is not a regular file")
+    if status.st_size > MAX_TEXT_BYTES:
+        raise OSError(errno.EFBIG, f"it is over {MAX_TEXT_BYTES >> 20} MiB")
+    with open(path, "rb", buffering=0) as file:  # In half the time that a text stream takes.
+        text = file.read().decode(errors="replace").removeprefix("\ufeff")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def text_or_nothing(*parts: str) -> str:
+    """Do as `read_text` does, but return an empty text if the file cannot be read."""
+    try:
+        return read_text(*parts)
+    except OSError:
+        return ""
 
 
 def same_file(one: str, other: str) -> bool:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from torchld.runtime.model.dist_info import text_or_nothing
+from torchld.runtime import disk
 from torchld.runtime.stdlib import Record
 from torchld.sources.install import Command, sites_of
 
@@ -67,4 +67,4 @@ def _imports(text: str) -> tuple[str, ...] | None:
 
 
 def _text(file: Path) -> str:
-    return text_or_nothing(str(file.parent), file.name)
+    return disk.text_or_nothing(str(file.parent), file.name)

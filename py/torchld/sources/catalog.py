@@ -119,7 +119,7 @@ def _conda_files(prefix: str) -> Iterator[tuple[str, Distribution]]:
     folder = os.path.join(prefix, "conda-meta")
     for file in (Path(folder, name) for name in disk.listdir(folder) if name.endswith(".json")):
         try:
-            record = json.loads(dist_info.text_of(folder, file.name))
+            record = json.loads(disk.read_text(folder, file.name))
             package = Distribution(str(record["name"]), str(record["version"]), str(file))
             paths = (name.replace("\\", "/") for name in record.get("files", ()))
             names = [name for name in paths if is_library_name(name.rpartition("/")[2])]

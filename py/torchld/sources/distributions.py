@@ -106,15 +106,15 @@ class Distribution:
 
     @property
     def _origin(self) -> str:
-        return dist_info.text_or_nothing(self.location, "direct_url.json")
+        return disk.text_or_nothing(self.location, "direct_url.json")
 
     @property
     def installer(self) -> str:
-        return dist_info.text_or_nothing(self.location, "INSTALLER").strip()
+        return disk.text_or_nothing(self.location, "INSTALLER").strip()
 
     @cached_property
     def excluded(self) -> exclusions.Exclusions:
-        text = dist_info.text_or_nothing(self.location, exclusions.FILE)
+        text = disk.text_or_nothing(self.location, exclusions.FILE)
         return exclusions.parse(text) if text else exclusions.Exclusions()
 
     @cached_property
@@ -138,7 +138,7 @@ class Distribution:
     @cached_property
     def recorded(self) -> frozenset[str]:
         """The paths in its RECORD, from its import root."""
-        rows = dist_info.text_or_nothing(self.location, "RECORD").splitlines()
+        rows = disk.text_or_nothing(self.location, "RECORD").splitlines()
         return frozenset(row.rsplit(",", 2)[0].strip('"') for row in rows)
 
     def may_own(self, path: str) -> bool:
@@ -152,7 +152,7 @@ class Distribution:
         """A file of its dist-info folder that cannot be trusted, and why."""
         for file in ("METADATA", "RECORD"):
             try:
-                text = dist_info.text_of(self.location, file)
+                text = disk.read_text(self.location, file)
             except OSError as error:
                 is_absent = not os.path.lexists(os.path.join(self.location, file))
                 if is_absent and file == "RECORD":

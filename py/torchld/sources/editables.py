@@ -8,7 +8,6 @@ import re
 
 from torchld.runtime import disk
 from torchld.runtime.formats.names import is_library_name
-from torchld.runtime.model import dist_info
 from torchld.runtime.model.folders import walk
 from torchld.sources.distributions import Distribution
 from torchld.sources.install import Install
@@ -20,7 +19,7 @@ _MAPPING = re.compile(r"(?m)^MAPPING\b[^=\n]*= *(\{.*\})$")
 def added_to(install: Install) -> Install:
     for root in install.roots:
         for finder in filter(_FINDER.fullmatch, disk.listdir(root)):
-            for path in _mapped(dist_info.text_or_nothing(root, finder)):
+            for path in _mapped(disk.text_or_nothing(root, finder)):
                 folder, name = os.path.split(path)  # Of a package, or of a module less its suffix.
                 modules = (each for each in disk.listdir(folder) if each.startswith(f"{name}."))
                 files = [*walk(path).files, *(os.path.join(folder, each) for each in modules)]
@@ -40,7 +39,7 @@ def is_unread(distribution: Distribution) -> bool:
 
 
 def _lines(root: str, name: str) -> list[str]:
-    return dist_info.text_or_nothing(root, name).splitlines()
+    return disk.text_or_nothing(root, name).splitlines()
 
 
 def _mapped(text: str) -> list[str]:

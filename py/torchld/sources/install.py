@@ -62,6 +62,8 @@ class Install(Record):
     start: tuple[Command, ...] = ()  # Known for a built program, and for a venv that is shipped.
     tars: tuple[str, ...] = ()  # The scratch folders of tars, which may be layers of an image.
     in_image: tuple[str, ...] = ()  # Where the PATHs that lie in an image are on this machine.
+    # Where the program's own code starts: the paths of Python files, or the names of modules.
+    mains: tuple[str, ...] = ()
 
     def __add__(self, other: Install) -> Install:  # type: ignore[override]
         return Install(
@@ -85,6 +87,7 @@ class Install(Record):
             self.start + other.start,
             self.tars + other.tars,
             self.in_image + other.in_image,
+            self.mains + other.mains,
         )
 
     def as_given(self, text: str) -> str:

@@ -13,7 +13,6 @@ from pathlib import Path
 from torchld.errors import InputError
 from torchld.runtime import disk
 from torchld.runtime.launcher import environment
-from torchld.runtime.model.dist_info import text_or_nothing
 from torchld.sources import pth
 from torchld.sources.install import Command, Install, is_interpreter, of_root, sites_of
 
@@ -98,7 +97,7 @@ def sees_the_system(venv: str) -> bool:
 
 
 def _setting(venv: str, key: str) -> str:
-    rows = (line.partition("=") for line in text_or_nothing(venv, "pyvenv.cfg").splitlines())
+    rows = (line.partition("=") for line in disk.text_or_nothing(venv, "pyvenv.cfg").splitlines())
     return next((value.strip() for name, _, value in rows if name.strip().lower() == key), "")
 
 

@@ -16,8 +16,8 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from torchld.errors import InputError
 from torchld.formats import platforms
+from torchld.runtime import disk
 from torchld.runtime.model import settings as launch_settings
-from torchld.runtime.model.dist_info import text_of, text_or_nothing
 from torchld.sources import pex_layout, wheels
 from torchld.sources.install import Install
 
@@ -27,7 +27,7 @@ _MAX_INFO_BYTES = 16 << 20
 def info(pex: Path) -> dict[str, Any]:
     try:
         if pex.is_dir():
-            text = text_of(str(pex), "PEX-INFO")
+            text = disk.read_text(str(pex), "PEX-INFO")
         else:
             with wheels.opened(pex, "PEX") as archive:
                 text = archive.open("PEX-INFO").read(_MAX_INFO_BYTES).decode("utf-8-sig")
@@ -56,7 +56,7 @@ def settings(pex: Path) -> launch_settings.LaunchSettings:
     """From the file that Pants puts in it, and from the variables that it injects."""
     name, variables = launch_settings.FILE_IN_A_PEX, info(pex)["env"]
     if pex.is_dir():
-        text = text_or_nothing(str(pex), name)
+        text = disk.text_or_nothing(str(pex), name)
     else:
         with wheels.opened(pex, "PEX") as archive:
             data = archive.open(name).read(_MAX_INFO_BYTES) if name in archive.namelist() else b""
@@ -94,7 +94,7 @@ def unpack(pex: Path, installer: wheels.Installer, platform: str | None) -> Inst
 
 def _loose(wheel: Path, installer: wheels.Installer) -> str:
     """If PEX puts more of its folders on the import path, links merge them into one root."""
-    layout = pex_layout.PexLayout.parse(wheel, text_or_nothing(str(wheel), pex_layout.FILE))
+    layout = pex_layout.PexLayout.parse(wheel, disk.text_or_nothing(str(wheel), pex_layout.FILE))
     if not layout.more_roots:
         return str(wheel)
     root = installer.new_root(wheel)

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from torchld.runtime import disk
-from torchld.runtime.model.dist_info import text_or_nothing
 from torchld.runtime.model.roots import Roots
 from torchld.sources.install import sites_of
 
@@ -43,7 +42,7 @@ def inner_folders(root: str, roots: Roots) -> dict[str, str]:
 
 def _lines(folder: str, *suffixes: str) -> Iterator[tuple[str, str]]:
     for name in (each for each in disk.listdir(folder) if each.endswith(suffixes)):
-        lines = map(str.strip, text_or_nothing(folder, name).splitlines())
+        lines = map(str.strip, disk.text_or_nothing(folder, name).splitlines())
         yield from ((name, line) for line in lines if line and not line.startswith("#"))
 
 
@@ -66,7 +65,7 @@ def _added_by_module(module: str, roots: Roots) -> Iterator[str]:
     stem = module.replace(".", "/")
     for file in (f"{stem}.py", f"{stem}/__init__.py"):
         for path in roots.merged(file):
-            code = text_or_nothing(*os.path.split(path))
+            code = disk.text_or_nothing(path)
             yield from _added_by_code(code, roots, file.rpartition("/")[0])
 
 

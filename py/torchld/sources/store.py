@@ -18,7 +18,13 @@ _SECONDS_KEPT = 30 * 24 * 3600
 _SECONDS_TO_FILL = 24 * 3600
 _BLOCK = 1 << 16
 # An entry serves only the code that has chosen what to keep in it.
-_WHAT_FILLS_IT = ("../formats/*.py", "images/*.py", "unpacker.py", "wheels.py")
+_WHAT_FILLS_IT = (
+    "../formats/*.py",
+    "../runtime/formats/*.py",
+    "images/*.py",
+    "unpacker.py",
+    "wheels.py",
+)
 
 
 class Store:

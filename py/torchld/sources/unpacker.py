@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import IO
 
 from torchld.formats import scripts, thinning
+from torchld.runtime import disk
 from torchld.runtime.formats.names import is_library_name, is_so_name
-from torchld.runtime.model.dist_info import MAX_TEXT_BYTES
 from torchld.sources import limits
 
 # An editable project's finder is left out, since it names paths on the machine that it was made on.
@@ -67,9 +67,9 @@ class Unpacker:
         """Whether anything was kept. `name` has forward slashes, and starts with one."""
         is_text = self.is_text(name)
         is_library = (is_so_name if self.is_image else is_library_name)(posixpath.basename(name))
-        if is_text and size > MAX_TEXT_BYTES and ".dist-info/" in name:
-            raise ValueError(f"{name[1:]} is over {MAX_TEXT_BYTES >> 20} MiB")
-        is_wanted = size <= MAX_TEXT_BYTES if is_text else not name.endswith(_NEVER_ELF)
+        if is_text and size > disk.MAX_TEXT_BYTES and ".dist-info/" in name:
+            raise ValueError(f"{name[1:]} is over {disk.MAX_TEXT_BYTES >> 20} MiB")
+        is_wanted = size <= disk.MAX_TEXT_BYTES if is_text else not name.endswith(_NEVER_ELF)
         if not ((is_whole := self._is_whole(name)) or is_wanted):
             return False
         source = opener()
@@ -77,7 +77,7 @@ class Unpacker:
         with source:
             start = source.peek(len(_ELF))
             if name in _ACCOUNTS:
-                _copy(_PASSWORD.sub(rb"\1:x", source.read(MAX_TEXT_BYTES)), io.BytesIO(), to)
+                _copy(_PASSWORD.sub(rb"\1:x", source.read(disk.MAX_TEXT_BYTES)), io.BytesIO(), to)
             elif is_text or is_whole:
                 _copy(b"", source, to)
                 self._kept += 0 if is_whole else size

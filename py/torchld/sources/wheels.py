@@ -16,7 +16,7 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from torchld.errors import InputError
-from torchld.runtime.model.dist_info import MAX_TEXT_BYTES, text_or_nothing
+from torchld.runtime import disk
 from torchld.sources import limits, pex_layout
 from torchld.sources.pex_layout import PexLayout
 from torchld.sources.unpacker import Unpacker
@@ -108,7 +108,7 @@ class Installer:
     ) -> str:
         root, text = self.new_root(origin), b""
         if pex_layout.FILE in members:
-            text = archive.open(members[pex_layout.FILE]).read(MAX_TEXT_BYTES)
+            text = archive.open(members[pex_layout.FILE]).read(disk.MAX_TEXT_BYTES)
         layout = PexLayout.parse(origin, text)
         paths = {
             m: destination(origin, name, root, layout)
@@ -178,7 +178,7 @@ def update_record(wheel: Path, root: Path, layout: PexLayout) -> None:
 
     pattern = re.compile(rf"(?m)^([^/,\n]+\.data|{re.escape(layout.stash)})/[^,\n]+")
     for record in root.glob("*.dist-info/RECORD"):
-        text = text_or_nothing(str(record.parent), record.name)
+        text = disk.text_or_nothing(str(record.parent), record.name)
         if pattern.search(text):
             record.unlink()  # It may be a link.
             record.write_text(pattern.sub(moved, text), "utf-8")

@@ -18,7 +18,6 @@ from torchld.formats.permissions import READ
 from torchld.runtime import disk
 from torchld.runtime.formats import elf
 from torchld.runtime.formats.file import File, Machine, Unloadable, parse
-from torchld.runtime.model import dist_info
 from torchld.runtime.model.glibc import host as glibc_host
 from torchld.runtime.model.links import Host
 from torchld.targets.users import User
@@ -80,7 +79,7 @@ class RealHost:
         return next((path for path in paths if os.path.isfile(self.locate(path))), None)
 
     def text(self, path: str) -> str:
-        return dist_info.text_or_nothing(*os.path.split(self.locate(path)))
+        return disk.text_or_nothing(self.locate(path))
 
     @cached_property
     def libc(self) -> _Libc:

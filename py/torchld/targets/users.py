@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from torchld.formats import permissions
 from torchld.formats.permissions import EXECUTE, Permission
-from torchld.runtime.model.dist_info import text_or_nothing
+from torchld.runtime import disk
 
 _is_number = re.compile(r"[0-9]{1,10}").fullmatch
 
@@ -74,6 +74,6 @@ class User:
 
 
 def _table(roots: Sequence[str], name: str) -> list[list[str]]:
-    text = next(filter(None, (text_or_nothing(f"{root}/etc", name) for root in roots)), "")
+    text = next(filter(None, (disk.text_or_nothing(f"{root}/etc", name) for root in roots)), "")
     rows = (line.strip().split(":") for line in text.splitlines())
     return [row for row in rows if len(row) > 3 and _is_number(row[2])]

@@ -7,9 +7,9 @@ import tarfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from torchld.front_ends.layers import exclusion, plan, runfiles, tars, weight
-from torchld.front_ends.layers.entries import TOP, Part
 from torchld.graph.build import Graph
+from torchld.layers import exclusion, plan, runfiles, tars, weight
+from torchld.layers.entries import TOP, Part
 
 
 def write_code(output: Path, listing: str, script: str) -> int:

@@ -12,10 +12,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from torchld.checking import checks
+from torchld.checking.request import Request
 from torchld.errors import InputError
-from torchld.front_ends import checks
 from torchld.front_ends.bazel import layers
-from torchld.front_ends.request import Request
 from torchld.graph.build import Graph
 from torchld.report import text, wording
 from torchld.report.report import Report

@@ -12,7 +12,6 @@ from typing import NamedTuple
 from torchld.graph.imports import parsing
 from torchld.runtime import disk
 from torchld.runtime.formats.names import is_extension_name
-from torchld.runtime.model import dist_info
 from torchld.runtime.model.roots import Roots
 from torchld.sources.catalog import Catalog
 from torchld.sources.distributions import Distribution
@@ -59,7 +58,7 @@ def name_of(relative: str) -> str:
 
 
 def source(path: str) -> str:
-    return dist_info.text_or_nothing(*os.path.split(path))
+    return disk.text_or_nothing(path)
 
 
 class Modules:
@@ -160,7 +159,7 @@ def _python_of(path: str) -> str:
     if not path.lower().endswith((".so", ".pyd", ".pyc")):
         return source(path)
     folder, name = os.path.split(path)
-    text = dist_info.text_or_nothing(folder, f"{name.partition('.')[0]}.pyx")
+    text = disk.text_or_nothing(folder, f"{name.partition('.')[0]}.pyx")
     return "\n".join(_PLAIN_IMPORT.findall(_LONG_STRING.sub("", text)))
 
 

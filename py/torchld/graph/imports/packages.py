@@ -23,6 +23,7 @@ from torchld.targets.target import Target
 _ALL, _THOROUGH, _BRIEF = 1 << 40, 3 << 20, 200 << 10
 _MOST_MENTIONS = 30
 _LOADERS = ("ctypes", "dlopen", "dynamic_lib")
+_IMPORTS_FFI = re.compile(r"(?m)^[ \t]*(from +|import +([\w. ]+, *)*)(ctypes|cffi|_cffi_backend)\b")
 
 
 class Absent(NamedTuple):
@@ -46,6 +47,7 @@ class Packages:
         self._mentioning = cache(self._modules_mentioning)
         self._loaders = cache(self._loaders_of)
         self._texts = lru_cache(1)(self._texts_of)
+        self.loads_native_code = cache(self._loads_native_code)
 
     def load_of(self, path: str, owner: Distribution) -> Load | None:
         """How the distribution's import gets to a native file. None if its Python does not say."""
@@ -158,6 +160,14 @@ class Packages:
             for path in self._files.of(distribution)
             if not trace.made_global.isdisjoint([path, name_of(self._roots.relative(path))])
         ]
+
+    def _loads_native_code(self, distribution: Distribution) -> bool:
+        """Tell whether a wheel has native files, or its Python imports `ctypes` or cffi."""
+        if self._natives(distribution):
+            return True
+        paths = (path for _, path in self.modules.sources(distribution) if path.endswith(".py"))
+        texts = (text for text in map(source, paths) if "ctypes" in text or "cffi" in text)
+        return any(map(_IMPORTS_FFI.search, texts))
 
     def _natives(self, distribution: Distribution) -> list[str]:
         return [*self._files.of(distribution), *distribution.pruned_paths]

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import errno
 import os
-import stat
 
 from torchld.runtime import disk
 from torchld.runtime.formats.names import is_library_name
@@ -14,31 +12,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-MAX_TEXT_BYTES = 64 << 20  # Torch's RECORD has 2 MB.
-
 
 def folders_in(folder: str) -> list[str]:
     return [os.path.join(folder, n) for n in disk.listdir(folder) if n.endswith(".dist-info")]
-
-
-def text_of(dist_info: str, name: str) -> str:
-    """Raises OSError if the file is absent, too large, or something that might never end."""
-    path = os.path.join(dist_info, name)
-    status = disk.stat(path)
-    if not stat.S_ISREG(status.st_mode):
-        raise OSError(errno.EINVAL, "it is not a regular file")
-    if status.st_size > MAX_TEXT_BYTES:
-        raise OSError(errno.EFBIG, f"it is over {MAX_TEXT_BYTES >> 20} MiB")
-    with open(path, "rb", buffering=0) as file:  # In half the time that a text stream takes.
-        text = file.read().decode(errors="replace").removeprefix("\ufeff")
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
-
-
-def text_or_nothing(dist_info: str, name: str) -> str:
-    try:
-        return text_of(dist_info, name)
-    except OSError:
-        return ""
 
 
 def header_values(dist_info: str, file: str, key: str) -> list[str]:
@@ -49,7 +25,7 @@ def header_values(dist_info: str, file: str, key: str) -> list[str]:
 
 @cache
 def _headers(dist_info: str, file: str, *_signature: int) -> dict[str, list[str]]:
-    head = text_or_nothing(dist_info, file).partition("\n\n")[0]
+    head = disk.text_or_nothing(dist_info, file).partition("\n\n")[0]
     found: dict[str, list[str]] = {}
     for line in head.replace("\n ", " ").replace("\n\t", " ").split("\n"):
         key, _, value = line.partition(":")
@@ -66,7 +42,7 @@ def native_records(dist_info: str) -> list[tuple[str, str, str]]:
 
 @cache
 def _native_records(dist_info: str, *_signature: int) -> list[tuple[str, str, str]]:
-    text = text_or_nothing(dist_info, "RECORD").replace("\0", "")
+    text = disk.text_or_nothing(dist_info, "RECORD").replace("\0", "")
     marks = (".so", "bin/", ".dll", ".pyd", ".DLL")
     native = dict.fromkeys(line for mark in marks for line in _lines_with(text, mark))
     rows = (line.rsplit(",", 2) for line in native if line.count(",") > 1)
@@ -82,7 +58,7 @@ def _lines_with(text: str, mark: str) -> Iterator[str]:
 
 def libraries_outside(root: str) -> list[str]:
     """The paths, from a root, of the libraries that its wheels have installed above it."""
-    infos = (info for info in folders_in(root) if "../lib" in text_or_nothing(info, "RECORD"))
+    infos = (info for info in folders_in(root) if "../lib" in disk.text_or_nothing(info, "RECORD"))
     paths = (path for info in infos for path, _, _ in native_records(info))
     return [path for path in paths if path.startswith("../") and is_library_name(path)]
 

@@ -100,7 +100,7 @@ class Losses:
 
 def _gone(wheel: str, ending: str) -> list[str]:
     """The names of the libraries that a wheel's RECORD lists, and that are not there."""
-    is_listed = f"{ending}," in dist_info.text_or_nothing(wheel, "RECORD")
+    is_listed = f"{ending}," in disk.text_or_nothing(wheel, "RECORD")
     rows = dist_info.native_records(wheel) if is_listed else ()
     paths = (path for path, _, _ in rows if path.endswith(ending) and is_library_name(path))
     root = os.path.dirname(wheel)

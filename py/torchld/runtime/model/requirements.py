@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from torchld.runtime import disk
 from torchld.runtime.model import dist_info, markers
 from torchld.runtime.model.roots import Roots
 from torchld.runtime.stdlib import Record, cache, cached_property
@@ -45,7 +46,7 @@ class Requirements:
     def lost(self, wheel: str) -> list[Requirement]:
         """Conda solves by its own metadata, so its packages lose nothing by this measure."""
         lost = [each for each in self.of(wheel) if each.project not in self.installed]
-        return [] if lost and "conda" in dist_info.text_or_nothing(wheel, "INSTALLER") else lost
+        return [] if lost and "conda" in disk.text_or_nothing(wheel, "INSTALLER") else lost
 
     def closure(self, wheels: Iterable[str]) -> list[str]:
         """These wheels, and all the installed ones that they require."""

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from torchld import sources
 from torchld.errors import InputError
-from torchld.runtime.model.dist_info import text_or_nothing
+from torchld.runtime import disk
 from torchld.sources import archive_names, archives, wheels
 from torchld.sources.images import formats, streams, unpacking
 from torchld.sources.images.layers import Layers, laid
@@ -129,4 +129,4 @@ def _is_run_in_place(file: Path, top: Path) -> bool:
     if not ((top / "__main__.py").is_file() and archive_names.is_runnable_zip(file)):
         return False
     is_shivs = (top / "_bootstrap").is_dir()
-    return not (is_shivs or _UNPACKS_ITSELF.search(text_or_nothing(str(top), "__main__.py")))
+    return not (is_shivs or _UNPACKS_ITSELF.search(disk.text_or_nothing(str(top), "__main__.py")))

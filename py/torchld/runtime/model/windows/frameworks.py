@@ -9,7 +9,6 @@ from __future__ import annotations
 import os
 
 from torchld.runtime import disk
-from torchld.runtime.model import dist_info
 from torchld.runtime.model.policy import Framework, Patterns, Policy
 from torchld.runtime.model.roots import Roots
 from torchld.runtime.stdlib import cache
@@ -45,6 +44,6 @@ def _read(framework: Framework, roots: Roots) -> tuple[bool, bool]:
 
 @cache
 def _read_file(folder: str, finder: str, *_signature: int) -> tuple[bool, bool]:
-    text = dist_info.text_or_nothing(folder, "__init__.py")
+    text = disk.text_or_nothing(folder, "__init__.py")
     loads_all = any(f"{quote}{_EVERY_DLL}{quote}" in text for quote in "\"'")
     return loads_all, bool(finder) and finder.replace("/", ".") in text

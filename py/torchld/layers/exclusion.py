@@ -8,8 +8,8 @@ from fnmatch import fnmatchcase
 
 from torchld.errors import InputError
 from torchld.formats import exclusions
-from torchld.front_ends.layers import entries
-from torchld.front_ends.layers.entries import Entry, Part, Wheel, with_folders
+from torchld.layers import entries
+from torchld.layers.entries import Entry, Part, Wheel, with_folders
 from torchld.runtime.formats.names import is_library_name
 from torchld.runtime.model.dist_info import normalized
 

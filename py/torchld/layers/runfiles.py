@@ -13,9 +13,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from torchld.front_ends.layers import entries
-from torchld.front_ends.layers.entries import TOP, Entry, Part, Wheel
-from torchld.front_ends.layers.unlisted import Unlisted
+from torchld.layers import entries
+from torchld.layers.entries import TOP, Entry, Part, Wheel
+from torchld.layers.unlisted import Unlisted
 from torchld.runtime.launcher.entry.runfiles import read_manifest
 from torchld.runtime.model.dist_info import name_and_version
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
-from torchld.front_ends.layers import entries
+from torchld.layers import entries
 from torchld.report.text import printable
 
 

@@ -8,15 +8,15 @@ import shlex
 from collections.abc import Sequence
 from functools import partial
 
-from torchld.front_ends.fix import attempts
-from torchld.front_ends.fix.attempts import Attempt
-from torchld.front_ends.fix.edits import Edit
-from torchld.front_ends.fix.pex_tool import PexTool
-from torchld.front_ends.fix.poetry_tool import PoetryTool
-from torchld.front_ends.fix.project_tool import ProjectTool
-from torchld.front_ends.fix.resolver import Resolver
-from torchld.front_ends.fix.uv_tool import UvTool
-from torchld.front_ends.lock_checks import LockChecker
+from torchld.checking.lock_checks import LockChecker
+from torchld.fix import attempts
+from torchld.fix.attempts import Attempt
+from torchld.fix.edits import Edit
+from torchld.fix.pex_tool import PexTool
+from torchld.fix.poetry_tool import PoetryTool
+from torchld.fix.project_tool import ProjectTool
+from torchld.fix.resolver import Resolver
+from torchld.fix.uv_tool import UvTool
 from torchld.sources.locks.lock_file import LockFile
 from torchld.sources.locks.pex_lock import PexLock
 from torchld.sources.locks.pins import Lock

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from torchld.front_ends.layers.entries import Entry, Part, Wheel
+from torchld.layers.entries import Entry, Part, Wheel
 
 LARGE = 10_000_000  # Bytes.
 MOST_LARGE = 40  # Docker allows about 125 layers, and a base image takes some.

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from torchld.front_ends.fix.edits import CannotRun, Edit
-from torchld.front_ends.fix.project_tool import Commands, Copy, ProjectTool
+from torchld.fix.edits import CannotRun, Edit
+from torchld.fix.project_tool import Commands, Copy, ProjectTool
 from torchld.sources.locks import pip_config
 from torchld.sources.locks.pex_lock import PexLock
 

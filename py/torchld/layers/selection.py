@@ -13,10 +13,10 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from torchld.errors import InputError
-from torchld.front_ends.layers import entries
-from torchld.front_ends.layers.unlisted import Unlisted
+from torchld.layers import entries
+from torchld.layers.unlisted import Unlisted
+from torchld.runtime import disk
 from torchld.runtime.formats.names import is_library_name
-from torchld.runtime.model import dist_info
 from torchld.sources import pth
 
 INSTALL_AS_A_COPY = "Install it as a copy, as `uv sync --no-editable` and `pip install .` do"
@@ -208,9 +208,9 @@ def _folders_without_record(site: str) -> Iterator[str]:
     for name in os.listdir(site):
         folder = f"{site}/{name}"
         is_metadata = name.endswith((".dist-info", ".egg-info", ".egg"))
-        if is_metadata and not dist_info.text_or_nothing(folder, "RECORD"):
+        if is_metadata and not disk.text_or_nothing(folder, "RECORD"):
             project = name.rpartition(".")[0].partition("-")[0]
-            packages = dist_info.text_or_nothing(folder, "top_level.txt").split()
+            packages = disk.text_or_nothing(folder, "top_level.txt").split()
             yield folder
             yield from (f"{site}/{each}" for each in packages or (project, project.lower()))
 

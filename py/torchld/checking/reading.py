@@ -17,9 +17,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Optional
 
 from torchld import sources
+from torchld.checking.request import Request
 from torchld.errors import InputError
 from torchld.formats import platforms
-from torchld.front_ends.request import Request
 from torchld.runtime.formats.file import Machine
 from torchld.runtime.launcher import switches
 from torchld.runtime.model.glibc import host as glibc_host

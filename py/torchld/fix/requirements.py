@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from torchld.front_ends.fix import attempts
-from torchld.front_ends.fix.attempts import Attempt
-from torchld.front_ends.lock_checks import LockChecker
+from torchld.checking.lock_checks import LockChecker
+from torchld.fix import attempts
+from torchld.fix.attempts import Attempt
 from torchld.sources.locks import secrets
 from torchld.sources.locks.lock_file import LockFile
 from torchld.sources.locks.pins import Lock

@@ -6,10 +6,10 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from torchld.front_ends.fix import attempts, moves
-from torchld.front_ends.fix.attempts import Change, Problem
-from torchld.front_ends.fix.search import Outcome
-from torchld.front_ends.fix.trials import State, Trials
+from torchld.fix import attempts, moves
+from torchld.fix.attempts import Change, Problem
+from torchld.fix.search import Outcome
+from torchld.fix.trials import State, Trials
 from torchld.report import structured, text
 from torchld.report.report import Report
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
-from torchld.front_ends.fix import moves
-from torchld.front_ends.lock_checks import CheckedInstall
+from torchld.checking.lock_checks import CheckedInstall
+from torchld.fix import moves
 from torchld.report import assumptions
 from torchld.report.findings import Finding
 from torchld.rules.faults import Fault

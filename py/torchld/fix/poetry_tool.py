@@ -13,8 +13,8 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from torchld.front_ends.fix.edits import CannotRun, Edit, Obstacle
-from torchld.front_ends.fix.project_tool import Commands, Copy, ProjectTool
+from torchld.fix.edits import CannotRun, Edit, Obstacle
+from torchld.fix.project_tool import Commands, Copy, ProjectTool
 from torchld.sources.locks.files import table_of
 from torchld.sources.locks.poetry_lock import PoetryLock, as_specifiers
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from torchld.front_ends.layers.entries import TOP, Entry
+from torchld.layers.entries import TOP, Entry
 
 _TIME = 946684800  # The year 2000, since a zip that a program makes can hold no date before 1980.
 _WORTH_COMPARING = 1 << 16

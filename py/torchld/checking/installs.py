@@ -10,10 +10,10 @@ from itertools import product
 from typing import TYPE_CHECKING
 
 from torchld import sources
+from torchld.checking.request import Request
 from torchld.errors import InputError
-from torchld.front_ends.request import Request
 from torchld.runtime import disk
-from torchld.runtime.model import dist_info, folders
+from torchld.runtime.model import folders
 from torchld.sources import interpreters, locks
 
 if TYPE_CHECKING:
@@ -71,10 +71,10 @@ def requests(
 def check(requests: Sequence[Request], *, use_cache: bool = False) -> Report:
     """Check what `requests` has returned."""
     if requests[0].lock:
-        from torchld.front_ends import lock_checks
+        from torchld.checking import lock_checks
 
         return lock_checks.check(requests)
-    from torchld.front_ends import checks
+    from torchld.checking import checks
 
     return checks.check(*requests, use_cache=use_cache)
 
@@ -98,7 +98,7 @@ def _python_of(file: LockFile, usual: Callable[[], str | None]) -> str:
     from torchld.formats.platforms import numbers
     from torchld.sources.locks.wanted import python_series, specifiers
 
-    own = dist_info.text_or_nothing(os.fspath(file.folder), ".python-version")
+    own = disk.text_or_nothing(os.fspath(file.folder), ".python-version")
     if version := re.search(r"(?m)^(?:cpython[@-]?)?(3\.\d+(\.\d+|t)?)\s*$", own):
         return version[1]
     python = usual() or sys.executable

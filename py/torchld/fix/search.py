@@ -13,10 +13,10 @@ from typing import Literal, NamedTuple
 
 from packaging.version import Version
 
-from torchld.front_ends.fix import attempts, moves, releases
-from torchld.front_ends.fix.attempts import Problem
-from torchld.front_ends.fix.edits import Edit, Obstacle
-from torchld.front_ends.fix.trials import Cost, OutOfTries, State, Trials
+from torchld.fix import attempts, moves, releases
+from torchld.fix.attempts import Problem
+from torchld.fix.edits import Edit, Obstacle
+from torchld.fix.trials import Cost, OutOfTries, State, Trials
 from torchld.sources.locks.listings import Listings
 from torchld.sources.locks.pins import Pin
 

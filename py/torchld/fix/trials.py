@@ -8,10 +8,10 @@ from typing import NamedTuple
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from torchld.front_ends.fix import attempts, moves, releases
-from torchld.front_ends.fix.attempts import Attempt, Change, Problem
-from torchld.front_ends.fix.edits import Edit, Obstacle, Relocked, Relocker
-from torchld.front_ends.lock_checks import LockChecker
+from torchld.checking.lock_checks import LockChecker
+from torchld.fix import attempts, moves, releases
+from torchld.fix.attempts import Attempt, Change, Problem
+from torchld.fix.edits import Edit, Obstacle, Relocked, Relocker
 from torchld.sources.locks.progress import tell
 
 

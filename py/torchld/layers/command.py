@@ -12,9 +12,10 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from torchld.checking import checks
+from torchld.checking.request import Request
 from torchld.errors import InputError
-from torchld.front_ends import checks
-from torchld.front_ends.layers import (
+from torchld.layers import (
     bytecode,
     exclusion,
     output_folder,
@@ -24,9 +25,8 @@ from torchld.front_ends.layers import (
     venvs,
     weight,
 )
-from torchld.front_ends.layers.entries import TOP, Entry
-from torchld.front_ends.layers.unlisted import Unlisted
-from torchld.front_ends.request import Request
+from torchld.layers.entries import TOP, Entry
+from torchld.layers.unlisted import Unlisted
 from torchld.report.report import Report
 from torchld.runtime import disk
 from torchld.sources import bootstraps, cache_folder, runfiles_trees

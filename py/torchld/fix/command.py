@@ -7,14 +7,14 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from torchld.checking import checks, lock_checks
+from torchld.checking.lock_checks import LockChecker
+from torchld.checking.request import Request
 from torchld.errors import InputError
-from torchld.front_ends import checks, lock_checks
-from torchld.front_ends.fix import output, relockers, requirements, search
-from torchld.front_ends.fix.attempts import Attempt
-from torchld.front_ends.fix.edits import CannotRun
-from torchld.front_ends.fix.trials import Trials
-from torchld.front_ends.lock_checks import LockChecker
-from torchld.front_ends.request import Request
+from torchld.fix import output, relockers, requirements, search
+from torchld.fix.attempts import Attempt
+from torchld.fix.edits import CannotRun
+from torchld.fix.trials import Trials
 from torchld.sources.locks.lock_file import LockFile
 from torchld.sources.locks.pins import Selection
 

@@ -10,11 +10,11 @@ from textwrap import shorten
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+from torchld.checking.lock_checks import LockChecker
 from torchld.errors import InputError
-from torchld.front_ends.fix import attempts, moves
-from torchld.front_ends.fix.attempts import Attempt
-from torchld.front_ends.fix.edits import Edit, Obstacle, Relocked
-from torchld.front_ends.lock_checks import LockChecker
+from torchld.fix import attempts, moves
+from torchld.fix.attempts import Attempt
+from torchld.fix.edits import Edit, Obstacle, Relocked
 from torchld.sources.locks.files import as_toml
 from torchld.sources.locks.pins import Lock, Pin
 from torchld.sources.locks.processes import Failed

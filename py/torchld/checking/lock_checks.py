@@ -8,9 +8,9 @@ from typing import NamedTuple, TypeVar
 
 from packaging.requirements import Requirement
 
-from torchld.front_ends import checks
-from torchld.front_ends.reading import Reading, StoreFolder
-from torchld.front_ends.request import Request
+from torchld.checking import checks
+from torchld.checking.reading import Reading, StoreFolder
+from torchld.checking.request import Request
 from torchld.graph.build import Tables
 from torchld.report import wording
 from torchld.report.grade import Graded

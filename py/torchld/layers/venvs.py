@@ -11,9 +11,10 @@ from functools import cache
 from pathlib import Path
 
 from torchld.errors import InputError
-from torchld.front_ends.layers import entries, selection
-from torchld.front_ends.layers.entries import TOP, Entry, Part, Wheel
-from torchld.front_ends.layers.unlisted import Unlisted
+from torchld.layers import entries, selection
+from torchld.layers.entries import TOP, Entry, Part, Wheel
+from torchld.layers.unlisted import Unlisted
+from torchld.runtime import disk
 from torchld.runtime.model import dist_info
 from torchld.sources import interpreters, pth
 from torchld.sources.distributions import Distribution
@@ -151,7 +152,7 @@ def _owners(venv: str, sites: Sequence[str]) -> _Owners:
 
 
 def _is_empty(site: str, name: str) -> bool:
-    return not dist_info.text_or_nothing(site, name)
+    return not disk.text_or_nothing(site, name)
 
 
 def _assigned(entry: Entry, owners: list[tuple[Wheel, Part]]) -> Entry:

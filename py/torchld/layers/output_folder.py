@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from torchld.errors import InputError
-from torchld.front_ends.layers import plan, tars
+from torchld.layers import plan, tars
 
 _SCRATCH_PREFIX = ".torchld-"
 _SCRATCH_NAME = re.compile(re.escape(_SCRATCH_PREFIX) + r"[a-z0-9_]{8}")

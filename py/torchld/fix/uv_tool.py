@@ -12,9 +12,9 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from torchld.front_ends.fix import attempts, uv_copy
-from torchld.front_ends.fix.edits import CannotRun, Edit, Obstacle, exact_version
-from torchld.front_ends.fix.project_tool import Commands, Copy, ProjectTool
+from torchld.fix import attempts, uv_copy
+from torchld.fix.edits import CannotRun, Edit, Obstacle, exact_version
+from torchld.fix.project_tool import Commands, Copy, ProjectTool
 from torchld.sources.locks import uv
 from torchld.sources.locks.files import table_of
 from torchld.sources.locks.pins import Selection

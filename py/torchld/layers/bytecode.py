@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from torchld.errors import InputError
-from torchld.front_ends.layers import entries
-from torchld.front_ends.layers.entries import Entry
+from torchld.layers import entries
+from torchld.layers.entries import Entry
 
 # A hash, and not a date, tells Python that the bytecode is still that of its source.
 _COMPILE = """

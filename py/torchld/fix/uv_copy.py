@@ -13,7 +13,7 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from torchld.front_ends.fix.project_tool import Copy
+from torchld.fix.project_tool import Copy
 from torchld.sources.locks import uv
 from torchld.sources.locks.files import as_toml, table_of
 from torchld.sources.locks.uv_lock import UvLock, as_requirement

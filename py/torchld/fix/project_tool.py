@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
-from torchld.front_ends.fix.edits import CannotRun, Edit, Obstacle, Relocked
-from torchld.front_ends.lock_checks import LockChecker
+from torchld.checking.lock_checks import LockChecker
+from torchld.fix.edits import CannotRun, Edit, Obstacle, Relocked
 from torchld.sources.locks import files, processes
 from torchld.sources.locks.lock_file import LockFile
 from torchld.sources.locks.pins import Lock, Selection

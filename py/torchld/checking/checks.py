@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from torchld import sources
+from torchld.checking import report_cache
+from torchld.checking.request import Request
 from torchld.errors import InputError
-from torchld.front_ends import report_cache
-from torchld.front_ends.request import Request
 from torchld.report.findings import MINIMUM_HOST
 from torchld.report.report import Report
 from torchld.runtime.model.windows import dll_folders
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from contextlib import AbstractContextManager
     from pathlib import Path
 
-    from torchld.front_ends.reading import StoreFolder
+    from torchld.checking.reading import StoreFolder
     from torchld.graph.build import Graph, Tables
     from torchld.report.grade import Graded
     from torchld.sources.install import Install
@@ -158,7 +158,7 @@ def _graded(graph: Graph, request: Request) -> list[Graded]:
 def with_graph(
     request: Request, use: Callable[[Graph], _Result], tables: Tables | None = None
 ) -> _Result:
-    from torchld.front_ends.reading import Reading
+    from torchld.checking.reading import Reading
 
     unused = [tables]  # A second attempt must not take over what the first has read.
 
