@@ -9,6 +9,7 @@ import re
 import shutil
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[2]
@@ -143,7 +144,8 @@ def development_python():
     """The environment that the tests run in, with this checkout installed."""
     requirements = REPOSITORY / "tests" / "requirements.txt"
     key = requirements.read_text() + (REPOSITORY / "pyproject.toml").read_text()
-    return venv("venv", "-r", str(requirements), "-e", str(REPOSITORY), key=key)
+    name = f"venv-{zlib.crc32(bytes(REPOSITORY)):08x}"  # Two checkouts must not share one.
+    return venv(name, "-r", str(requirements), "-e", str(REPOSITORY), key=key)
 
 
 @functools.cache
