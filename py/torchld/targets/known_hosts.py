@@ -12,6 +12,7 @@ from typing import Any
 from torchld.formats.platforms import numbers
 from torchld.formats.text_files import parse_toml
 from torchld.runtime.formats.names import is_dll_name
+from torchld.targets import debian_packages
 
 _DATA = Path(__file__).parent / "data"
 
@@ -38,23 +39,35 @@ def family_and_number(version: str) -> tuple[str, tuple[int, ...]] | None:
 
 
 def is_usual(library: str) -> bool:
-    """Whether the usual distributions package some release of it."""
-    return (library if is_dll_name(library) else library.partition(".so")[0]) in _packaged()
-
-
-@cache
-def _packaged() -> frozenset[str]:
-    lines = (_DATA / "packaged.txt").read_text("utf-8").splitlines()
-    return frozenset(name for line in lines if not line.startswith("#") for name in line.split())
+    """Return whether the usual distributions package some version of the library."""
+    if is_dll_name(library):
+        return library in _tables("packages.toml")["usual_dlls"]
+    # A file with no version is often one program's private library, with a name that others use.
+    return any(debian_packages.versions(library.partition(".so")[0], "trixie"))
 
 
 def install_command(library: str, distributions: Iterable[str]) -> str | None:
-    """None unless both the library and one of these Linux distributions are known."""
-    tables = _tables("packages.toml")
-    rows = (row for glob, row in tables["libraries"].items() if fnmatchcase(library, glob))
-    for (manager, users), package in zip(tables["managers"].items(), next(rows, ())):
-        if set(users) & set(distributions):
-            return f"{manager} install {package.format(*numbers(library))}"
+    """Return the command that installs a library, or None if its package is not known.
+
+    `distributions` has the names from the host's os-release, such as `["debian", "bookworm"]`.
+    The library may have no version, as in `libportaudio.so`.
+    """
+    names, managers = set(distributions), _tables("packages.toml")["managers"]
+    manager = next((each for each, users in managers.items() if names.intersection(users)), None)
+    if manager is None:
+        return None
+    package = _listed_package(library, manager)
+    if package is None and manager == "apt-get":
+        is_older = names.intersection(_tables("packages.toml")["like_bookworm"])
+        package = debian_packages.package(library, "bookworm" if is_older else "trixie")
+    return f"{manager} install {package}" if package else None
+
+
+def _listed_package(library: str, manager: str) -> str | None:
+    table: dict[str, str] = _tables("packages.toml")[manager]
+    for glob, package in table.items():
+        if fnmatchcase(library, glob) or fnmatchcase(library, f"{glob.partition('.so')[0]}.so"):
+            return package
     return None
 
 

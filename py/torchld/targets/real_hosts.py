@@ -105,9 +105,10 @@ class RealHost:
 
     @cached_property
     def family(self) -> list[str]:
-        """Its distribution, and those that it is like."""
+        """Its distribution, those that it is like, and the code name of its release."""
         text = self.text("/etc/os-release") or self.text("/usr/lib/os-release")
-        return re.findall(r"[\w-]+", " ".join(re.findall(r"(?m)^ID(?:_LIKE)?=(.*)", text)).lower())
+        values = re.findall(r"(?m)^(?:ID|ID_LIKE|[A-Z]+_CODENAME)=(.*)", text)
+        return re.findall(r"[\w-]+", " ".join(values).lower())
 
     @property
     def library_path(self) -> list[str]:
