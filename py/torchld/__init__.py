@@ -43,13 +43,14 @@ def loaded() -> list[LoadedLibrary]:
 def check(
     *paths: str | os.PathLike[str],
     launcher: bool = True,
-    live: bool = False,
+    live: bool | None = None,
     strict: bool | None = None,
     platform: str | None = None,
     settings: str | os.PathLike[str] | None = None,
     image: str | os.PathLike[str] | None = None,
     gpus: str | Iterable[str] | None = None,
     driver: str | int | None = None,
+    imports: str | Iterable[str] = (),
 ) -> Report:
     """Check the paths, or this interpreter's `sys.path`, as `torchld check` does.
 
@@ -62,7 +63,7 @@ def check(
 
     with lock:  # Another thread's first load may be importing the loader too.
         from torchld.runtime.launcher import process  # noqa: F401
-    from torchld.checking import checks, installs
+    from torchld.checking import installs
     from torchld.checking.request import Request
     from torchld.settings import load
 
@@ -73,7 +74,7 @@ def check(
         image=image and os.fspath(image),
         gpus=(gpus,) if isinstance(gpus, str) else tuple(map(str, gpus or ())),
         driver=driver and str(driver),
+        imports=(*chosen.imports, *([imports] if isinstance(imports, str) else imports)),
     )
-    seconds = checks.LIVE_SECONDS if live else None
-    request = Request([], chosen, launcher=launcher, live_seconds=seconds)
+    request = Request([], chosen, launcher=launcher, live=live)
     return installs.check(installs.requests(request, [os.fspath(path) for path in paths]))

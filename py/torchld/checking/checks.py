@@ -1,6 +1,6 @@
 """The front door. The command, the API, Bazel and Pants each bring a request and get a report.
 
-    request -> sources and targets -> graph -> rules -> grade -> report
+    request -> sources and targets -> read binaries -> import -> graph -> rules -> grade -> report
 
 The graph's code is imported only when it runs, since a cached report takes less time than that.
 For the same reason, requests and reports are named tuples: `dataclasses` is slow to import.
@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from torchld import sources
-from torchld.checking import report_cache
+from torchld.checking import imports, report_cache
 from torchld.checking.request import Request
 from torchld.errors import InputError
 from torchld.report.findings import MINIMUM_HOST
@@ -29,8 +29,6 @@ if TYPE_CHECKING:
     from torchld.report.grade import Graded
     from torchld.sources.install import Install
     from torchld.targets.real_hosts import RealHost
-
-LIVE_SECONDS = 120
 
 _Result = TypeVar("_Result")
 
@@ -98,7 +96,7 @@ def drawing(request: Request, style: str) -> str:
 def _cached(request: Request) -> Report:
     """Only a verdict on installed files is kept, and only one that no host has a part in."""
     has_host = request.on_this_host or request.settings.image or not request.launcher
-    if request.live_seconds or has_host:
+    if has_host:
         return _report(request)
     if not isinstance(install := request.given, sources.Install):
         is_version = (request.python or "")[:1].isdigit()
@@ -107,7 +105,17 @@ def _cached(request: Request) -> Report:
         install = sources.resolve(install, request.python, deep=True)
     request = request._replace(given=install, python=None)
     question = repr((request, dll_folders.of_host(request.settings.dll_folders)))
-    return report_cache.report(question, lambda: _report(request))
+    return report_cache.report(question, lambda: _report(request), lambda x: _holds(x, request))
+
+
+def _holds(report: Report, request: Request) -> bool:
+    """Tell whether a new check of the same files would give the same report."""
+    if any(each.code in ("live-timeout", "live-crash") for each in report.findings):
+        return False  # These may come from a busy machine, or from a lack of memory.
+    why_none = report.imports["skipped"]
+    if imports.has_lacked_sandbox(why_none):
+        return not imports.may_run(request)
+    return not why_none or request.live is False  # The user may since have installed a Python.
 
 
 def _report(request: Request, tables: Tables | None = None) -> Report:
@@ -117,6 +125,7 @@ def _report(request: Request, tables: Tables | None = None) -> Report:
 def report_of(graph: Graph, request: Request) -> tuple[Report, list[Graded]]:
     """With the cause behind each of its findings."""
     from torchld.report import assumptions, causes, needs, wording
+    from torchld.report import imports as import_summary
 
     graded, settings, target = _graded(graph, request), request.settings, graph.target
     found = causes.of(graded, settings, report_unused=not request.shares_settings)
@@ -134,9 +143,8 @@ def report_of(graph: Graph, request: Request) -> tuple[Report, list[Graded]]:
         checked=reword(wording.subject(graph.install.origins)),
         assumed_libraries=assumptions.host_libraries(graph, graded, asked["libraries"]),
         needs_launcher=assumptions.needs_launcher(graph),
-        not_checked=assumptions.not_checked(
-            graph, graded, found, is_live=bool(request.live_seconds)
-        ),
+        not_checked=assumptions.not_checked(graph, graded, found),
+        imports=import_summary.summary(graph, reword),
     )
     return report, found
 
@@ -146,10 +154,6 @@ def _graded(graph: Graph, request: Request) -> list[Graded]:
     from torchld.rules import run, unused_settings
 
     faults = run.faults(graph)
-    if request.live_seconds:
-        from torchld.rules.live import judge
-
-        faults += judge.faults(graph, request.settings, request.live_seconds)
     if not request.shares_settings:
         faults += unused_settings.faults(graph, request.settings)
     return grade.graded(faults, graph.usages)
@@ -204,7 +208,8 @@ def graph_of(
             optional=settings.optional + launch.optional,
         )
     chosen = launch if request.launcher else None
-    return build(install, host, settings, tables or Tables(), launch=chosen)
+    graph = build(install, host, settings, tables or Tables(), launch=chosen)
+    return imports.added(graph, request, launch)
 
 
 def _as_on_target(graph: Graph) -> Callable[[str], str]:

@@ -17,8 +17,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Optional
 
 from torchld import sources
+from torchld.checking import imports
 from torchld.checking.request import Request
-from torchld.errors import InputError
 from torchld.formats import platforms
 from torchld.runtime.formats.file import Machine
 from torchld.runtime.launcher import switches
@@ -59,7 +59,7 @@ class Reading(ExitStack):
     def __init__(self, request: Request, store_folder: StoreFolder) -> None:
         super().__init__()
         self._request, self._store_folder = request, store_folder
-        self._settings, self._is_live = request.settings, request.live_seconds is not None
+        self._settings = request.settings
         self._is_of_environment = request.given == [] and not request.lock
         self.fetcher: Fetcher | None = None
 
@@ -78,8 +78,6 @@ class Reading(ExitStack):
         image = None if self._request.on_this_host else self._settings.image
         paths = [] if isinstance(given, Install) else given
         lock = self._request.lock
-        if self._is_live and (subject := image or (lock and lock.name)):
-            raise InputError(f"{subject}: a live check loads only what is installed on this host")
         in_image = [each for each in paths if image and _is_elsewhere(each)]
         install = given if isinstance(given, Install) else Install()
         if here := [each for each in paths if each not in in_image]:
@@ -129,7 +127,9 @@ class Reading(ExitStack):
     def _archives(self) -> Archives:
         from torchld.sources.images.programs import Archives
 
-        return Archives(self._scratch, self._settings.platform, whole=self._is_live)
+        return Archives(
+            self._scratch, self._settings.platform, whole=imports.may_run(self._request)
+        )
 
     def _unpack(self, packed: Sequence[Path]) -> Install:
         return self._archives.unpack(packed)
@@ -145,7 +145,7 @@ class Reading(ExitStack):
         )
         name = f"the image {os.path.basename(os.path.abspath(image))}"
         user = User(unpacked.config.user, [*install.tars, unpacked.root])
-        host = RealHost(name, unpacked.root, unpacked.config.variables, user)
+        host = RealHost(name, unpacked.root, unpacked.config.variables, user, unpacked.whole_root)
         host.libc  # noqa: B018 - an image that has none is refused before any wheel is fetched.
         return host, Install(start=unpacked.config.start) if self._is_of_environment else theirs
 

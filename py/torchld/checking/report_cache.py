@@ -26,24 +26,29 @@ _FILE = "report.json"
 _SECOND = 10**9
 
 
-def report(question: str, check: Callable[[], Report]) -> Report:
-    """`question` must hold all that the result depends on, other than the disk."""
+def report(question: str, check: Callable[[], Report], holds: Callable[[Report], bool]) -> Report:
+    """Return the stored report for a question, or else run the check and store its report.
+
+    `question` must hold all that the result depends on, other than the disk. `holds` has the last
+    word on whether a stored report is used.
+    """
     # Windows has no time of last change that programs cannot set.
     if sys.platform == "win32":
         return check()
     if not (store := Store(cache_folder.path(), Path(os.devnull))).is_kept:
         return check()
-    user = (os.geteuid(), os.getegid())
+    user = (os.geteuid(), os.getegid(), os.path.realpath("/proc/self/ns/user").rpartition("/")[2])
     question = repr((question, user, sys.executable, sys.version, __file__))
     key = f"report-{zlib.crc32(question.encode()):08x}"
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
         if folder := store.find(key):
             entry = json.loads((folder / _FILE).read_bytes())
-            if entry["question"] == question and all(
+            is_unchanged = entry["question"] == question and all(
                 disk.signature(path) == signature for path, signature in entry["paths"].items()
-            ):
+            )
+            if is_unchanged and holds(stored := structured.parse(entry["report"])):
                 log.debug(f"nothing has changed since {folder}")
-                return structured.parse(entry["report"])
+                return stored
     started = time.time_ns()
     paths: dict[str, list[int]] = {}
     disk.record = paths

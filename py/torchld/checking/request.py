@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from torchld.sources.locks.lock_file import LockFile
     from torchld.sources.locks.pins import Selection
 
+IMPORT_SECONDS = 120
+
 
 class Request(NamedTuple):
     given: list[str] | Install  # PATHs. With none and no lock, the import path of `python`.
@@ -23,7 +25,10 @@ class Request(NamedTuple):
     lock: LockFile | None = None  # Its wheels are checked with the PATHs.
     selection: Selection | None = None  # Which install of the lock.
     launcher: bool = True
-    live_seconds: float | None = None  # Also load each file in a child, and allow it that long.
+    # Whether to import the wheels. None imports them where that is possible, and True requires it.
+    live: bool | None = None
+    import_seconds: float = IMPORT_SECONDS  # How long one import may take.
+    is_test: bool = False  # A build tool runs the check as a test, which may run code anyway.
     shares_settings: bool = False  # With other programs, so a waiver need not apply to this one.
     wording: FixWording = MappingProxyType({})  # For the fixes that depend on the tool.
     on_this_host: bool = False  # It takes the place of any image.

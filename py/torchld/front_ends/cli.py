@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _PATH_HELP = (
     "an import root, a venv or conda prefix, a .whl, a folder of wheels, a PEX, a runfiles"
-    " tree, a program's .tar, .zip or .pyz, a shared library, or a lock"
+    " tree, a program's .tar, .zip or .pyz, a shared library, a lock, or your own .py file"
     " (default: the sys.path of --python, or the environment in --image)"
 )
 _REPEATABLE = (
@@ -175,8 +175,8 @@ def _explain(options: argparse.Namespace, chosen: settings.Settings) -> int:
 
 
 def _requests(options: argparse.Namespace, chosen: settings.Settings) -> list[Request]:
-    from torchld.checking import checks, installs
-    from torchld.checking.request import Request
+    from torchld.checking import installs
+    from torchld.checking.request import IMPORT_SECONDS, Request
 
     if options.timeout is not None and not 0 < options.timeout < 1e6:
         raise InputError(f"--timeout {options.timeout:g}: expected a number of seconds above 0")
@@ -187,9 +187,10 @@ def _requests(options: argparse.Namespace, chosen: settings.Settings) -> list[Re
         chosen = chosen.overridden(gpus=options.gpus or gpus, driver=options.driver or driver)
     request = Request(
         [],
-        chosen,
+        chosen.overridden(imports=(*chosen.imports, *options.imports)),
         launcher=options.launcher,
-        live_seconds=(options.timeout or checks.LIVE_SECONDS) if options.live else None,
+        live=options.live,
+        import_seconds=options.timeout or IMPORT_SECONDS,
         on_this_host=options.host,
         strategy=options.strategy,
     )
@@ -265,7 +266,8 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         sub.add_argument("--python", metavar="EXE", help="an interpreter")
     for sub in (check, fix, layers, why, graph):
         sub.set_defaults(arguments=arguments, asks_for_gpus=sub in (check, fix, layers))
-        sub.set_defaults(live=False, timeout=None, strategy=None)
+        sub.set_defaults(live=None if sub in (check, fix, layers) else False)
+        sub.set_defaults(timeout=None, strategy=None, imports=[])
         for name, value, text in _REPEATABLE:
             sub.add_argument(
                 f"--{name}", dest=f"{name}s", action="append", default=[], metavar=value, help=text
@@ -299,10 +301,22 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         sub.add_argument("--strict", action="store_true", default=None, help="make warnings errors")
         sub.add_argument("--verbose", "-v", action="store_true", help="show notes too")
         sub.add_argument("--format", choices=("text", "json"), default="text")
-    for sub in (check, layers):
-        sub.add_argument("--live", action="store_true", help="also load each file, in a child")
         sub.add_argument(
-            "--timeout", type=float, metavar="SECONDS", help="how long each live load may take"
+            "--live",
+            action=argparse.BooleanOptionalAction,
+            help="require that the wheels are imported, or only read them (default: import them"
+            " where a sandbox is possible)",
+        )
+        sub.add_argument(
+            "--import",
+            dest="imports",
+            action="append",
+            default=[],
+            metavar="MODULE",
+            help="a module that the program imports; repeatable",
+        )
+        sub.add_argument(
+            "--timeout", type=float, metavar="SECONDS", help="how long each import may take"
         )
     graph.add_argument("--format", choices=("dot", "mermaid"), default="dot")
 

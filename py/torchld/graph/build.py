@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from torchld.formats.elf_symbols import Symbols
 from torchld.formats.pe_symbols import DllSymbols
 from torchld.graph import gpu_builds, scopes, start
 from torchld.graph.framework_builds import FrameworkBuilds
 from torchld.graph.imports.packages import Packages
+from torchld.graph.imports.program import ProgramImports
+from torchld.graph.observed import Observed
 from torchld.graph.requirements import Requirements
 from torchld.graph.roles import Role
 from torchld.graph.strings import Strings
@@ -25,6 +27,7 @@ from torchld.runtime.model.links import SearchPath
 from torchld.runtime.model.policy import HostLibraries
 from torchld.runtime.model.search import Search
 from torchld.runtime.model.settings import LaunchSettings
+from torchld.runtime.model.walk import soname
 from torchld.settings import Settings
 from torchld.sources import editables, native_files
 from torchld.sources.catalog import Catalog
@@ -63,6 +66,8 @@ class Graph:
     usages: Usages
     unaided: Unaided
     start_gaps: Sequence[start.Gap]  # In an image.
+    program: ProgramImports
+    observed: Observed
 
 
 def build(
@@ -120,6 +125,7 @@ def build(
         if not (path in scope.host_files and path in policy.host)
         if (lacking := list(binding.unresolved(scope, path)))
     }
+    program = ProgramImports(install.mains, settings.imports, roots, catalog, packages.modules)
     return Graph(
         install,
         target,
@@ -135,7 +141,44 @@ def build(
         gpu_builds.read(search, catalog, files, target),
         packages,
         strings,
-        Usages(loads, search, catalog, files, requirements, packages, binding),
+        Usages(loads, search, catalog, files, requirements, packages, binding, program),
         unaided,
         list(start.gaps(host, install, search, tables.elf)) if host and host.root else (),
+        program,
+        Observed(),
     )
+
+
+def with_observed(graph: Graph, observed: Observed) -> Graph:
+    """Return the graph with what the imports have shown, in place of what was predicted."""
+    if not observed.results:
+        return replace(graph, observed=observed)
+    loads = [_with_observed_providers(graph, scope, observed) for scope in graph.scopes]
+    usages = graph.usages.with_observed(loads, observed)
+    unresolved = {}
+    for path, lacking in graph.unresolved.items():
+        if path in observed.mapped and observed.fully_bound.intersection(usages.with_users([path])):
+            # On another processor, the loader may take another copy of a library.
+            copies = {copy for each in graph.files.tuned_copies.values() for copy in each}
+            lacking = [each for each in lacking if each.library in copies - observed.mapped]
+        if lacking:
+            unresolved[path] = lacking
+    return replace(graph, scopes=loads, usages=usages, unresolved=unresolved, observed=observed)
+
+
+def _with_observed_providers(graph: Graph, scope: scopes.Scope, observed: Observed) -> scopes.Scope:
+    """Meet each need with the locked file that has really met it, as after a package's preload.
+
+    A file of an unrelated wheel does not count, since the program may not import that wheel.
+    """
+    needs = []
+    for need in scope.needs:
+        if need.is_missing and need.link.needer in observed.mapped:
+            owner = graph.catalog.owner(need.link.needer)
+            related = [owner, *graph.requirements.closure(owner)] if owner else []
+            files = (path for each in related for path in graph.files.of(each))
+            loaded = (path for path in files if path in observed.mapped)
+            for path in (each for each in loaded if soname(graph.search, each) == need.link.name):
+                need = need._replace(provider=path, is_missing=False)
+        needs.append(need)
+    return replace(scope, needs=tuple(needs))

@@ -10,6 +10,8 @@ from typing import NamedTuple
 from torchld.graph import cuda_plugins
 from torchld.graph.imports.guards import Reach
 from torchld.graph.imports.packages import Packages
+from torchld.graph.imports.program import ProgramImports
+from torchld.graph.observed import Observed
 from torchld.graph.requirements import Requirements
 from torchld.graph.roles import Role
 from torchld.graph.scopes import Scope, framework_linked
@@ -53,10 +55,17 @@ class Usages:
         requirements: Requirements,
         packages: Packages,
         binding: Binding,
+        program: ProgramImports,
+        observed: Observed | None = None,
     ) -> None:
         self._scopes, self._search, self._catalog, self._files = scopes, search, catalog, files
         self._requirements, self._packages, self._binding = requirements, packages, binding
+        self._program, self._observed = program, observed or Observed()
         self.own = cache(self._own)  # Whatever else links the file.
+
+    def with_observed(self, scopes: Sequence[Scope], observed: Observed) -> Usages:
+        parts = (self._search, self._catalog, self._files, self._requirements, self._packages)
+        return Usages(scopes, *parts, self._binding, self._program, observed)
 
     def of(self, paths: Iterable[str]) -> Usage:
         """That of the most important file that fails with these."""
@@ -102,6 +111,35 @@ class Usages:
         return bool(is_delayed) or self._catalog.name(path) in self._search.policy.optional_by_user
 
     def _own(self, path: str) -> Usage:
+        """Return a file's usage. What an import has shown beats what its package's Python says."""
+        usage, observed, owner = self._predicted(path), self._observed, self._owner(path)
+        is_declared_optional = self._catalog.name(path) in self._search.policy.optional_by_user
+        if usage.role == Role.REQUIRED or is_declared_optional:
+            return usage
+        if path in observed.fatal:
+            return Usage(Role.IMPORTED)
+        if path in observed.survived and owner:
+            if usage.builds:
+                role = max(usage.builds.role, Role.USED)
+                return usage._replace(builds=usage.builds._replace(role=role))
+            if usage.is_listed or framework_linked(self._search, path):
+                return usage
+            return Usage(Role.OPTIONAL, f"{owner.name} goes on without it if it does not load.")
+        if usage.role > Role.IMPORTED and owner and self._is_imported_by_program(path, owner):
+            return Usage(Role.IMPORTED)
+        if usage.role == Role.UNKNOWN and path in observed.fully_bound:
+            return Usage(Role.USED)
+        return usage
+
+    def _is_imported_by_program(self, path: str, owner: Distribution) -> bool:
+        """Tell whether a module that the program imports is sure to load the file."""
+        tried = self._observed.results
+        names = [each.module for each in self._program.imports]
+        if path not in self._observed.mapped:  # Then an import that has worked did not load it.
+            names = [name for name in names if name not in tried or tried[name].failure]
+        return self._packages.is_loaded_by(names, path, owner)
+
+    def _predicted(self, path: str) -> Usage:
         name, rules = self._search.roots.relative(path), self._search.policy
         if rules.is_optional(name):
             if name in rules.optional_by_user:
@@ -133,6 +171,8 @@ class Usages:
         if load.builds:
             why = f"It is one of {len(load.builds)} builds that {owner.name} chooses among."
             return Usage(Role.OPTIONAL, why, builds=Builds(load.builds, _ROLES[load.reach]))
+        if load.reach == Reach.CERTAIN and self._was_passed_over(path, owner):
+            load = load._replace(reach=Reach.MAYBE)
         if framework:
             locked = self._catalog.named(framework.package)
             is_misfit = locked and self._requirements.unmet_by(locked, owner)
@@ -148,6 +188,10 @@ class Usages:
         if load.reach == Reach.LAZY:
             return Usage(Role.USED)
         return Usage(Role.OPTIONAL, f"{owner.name} goes on without it if it does not load.")
+
+    def _was_passed_over(self, path: str, owner: Distribution) -> bool:
+        """Tell whether a wheel was really imported, and did not load the file."""
+        return owner in self._observed.imported and path not in self._observed.mapped
 
     def _listed_builds(self, name: str) -> Builds | None:
         for patterns in (each for each in self._search.policy.variants if name in each):

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Iterable, Iterator, Sequence
 
 from torchld.graph.build import Graph
+from torchld.graph.observed import Cause
 from torchld.report.grade import Graded
 from torchld.rules import container_toolkit, libraries
 from torchld.rules.faults import Blame
 from torchld.runtime.formats.names import is_dll_name
+from torchld.runtime.model.walk import soname
 from torchld.targets import host_exports
 
 
@@ -27,7 +30,24 @@ def host_libraries(graph: Graph, graded: Sequence[Graded], needed: Iterable[str]
         if target.supplies(name) or not target.is_read
         if not (name in policy.host if is_dll_name(name) else host_exports.is_runtime(name))
     )
-    return list(dict.fromkeys([*(x for each in doubtful for x in each.split(", ")), *others]))
+    doubtful = [name for each in doubtful for name in each.split(", ")]
+    return list(dict.fromkeys([*doubtful, *_asked_for_by_imports(graph), *others]))
+
+
+def _asked_for_by_imports(graph: Graph) -> Iterator[str]:
+    """Yield the libraries that an import has asked this machine for. Any host needs them too."""
+    search, observed = graph.search, graph.observed
+    if graph.target.is_read:
+        return
+    failures = observed.failures.values()
+    yield from (x.name for x in failures if x.cause is Cause.THIS_MACHINE and x.name)
+    hosts = {soname(search, path) for path in observed.mapped if not search.roots.holds(path)}
+    for load in observed.loads:
+        if load.kind == "library" and not load.error and search.roots.holds(load.caller):
+            name = soname(search, load.name) if os.path.isabs(load.name) else load.name
+            is_known = name and (host_exports.is_runtime(name) or name in search.policy.driver)
+            if name and name in hosts and not is_known:
+                yield name
 
 
 def needs_launcher(graph: Graph) -> bool:
@@ -40,14 +60,12 @@ def is_doubt(cause: Graded) -> bool:
     return cause.fault.kind == "unmet-requirement/doubt" and cause.severity == "warning"
 
 
-def not_checked(
-    graph: Graph, graded: Sequence[Graded], causes: Sequence[Graded], *, is_live: bool
-) -> dict[str, int]:
-    """`docs/report.schema.json` describes it. A live check has tried the doubtful imports."""
+def not_checked(graph: Graph, graded: Sequence[Graded], causes: Sequence[Graded]) -> dict[str, int]:
+    """`docs/report.schema.json` describes it."""
     kinds = [each.fault.kind for each in graded]
     unfetched = (x.fault.kind == "cannot-install" and bool(x.fault.distribution) for x in graded)
     counts = {
-        "imports": 0 if is_live else sum(map(is_doubt, causes)),
+        "imports": sum(map(is_doubt, causes)),
         "projects": kinds.count("not-checked") + sum(unfetched),
         "folders": kinds.count("unreadable-folder"),
         "files": sum(any(x.is_unchecked for x in each) for each in graph.unresolved.values()),

@@ -60,6 +60,7 @@ class Result(NamedTuple):
     needs_launcher: bool = False
     not_checked: Mapping[str, int] = {}
     installs: Sequence[Any] = ()  # If several were checked, the result for each.
+    imports: Mapping[str, Any] = {"imported": [], "not_imported": {}, "skipped": None}
 
     @property
     def status(self) -> int:

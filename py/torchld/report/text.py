@@ -40,10 +40,22 @@ def render(report: Result, *, colour: bool = False, verbose: bool = False, hint:
         parts = list(_installs(report.installs, paint, verbose))
         count = len(report.installs)
         passed = f"{sum(each.ok for each in report.installs)} of {count} installs passed"
-        last = f"{paint(*_VERDICTS[report.status])}: {passed}"
+        last = f"{paint(*_VERDICTS[report.status])}: {passed}.{_imports(_all_imports(report))}"
     else:
         parts, last = _body(report, paint, verbose), verdict(report, paint, verbose=verbose)
     return "\n".join([*parts, f"{last.rstrip('.')}. {printable(hint)}" if hint else last]) + "\n"
+
+
+def _all_imports(report: Result) -> Result:
+    """Return the report with the imports of all its installs together."""
+    parts = [each.imports for each in report.installs]
+    failed = {name: why for each in parts for name, why in each["not_imported"].items()}
+    imported = {name for each in parts for name in each["imported"]} - failed.keys()
+    for each in (x for x in report.installs if x.imports["skipped"]):
+        failed[each.checked] = each.imports["skipped"].partition(". ")[0]
+    if all(each["skipped"] for each in parts):
+        return report._replace(imports=parts[0])
+    return report._replace(imports={"imported": imported, "not_imported": failed, "skipped": None})
 
 
 def _installs(installs: Sequence[Result], paint: _Paint, verbose: bool) -> Iterator[str]:
@@ -90,7 +102,7 @@ def verdict(report: Result, paint: _Paint = _plain, *, verbose: bool = True) -> 
     tally = ", ".join(_count(counts[severity], severity) for severity in SEVERITIES)
     tally += " (--verbose shows notes)" if counts["note"] and not verbose else ""
     word = paint(*_VERDICTS[report.status]) + _conditions(report) * report.ok
-    return f"{word}: {tally}{_not_checked(report)}"
+    return f"{word}: {tally}.{_imports(report)}{_not_checked(report)}"
 
 
 def _body(report: Result, paint: _Paint, verbose: bool) -> list[str]:
@@ -153,12 +165,29 @@ def _conditions(report: Result) -> str:
     return printable(f" {', and '.join(conditions)}") if conditions else ""
 
 
+def _imports(report: Result) -> str:
+    """Return the sentences that say how many wheels were imported, and why any were not."""
+    if why_none := report.imports["skipped"]:
+        return printable(f" Nothing was imported, because {why_none}.")
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in report.imports["not_imported"].items():
+        by_reason.setdefault(reason.partition(": ")[0], []).append(name)
+    text = f" Imported {_count(len(report.imports['imported']), 'wheel')}."
+    groups = [f"{_some(names)} ({reason})" for reason, names in by_reason.items()]
+    return printable(f"{text} Not imported: {'; '.join(groups)}." if groups else text)
+
+
 def _not_checked(report: Result) -> str:
     parts = [_NOT_CHECKED[key].format(_count(n, key[:-1])) for key, n in report.not_checked.items()]
-    return f". Not checked: {', '.join(parts)}." if parts else ""
+    return f" Not checked: {', '.join(parts)}." if parts else ""
 
 
 def _summary(report: Result) -> Iterator[str]:
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in report.imports["not_imported"].items() if report.ok else ():
+        by_reason.setdefault(reason, []).append(name)
+    for reason, wheels in by_reason.items():
+        yield wrap(f"{_some(wheels)} could not be imported, because {reason}", "")
     if repairs := sum(finding.code == "repaired" for finding in report.findings):
         yield f"The launcher supplies {_count(repairs, 'library')} that the loader would not find."
     if report.minimum_host:

@@ -72,19 +72,28 @@ MESSAGES = {
     " takes {symbols} from it, in place of its own.",
     "import-order/name": "{first} answers to the name {library}. If it is loaded first, {file}"
     " needs {symbols} that it does not have.",
+    "import-order/observed": "{second} can be imported alone, but not after {first}.{order}{copies}"
+    " The error is: {error}",
     "import-order/runtime": "{first} is version {has}. If it is loaded first, it also serves"
     " {file}, which needs {needs}.",
     "import-order/zlib": "{first} has a zlib of its own. If it is loaded first, {file} gets a mix"
     " of that and the host's, and may crash.",
-    "live-crash": "{subject} crashed the process as it loaded ({cause}).",
-    "live-failure": "{subject} did not load on this host: {cause}",
-    "live-mismatch": "The host's {path} was mapped, not {locked}.",
-    "live-timeout": "{subject} did not load within {cause} seconds.",
+    "live-crash": "`import {module}` ends the process: {error}",
+    "live-failure": "`import {module}` fails, because a native file does not load: {error}",
+    "live-failure/initialiser": "`import {module}` fails, because {file} raises an error as it"
+    " starts: {error}",
+    "live-mismatch": "{file} got the host's {path} when it was imported, and not {locked}.",
+    "live-timeout": "`import {module}` was stopped, because {error}.",
     "missing-library": "{library} is needed by {file}, but {cause}",
+    "missing-library/imported": "`import {module}` needs {library}, but {cause} The error is:"
+    " {error}",
     "missing-library/opened": "{library} is opened by name, at first use, by {file}, but {cause}",
     "missing-library/pruned": "{path} is listed in RECORD, " + _NOT_SHIPPED,
     "missing-library/pruned-and-opened": "{path} is opened by name by {opener}, " + _NOT_SHIPPED,
     "missing-library/standard": "The module {module} of {needer} needs {name}, but {cause}",
+    "missing-module": "{importer} imports {module}, but none of its dependencies has that module.",
+    "missing-module/of-wheel": "`import {module}` fails, because {file} imports {absent}, which is"
+    " not there.",
     "missing-symbol": "{file} needs {symbols} that {provider} does not have.{cause}",
     "missing-symbol/anywhere": "{file} needs {symbols} that nothing in its scope defines.",
     "no-gpu-code": "{build} has no code that runs on {gpu}. It has code for {has}.",
@@ -109,6 +118,8 @@ MESSAGES = {
     "repaired": "The launcher gives {locked} to {file.name}, which would not find it.",
     "split-package": "The package {package} is spread over several wheels. Python looks only in"
     " the folder of {first}, so it does not find {module} of {file.owner}.",
+    "split-package/observed": "`import {module}` works only if its wheels are installed into one"
+    " folder. With a folder for each wheel, the error is: {error}",
     "split-package/plugins": "The package {package} is spread over several wheels. Its code looks"
     " for plugins in the folder of {first}, so it misses those of {file.owner}, such as {plugin}.",
     "split-package/pth": "{package} can be imported only through {pth} of {file.owner}. Python"
@@ -121,6 +132,8 @@ MESSAGES = {
     "unmet-requirement/load": "{file.owner} opens {library} as it is imported. That comes with"
     " {unmet}, which is not locked.",
     "unmet-requirement/numpy": "{file} imports NumPy as it starts, which is not locked.",
+    "unmet-requirement/observed": "{file.owner} requires {unmet}, which the lock does not meet, and"
+    " `import {module}` fails: {error}",
     "unreadable-folder": "The folder {library} was not checked: {cause}.",
     "unreadable-folder/token": "glibc cannot open {path}: it replaces the {token} in that path.",
     "unusable-toolkit": "{problem}",
@@ -177,6 +190,7 @@ def _merge(fix: fixes.MergeWheels) -> str:
 
 
 FIXES: FixWording = {
+    fixes.AddModule: lambda fix: f"Add the project that has `{fix.module}` to your requirements.",
     fixes.AddRequirements: lambda fix: (
         f"Add {quoted(fix.pins)} to your requirements and lock again."
     ),

@@ -40,6 +40,13 @@ class Restore(LockChange):
 
 
 @dataclass(frozen=True)
+class AddModule(Fix):
+    """Depend on the project that has this module. A module's name does not tell which that is."""
+
+    module: str
+
+
+@dataclass(frozen=True)
 class MatchFramework(Fix):
     """Change a package so that it fits the locked framework, or else the framework."""
 

@@ -9,6 +9,7 @@ from torchld.rules import (
     damage,
     drivers,
     exclusions,
+    failed_imports,
     glibc,
     gpus,
     host,
@@ -63,9 +64,11 @@ _RULES = (
     locks.unchecked,
     damage.metadata,
     damage.folders,
+    failed_imports.faults,
     libraries.repaired,
 )
 
 
 def faults(graph: Graph) -> list[Fault]:
-    return list(exclusions.applied(graph, [fault for rule in _RULES for fault in rule(graph)]))
+    found = [fault for rule in _RULES for fault in rule(graph)]
+    return list(exclusions.applied(graph, failed_imports.without_guesses(graph, found)))

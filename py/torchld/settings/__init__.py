@@ -46,6 +46,7 @@ class Settings(Record):
     gpus: tuple[str, ...] = ()
     driver: str | None = None
     toolkit: str | None = None
+    imports: tuple[str, ...] = ()
 
     def validated(self) -> Settings:
         if self.strategy not in STRATEGIES:
@@ -59,6 +60,9 @@ class Settings(Record):
         for folder in self.dll_folders:
             if not re.fullmatch(r"([A-Za-z]:[/\\]|[/\\%])[^;\0]*", folder):
                 raise InputError(f"dll-folders: {folder!r} must be one absolute path")
+        for name in self.imports:
+            if not all(map(str.isidentifier, name.split("."))):
+                raise InputError(f"imports: {name!r} is not the name of a module, such as a.b")
         if self.gpus or self.driver:
             from torchld.nvidia import drivers, gpus
 

@@ -112,11 +112,13 @@ def _of_file(path: Path) -> Install:
         return runfiles_trees.of_tree(tree)
     if is_library_name(path.name):
         return Install(files=(str(path),))
+    if path.suffix.lower() == ".py":
+        return Install(mains=(str(path),))
     if bootstraps.is_script(path):
         raise runfiles_trees.lacks_runfiles(path)
     raise InputError(
-        f"{path}: not a wheel, a PEX, a lock, a tar, a zip, a shared library or a built Bazel"
-        " program"
+        f"{path}: not a wheel, a PEX, a lock, a tar, a zip, a shared library, a Python file or a"
+        " built Bazel program"
     )
 
 
@@ -138,7 +140,7 @@ def _of_folder(path: Path, top: Path | None, *, deep: bool) -> Install:
         ]
     if not (below or _has_code(path)):
         raise InputError(f"{path}: nothing of Python there")
-    return sum(below, Install()) + of_root(path)
+    return sum(below, Install()) + of_root(path) + Install(mains=() if top else (str(path),))
 
 
 def _beside(trees: Sequence[Path], folder: Path) -> Install:

@@ -84,10 +84,13 @@ class Catalog:
         if conda := self._conda.get(path):
             return [conda]
         claims = self._owners.claims(path)
-        if not claims and "." not in os.path.basename(path) and (place := self._roots.locate(path)):
-            # The launcher's quick reading of RECORD passes over a program that is not in `bin`.
+        name = os.path.basename(path)
+        if not (claims and is_library_name(name)) and (place := self._roots.locate(path)):
+            # The launcher's quick reading of RECORD passes over Python files and most programs.
             wheels = (x for x in self._wheels.values() if os.path.dirname(x.location) == place.root)
-            return [each for each in wheels if place.relative in each.recorded][:1]
+            recorded = next((each for each in wheels if place.relative in each.recorded), None)
+            if recorded and not any(claim.digest for claim in claims):
+                return [recorded]
         if len({claim.digest for claim in claims}) > 1:
             claims = sorted(claims, key=lambda claim: not _is_on_disk(claim, claims, path))
         else:

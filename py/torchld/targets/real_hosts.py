@@ -51,6 +51,8 @@ class RealHost:
     root: str  # Empty for this machine. No link below it leads out of it.
     variables: Mapping[str, str]
     user: User = field(default_factory=User)
+    # Where all of an image's files are, if `root` has only the parts that are read.
+    whole_root: str = ""
 
     @property
     def noun(self) -> str:

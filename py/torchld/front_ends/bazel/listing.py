@@ -126,7 +126,8 @@ def reports(
         return Request(
             list(map(runfiles.locate, target.files)) if target.is_packed else install(target),
             settings._replace(**shared).validated(),
-            live_seconds=checks.LIVE_SECONDS if live else None,
+            live=live,
+            is_test=True,
             shares_settings=True,
             wording=_WORDING,
             store=Path(store),

@@ -44,6 +44,7 @@ class Packages:
         self._roots, self._files, self._requirements = roots, files, requirements
         self._known = conditions.on_target(target.markers)
         self._own, self._of_dependents = cache(self._own_trace), cache(self._dependents_trace)
+        self._of_modules = cache(self._trace_of_modules)
         self._mentioning = cache(self._modules_mentioning)
         self._loaders = cache(self._loaders_of)
         self._texts = lru_cache(1)(self._texts_of)
@@ -99,6 +100,26 @@ class Packages:
         module = name_of(self._roots.relative(path))
         load = _load_in(self._of_dependents(owner), path, module, owner)
         return load == Load(Reach.CERTAIN)
+
+    def is_loaded_by(self, modules: Sequence[str], path: str, owner: Distribution) -> bool:
+        """Tell whether importing these modules is sure to fail if a native file does not load."""
+        users = [owner, *self._requirements.dependents(owner)] if modules else []
+        tops = frozenset(name for each in users for name in self.modules.top_names(each))
+        names = tuple(name for name in modules if name.partition(".")[0] in tops)
+        if not names:
+            return False
+        module = name_of(self._roots.relative(path))
+        load = _load_in(self._of_modules(names, tops, owner), path, module, owner)
+        return load == Load(Reach.CERTAIN)
+
+    def _trace_of_modules(
+        self, modules: Sequence[str], tops: frozenset[str], owner: Distribution
+    ) -> Trace:
+        files = self._natives(owner)
+        trace = Trace(self.modules, self._known, files, lambda n: n.partition(".")[0] in tops)
+        for name in modules:
+            trace.run(name, _THOROUGH)
+        return trace
 
     def absent_modules(self, distribution: Distribution) -> list[Absent]:
         """Those that it cannot do without, when it or one of its dependents is imported."""

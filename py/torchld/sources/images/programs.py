@@ -28,7 +28,7 @@ _UNPACKS_ITSELF = re.compile(r"extract|unpack")
 class Archives:
     scratch: Path
     platform: str | None
-    whole: bool  # Keep every byte, for a live check.
+    whole: bool  # Keep every byte, so that the program can be imported.
     depth: int = 0  # In other archives.
 
     def unpack(self, packed: Sequence[Path]) -> Install:
@@ -61,7 +61,9 @@ class Archives:
         files = [os.path.basename(os.path.normpath(each)) for each in paths]
         if any(archive_names.is_archive_name(x) or x.endswith((".pex", ".whl")) for x in files):
             store = Store(None, self._folder())  # They take gigabytes, and change with each build.
-        unpacked = unpacking.unpack(image, store, machine, with_python=with_python, whole=files)
+        unpacked = unpacking.unpack(
+            image, store, machine, with_python=with_python, whole=files, to_run=self.whole
+        )
         if not paths:
             return unpacked, Install()
         places = tuple(unpacked.root + os.path.normpath(each) for each in paths)

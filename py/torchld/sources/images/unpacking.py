@@ -28,6 +28,7 @@ _END = bytes(3 * tarfile.BLOCKSIZE)
 class Unpacked(NamedTuple):
     root: str
     config: formats.Config
+    whole_root: str = ""  # The folder that the user has named, if the image is a plain folder.
 
 
 def unpack(
@@ -37,8 +38,12 @@ def unpack(
     *,
     with_python: bool,
     whole: Sequence[str] = (),
+    to_run: bool = False,
 ) -> Unpacked:
-    """`text` is PATH, or PATH:TAG. Files with the names in `whole` are kept as they are."""
+    """`text` is PATH, or PATH:TAG. Files with the names in `whole` are kept as they are.
+
+    If programs are `to_run` in the image, every file is. A plain folder already has them all.
+    """
     path, tag = _path_and_tag(text)
     if sys.platform == "win32":
         raise InputError(f"{text}: an image cannot be read on Windows; check it from Linux")
@@ -46,9 +51,14 @@ def unpack(
         layout = formats.layout_at(path, store.scratch, stack)
         image = layout and formats.choose(layout, tag, machine)
 
+        is_folder = path.is_dir() and not image
+        keeps_all = to_run and not is_folder
+
         def unpacker() -> Unpacker:
             return Unpacker(
-                lambda name: os.path.basename(name) in whole, is_image=True, with_python=with_python
+                lambda name: keeps_all or os.path.basename(name) in whole,
+                is_image=True,
+                with_python=with_python,
             )
 
         def add(layers: Layers) -> None:
@@ -72,9 +82,10 @@ def unpack(
             identity, store = None, Store(None, store.scratch)
         else:
             identity = disk.signature(str(path))
-        key = hashlib.sha256(repr((identity, with_python, whole)).encode()).hexdigest()
+        key = hashlib.sha256(repr((identity, with_python, keeps_all or whole)).encode()).hexdigest()
         root = store.entry(f"image-{key[:32]}", fill) / "root"
-        return Unpacked(str(root), image.config if image else formats.Config({}))
+        config = image.config if image else formats.Config({})
+        return Unpacked(str(root), config, os.path.realpath(path) if is_folder else "")
 
 
 def _add_layer(layers: Layers, layout: formats.Layout, layer: formats.Layer) -> None:

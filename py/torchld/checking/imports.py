@@ -1,0 +1,59 @@
+"""Decides whether a check imports the wheels, and puts the result into the graph."""
+
+from __future__ import annotations
+
+import platform
+import sys
+from typing import TYPE_CHECKING
+
+from torchld.checking.request import Request
+from torchld.errors import InputError
+
+if TYPE_CHECKING:
+    from torchld.graph.build import Graph
+    from torchld.runtime.model.settings import LaunchSettings
+
+_NO_SANDBOX = "this machine forbids the user namespaces that the sandbox needs"
+
+
+def may_run(request: Request) -> bool:
+    """Tell, before any wheel is read, whether there can be an import. It needs whole files."""
+    tag = request.settings.platform
+    is_for_here = not tag or ("linux" in tag and tag.endswith(platform.machine()))
+    return sys.platform == "linux" and is_for_here and not _obstacle(request)
+
+
+def has_lacked_sandbox(why_none: str | None) -> bool:
+    return _NO_SANDBOX in (why_none or "")
+
+
+def _obstacle(request: Request) -> str:
+    """Return why a request allows no import on this machine, or else an empty text."""
+    if request.live is False:
+        return "the check was told only to read"
+    from torchld.live import sandbox
+
+    if sys.platform != "linux" or not (problem := sandbox.obstacle()):
+        return ""
+    if request.lock or (request.settings.image and not request.on_this_host):
+        return f"{_NO_SANDBOX} ({problem}). Allow them, to import a lock or inside an image"
+    if request.live or request.is_test:
+        return ""
+    return f"{_NO_SANDBOX} ({problem}). Allow them, or give --live to import with no sandbox"
+
+
+def added(graph: Graph, request: Request, launch: LaunchSettings) -> Graph:
+    """Import the wheels if that is possible, and return the graph with what was observed."""
+    from torchld.graph.build import with_observed
+    from torchld.graph.observed import Observed
+
+    if not (why_none := _obstacle(request)):
+        from torchld.live import interpreter, observe
+
+        try:
+            return with_observed(graph, observe.observe(graph, launch, request.import_seconds))
+        except interpreter.CannotImport as error:
+            why_none = str(error)
+    if request.live:
+        raise InputError(graph.install.as_given(f"nothing can be imported, because {why_none}"))
+    return with_observed(graph, Observed(why_none))

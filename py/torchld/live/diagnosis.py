@@ -1,0 +1,195 @@
+"""Works out why one import has failed, from its exceptions and the native loads that it made."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+
+from torchld.graph import knowledge
+from torchld.graph.build import Graph
+from torchld.graph.observed import Cause, Failure, Load
+from torchld.live.importer import Attempt
+from torchld.sources.distributions import Distribution
+from torchld.targets import known_hosts
+
+# How glibc's loader, and the launcher, say that a library is not there.
+_NOT_FOUND = re.compile(
+    r"([^\s'\"]+): cannot open shared object file|torchld: (\S+), needed by \S+, would be the host"
+)
+_REFUSED = re.compile(r"(/[^\s'\"]+): (undefined symbol|version `|cannot enable executable stack)")
+_TOO_OLD = re.compile(r"(/[^\s'\"]+): version `[^']+' not found")
+# The words in which libraries and packages complain of what the sandbox withholds.
+_WITHHELD = {
+    Cause.NO_GPU: r"(CUDA|NVIDIA|GPU) driver|no (CUDA|NVIDIA|GPU)|(CUDA|NVML)_ERROR_|NVMLError"
+    r"|cudaError(NoDevice|InsufficientDriver)|libcuda\.so|libnvidia-ml|nvidia-smi|/dev/nvidia",
+    Cause.NO_DISPLAY: r"(open|connect to|no|bad) (X )?display|\$DISPLAY|'DISPLAY'"
+    r"|/dev/(snd|dri|tty)",
+    Cause.NO_NETWORK: r"Network is unreachable|name resolution|service not known"
+    r"|Connection refused",
+    Cause.READ_ONLY: r"Read-only file system",
+}
+
+
+def diagnose(graph: Graph, attempt: Attempt) -> Failure:
+    wheels = _running_wheels(graph, attempt)
+    if attempt.is_timed_out:
+        return Failure(Cause.TIMEOUT, "", wheels=wheels)
+    if attempt.crash:
+        return _crash(graph, attempt)._replace(wheels=wheels)
+    failure = (
+        _raised_by_loader(graph, attempt)
+        or _missing_module(graph, attempt, wheels)
+        or _withheld("\n".join(each.text for each in attempt.exceptions))
+        or _raised_by_initialiser(attempt)
+        or _caught_load(graph, attempt, wheels)
+        or Failure(Cause.PYTHON_ERROR, _one_line(attempt.exceptions[0].text))
+    )
+    return failure._replace(wheels=wheels)
+
+
+def _running_wheels(graph: Graph, attempt: Attempt) -> list[Distribution]:
+    """Return the wheels whose code was running when the import failed, the innermost first."""
+    files = [*attempt.unfinished_loads[::-1]]
+    for exception in attempt.exceptions:
+        if exception.is_native:
+            files += (each.name for each in attempt.loads if each.error == exception.text)
+        files += reversed(exception.files)
+    owners = (graph.catalog.owner(path) for path in files if path.startswith("/"))
+    return list(dict.fromkeys(filter(None, owners)))
+
+
+def _crash(graph: Graph, attempt: Attempt) -> Failure:
+    file = next(filter(os.path.isabs, reversed(attempt.unfinished_loads)), "")
+    last_line = attempt.output.rpartition("\n")[2]
+    if failure := _withheld(attempt.output) or _in_loaders_words(graph, last_line, file):
+        return failure
+    said = f", after it printed: {_one_line(last_line)}" if last_line else ""
+    return Failure(Cause.CRASH, attempt.crash + said, file)
+
+
+def _raised_by_loader(graph: Graph, attempt: Attempt) -> Failure | None:
+    """Find the loader's own error among the exceptions. A package may have wrapped it in advice."""
+    for exception in reversed(attempt.exceptions):
+        raised = (each for each in attempt.loads if each.error == exception.text)
+        load = next(raised, None) if exception.is_native else None
+        if load and load.kind != "initialiser":
+            return _failed_load(graph, attempt, load)
+    for exception in attempt.exceptions:  # Native code, or cffi, has called the loader itself.
+        if _NOT_FOUND.search(exception.text) or _REFUSED.search(exception.text):
+            quoted = (x for x in reversed(attempt.loads) if x.error and x.kind != "initialiser")
+            words = (x for x in quoted if x.error.partition(": ")[2][:200] in exception.text)
+            caller = exception.files[-1] if exception.files else ""
+            load = next(words, None) or Load("library", "", caller, exception.text, False)
+            return _failed_load(graph, attempt, load)
+    return None
+
+
+def _failed_load(graph: Graph, attempt: Attempt, load: Load) -> Failure:
+    if load.kind == "search":
+        return _missing_library(graph, _file_name(load), load.caller, "it was not found")
+    file = load.name if os.path.isabs(load.name) and os.path.exists(load.name) else load.caller
+    failure = _in_loaders_words(graph, load.error, file)
+    if failure and failure.cause is Cause.MISSING_LIBRARY and file == load.caller:
+        # A package often tries the library's names on all systems, and reports the first.
+        tried = [_file_name(each) for each in _last_failures(attempt.loads, load.caller)]
+        if os.path.basename(load.name) in (failure.name, ""):
+            name = max([failure.name, *tried], key=_likeness_to_a_soname)
+            return _missing_library(graph, name, file, failure.text)
+    return failure or Failure(Cause.REFUSED_FILE, _one_line(load.error), file)
+
+
+def _in_loaders_words(graph: Graph, text: str, file: str) -> Failure | None:
+    line = _one_line(text)
+    if missing := _NOT_FOUND.search(text):
+        name = os.path.basename(missing[1] or missing[2])
+        return _missing_library(graph, name, file, line)
+    too_old = _TOO_OLD.search(text)
+    if too_old and not (graph.target.is_read or graph.search.roots.holds(too_old[1])):
+        return Failure(Cause.THIS_MACHINE, line, file)
+    return Failure(Cause.REFUSED_FILE, line, file) if _REFUSED.search(text) else None
+
+
+def _missing_library(graph: Graph, name: str, file: str, text: str) -> Failure:
+    drivers = graph.search.policy.driver
+    if name in drivers or f"{name}.1" in drivers:
+        return Failure(Cause.NO_GPU, f"{name} is not there", file, name)
+    is_pythons = bool(file) and not graph.search.roots.holds(file)
+    is_assumed = graph.target.supplies(name) or graph.target.supplies(f"{name}.1")
+    if not graph.target.is_read and (is_pythons or is_assumed):
+        return Failure(Cause.THIS_MACHINE, f"{name} is not there", file, name)
+    return Failure(Cause.MISSING_LIBRARY, text, file, name)
+
+
+def _missing_module(
+    graph: Graph, attempt: Attempt, wheels: Sequence[Distribution]
+) -> Failure | None:
+    last = attempt.exceptions[0]
+    if not (last.absent_module or "Import" in last.text.partition(":")[0]):
+        return None  # A missing module has only led to a fallback, and that has failed.
+    if not (exception := next((x for x in attempt.exceptions if x.absent_module), None)):
+        return None
+    name, text = exception.absent_module, _one_line(exception.text)
+    files = (path for path in reversed(exception.files) if graph.search.roots.holds(path))
+    file, top = next(files, ""), name.partition(".")[0]
+    if knowledge.is_standard_module(top) and not (graph.target.is_read or top.startswith("_")):
+        return Failure(Cause.THIS_MACHINE, text, file)
+    required = [other for each in wheels for other in graph.requirements.locked(each)]
+    has_no_files = any(each.is_editable or not each.tags for each in required)
+    if graph.program.is_own(top) or (has_no_files and not graph.packages.modules.find(top)):
+        return Failure(Cause.OWN_CODE, text, file)
+    return Failure(Cause.MISSING_MODULE, text, file, name)
+
+
+def _withheld(text: str) -> Failure | None:
+    for cause, pattern in _WITHHELD.items():
+        if match := re.search(f"(?i).*({pattern}).*", text):
+            return Failure(cause, _one_line(match[0]))
+    return None
+
+
+def _raised_by_initialiser(attempt: Attempt) -> Failure | None:
+    for exception in reversed(attempt.exceptions):
+        raised = (each for each in attempt.loads if each.error == exception.text)
+        if exception.is_native and (load := next(raised, None)):
+            return Failure(Cause.INITIALISER, _one_line(exception.text), load.name)
+    return None
+
+
+def _caught_load(graph: Graph, attempt: Attempt, wheels: Sequence[Distribution]) -> Failure | None:
+    """Find a failed load that a wheel has caught, before it gave up with an error of its own."""
+    own = [x for x in attempt.loads if x.caller and graph.catalog.owner(x.caller) in wheels[:1]]
+    # Importing the standard library's modules is no sign that the wheel has got what it wanted.
+    own = [x for x in own if x.kind in ("library", "search") or graph.search.roots.holds(x.name)]
+    if not (own and own[-1].error):
+        return None
+    failed = _last_failures(own, own[-1].caller)
+    load = max(failed, key=lambda x: (os.path.exists(x.name), _likeness_to_a_soname(_file_name(x))))
+    if load.kind == "initialiser":
+        return _withheld(load.error) or Failure(Cause.INITIALISER, _one_line(load.error), load.name)
+    failure = _failed_load(graph, attempt, load)
+    if failure.cause is Cause.MISSING_LIBRARY:
+        return failure._replace(text=_one_line(attempt.exceptions[0].text))
+    return failure
+
+
+def _last_failures(loads: Sequence[Load], caller: str) -> list[Load]:
+    """Return the loads that a file has tried in vain since its last one that worked."""
+    failed: list[Load] = []
+    for load in (each for each in loads if each.caller == caller):
+        failed = [*failed, load] if load.error else []
+    return failed
+
+
+def _file_name(load: Load) -> str:
+    return f"lib{load.name}.so" if load.kind == "search" else os.path.basename(load.name)
+
+
+def _likeness_to_a_soname(name: str) -> tuple[bool, bool, bool]:
+    is_for_linux = name.endswith(".so") or ".so." in name
+    return is_for_linux, known_hosts.is_usual(name), ".so." in name
+
+
+def _one_line(text: str) -> str:
+    words = " ".join(text.split())
+    return words if len(words) <= 400 else f"{words[:400]}..."

@@ -1,0 +1,40 @@
+"""Says which wheels were imported, and why any were not."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from torchld.graph.build import Graph
+from torchld.graph.observed import Cause
+
+_REASONS = {
+    Cause.MISSING_LIBRARY: "a library is missing",
+    Cause.REFUSED_FILE: "a native file does not load",
+    Cause.INITIALISER: "a native module fails to start",
+    Cause.CRASH: "the import crashes",
+    Cause.MISSING_MODULE: "a module is missing",
+    Cause.PYTHON_ERROR: "Python code raises an error",
+    Cause.TIMEOUT: "the import timed out",
+    Cause.NO_GPU: "there is no GPU or driver",
+    Cause.NO_DISPLAY: "there is no display or device",
+    Cause.NO_NETWORK: "there is no network",
+    Cause.READ_ONLY: "the files are read-only",
+    Cause.THIS_MACHINE: "this machine lacks a library",
+    Cause.OWN_CODE: "your own code, or a project with no wheel, is needed",
+}
+
+
+def summary(graph: Graph, reword: Callable[[str], str]) -> dict[str, Any]:
+    """Return the value of the key `imports` in `docs/report.schema.json`."""
+    observed = graph.observed
+    reasons: dict[str, str] = {}
+    for module, (wheel, is_programs, failure) in observed.results.items():
+        if failure and not failure.clash and (wheel or is_programs):
+            reason = f"{_REASONS[failure.cause]}: {reword(failure.text)}"
+            reasons.setdefault(wheel.name if wheel else module, reason)
+    return {
+        "imported": [each.name for each in observed.imported],
+        "not_imported": reasons,
+        "skipped": observed.why_none and reword(observed.why_none),
+    }

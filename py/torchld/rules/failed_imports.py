@@ -1,0 +1,266 @@
+"""Imports that have really failed, or are sure to.
+
+The other rules usually name the cause, since the graph knows which file has ended an import. A
+fault from here lists that cause under `repeats`, so it is reported only if none of them has.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+
+from packaging.utils import canonicalize_name
+
+from torchld.graph import knowledge
+from torchld.graph.build import Graph
+from torchld.graph.observed import Cause, Failure, Result
+from torchld.graph.requirements import pin_of
+from torchld.graph.roles import Role
+from torchld.rules import blame, causes
+from torchld.rules.faults import Blame, Fault
+from torchld.rules.fixes import (
+    AddModule,
+    AddRequirements,
+    Advice,
+    ChangePins,
+    MergeWheels,
+    projects,
+)
+from torchld.runtime.model.links import Link
+from torchld.runtime.model.walk import soname
+from torchld.sources import pth
+from torchld.sources.catalog import NamedFile
+
+_MAY_COME_FROM_A_REQUIREMENT = (Cause.MISSING_MODULE, Cause.PYTHON_ERROR, Cause.INITIALISER)
+
+
+def faults(graph: Graph) -> Iterator[Fault]:
+    yield from _absent_from_dependencies(graph)
+    for module, result in graph.observed.results.items():
+        if result.failure and (fault := _explained(graph, module, result, result.failure)):
+            facts = {"module": module, "error": result.failure.text, **fault.facts}
+            yield replace(fault, facts=facts)
+    yield from _host_copies(graph)
+
+
+def without_guesses(graph: Graph, found: Sequence[Fault]) -> list[Fault]:
+    """Leave out the faults that only guess at what an import has since shown."""
+    results = graph.observed.results.values()
+    tried = {each.wheel for each in results}
+    clashes = {
+        frozenset((each.wheel, each.failure.clash.first_wheel))
+        for each in results
+        if each.failure and each.failure.clash
+    }
+
+    def is_settled(fault: Fault) -> bool:
+        if fault.kind.endswith("/doubt"):
+            return bool(fault.file and fault.file.owner in tried)
+        pair = fault.group if fault.code == "import-order" else None
+        return isinstance(pair, tuple) and frozenset(pair) in clashes
+
+    return [fault for fault in found if not is_settled(fault)]
+
+
+def _absent_from_dependencies(graph: Graph) -> Iterator[Fault]:
+    """Yield a fault for each module that the program imports and that no dependency has."""
+    install = graph.install
+    if install.unchecked or install.uninstallable:
+        return  # A project that has no wheel may have any module.
+    excluded = {name for each in graph.catalog for name in each.excluded.packages}
+    for name, file, is_always_run in graph.program.imports:
+        if result := graph.observed.results.get(name):
+            failure = result.failure
+            is_absent = bool(
+                failure
+                and failure.cause is Cause.MISSING_MODULE
+                and not (failure.file or failure.works_merged)
+            )
+        else:
+            is_absent = graph.program.is_absent(name) and not _may_be_added_at_start(graph)
+        top = name.partition(".")[0]
+        if is_absent and top not in excluded:
+            importer = graph.catalog.file(file) if file else None
+            yield Fault(
+                "missing-module",
+                (_fix_for_module(name),),
+                importer,
+                "",
+                {"importer": importer or "The program", "module": name},
+                group=top,
+                costs=Role.IMPORTED if is_always_run else Role.USED,
+                repeats=tuple(filter(None, [graph.program.wheel_of(name)])),
+            )
+
+
+def _may_be_added_at_start(graph: Graph) -> bool:
+    """Tell whether a `.pth` file may make modules importable that no import root has."""
+    roots = graph.search.roots
+    has_editables = any(each.is_editable for each in graph.catalog)
+    return has_editables or any(pth.inner_folders(root, roots) for root in roots.folders)
+
+
+def _fix_for_module(name: str) -> AddModule | Advice:
+    if knowledge.is_standard_module(name.partition(".")[0]) and not name.startswith("_"):
+        return Advice("Take a Python that has this part of the standard library.")
+    return AddModule(name)
+
+
+def _explained(graph: Graph, module: str, result: Result, failure: Failure) -> Fault | None:
+    """Return the fault for one failed import. With none, its wheel only counts as not imported."""
+    cause = failure.cause
+    owner = graph.catalog.owner(failure.file) if failure.file else None
+    owner = owner or next(iter(failure.wheels), result.wheel)
+    file = NamedFile(graph.catalog.name(failure.file) if failure.file else "", owner)
+    if failure.clash:
+        return _clash(graph, module, result, failure)
+    if failure.works_merged:
+        return _split(graph, failure, file)
+    if cause in _MAY_COME_FROM_A_REQUIREMENT and (fault := _unmet(graph, failure)):
+        return fault
+    if cause is Cause.MISSING_LIBRARY and (fault := _missing_library(graph, failure, file)):
+        return fault
+    if cause is Cause.MISSING_MODULE:
+        is_standard = knowledge.is_standard_module(failure.name) and failure.name[0] != "_"
+        if not (failure.file and (result.is_programs or is_standard)):
+            return None
+        fixes, facts = (_fix_for_module(failure.name),), {"absent": failure.name}
+        top = failure.name.partition(".")[0]
+        return Fault("missing-module/of-wheel", fixes, file, "", facts, top, repeats=(owner, top))
+    if cause is Cause.TIMEOUT and not failure.name:
+        fixes = (Advice("If the import is only slow, raise `--timeout`."),)
+        return Fault("live-timeout", fixes, file, "", costs=Role.USED)
+    kind = {
+        Cause.MISSING_LIBRARY: "live-failure",
+        Cause.REFUSED_FILE: "live-failure",
+        Cause.INITIALISER: "live-failure/initialiser",
+        Cause.CRASH: "live-crash",
+    }.get(cause)
+    if kind is None:
+        return None
+    own = projects(owner)
+    fix = f"Take another release of {owner.name if owner else 'it'}, or of what it requires."
+    is_of_loader = kind == "live-failure"
+    return Fault(
+        kind,
+        (Advice(fix, own, own),),
+        file,
+        None if file.name else "",
+        group=(owner, failure.text),
+        repeats=(*_loaded_with(graph, failure.file), *(() if is_of_loader else [owner])),
+    )
+
+
+def _loaded_with(graph: Graph, path: str) -> tuple[Hashable, ...]:
+    """Return a file, and all that it links. A fault about any of them explains its failure."""
+    scopes = (scope for scope in graph.scopes if scope.root == path)
+    return (path, *(member for scope in scopes for member in scope.members)) if path else ()
+
+
+def _unmet(graph: Graph, failure: Failure) -> Fault | None:
+    """Blame a requirement that the lock does not meet, if a wheel that was running has one."""
+    for wheel in failure.wheels:
+        absent = graph.requirements.absent(wheel)
+        others = (graph.requirements.unmet_by(x, wheel) for x in graph.requirements.locked(wheel))
+        if unmet := absent or list(filter(None, others)):
+            pins = tuple(dict.fromkeys(map(pin_of, unmet)))
+            names = tuple(canonicalize_name(each.name) for each in unmet)
+            return Fault(
+                "unmet-requirement/observed",
+                (AddRequirements(pins) if absent else ChangePins(pins),),
+                NamedFile("", wheel),
+                facts={"unmet": " and ".join(pins)},
+                group=names,
+                repeats=(*names, *_loaded_with(graph, failure.file)),
+            )
+    return None
+
+
+def _missing_library(graph: Graph, failure: Failure, file: NamedFile) -> Fault | None:
+    """Return None if the library is locked, and so is not really what is missing."""
+    name = failure.name
+    if name in graph.search.roots.libraries:
+        return None
+    link = Link((failure.file or os.devnull,), name, None, None, by_name=True)
+    (cause, fixes), blamed = causes.of(graph, link, None), blame.for_library(graph, link)
+    lost = (x.name for wheel in failure.wheels[:1] for x in graph.requirements.absent(wheel))
+    return Fault(
+        "missing-library/imported",
+        fixes,
+        file,
+        name,
+        {"cause": cause},
+        causes.group(name, fixes, blamed),
+        blamed,
+        repeats=(name, *map(canonicalize_name, lost)),
+    )
+
+
+def _clash(graph: Graph, module: str, result: Result, failure: Failure) -> Fault:
+    assert failure.clash
+    first, first_wheel, works_reversed, copies = failure.clash
+    both = projects(result.wheel, first_wheel)
+    text = f"Take releases of {' and '.join(both)} that work together"
+    text += ", or import the two in separate processes."
+    if works_reversed:
+        text = f"Import {module} before {first}."
+    facts = {
+        "second": f"`{module}` ({result.wheel})" if result.wheel else f"`{module}`",
+        "first": f"`{first}` ({first_wheel})" if first_wheel else f"`{first}`",
+        "order": "" if works_reversed else " The other order fails too.",
+        "copies": "",
+    }
+    library = soname(graph.search, copies[0]) if copies else ""
+    if copies:
+        used, other = map(graph.catalog.file, copies)
+        facts["copies"] = (
+            f" The first loads {used} as {library}, so the second does not get {other}."
+        )
+    return Fault(
+        "import-order/observed",
+        (Advice(text, both, both),),
+        NamedFile("", result.wheel),
+        library,
+        facts,
+        group=frozenset(both),
+        costs=Role.IMPORTED if result.is_programs else Role.USED,
+    )
+
+
+def _split(graph: Graph, failure: Failure, file: NamedFile) -> Fault:
+    related = [
+        *failure.wheels,
+        *(x for each in failure.wheels for x in graph.requirements.closure(each)),
+    ]
+    names = tuple(dict.fromkeys(projects(file.owner, *related)))
+    return Fault(
+        "split-package/observed",
+        (MergeWheels(names),),
+        NamedFile("", file.owner),
+        group=names[:1],
+        repeats=(*_loaded_with(graph, failure.file), *filter(None, [failure.name, file.owner])),
+    )
+
+
+def _host_copies(graph: Graph) -> Iterator[Fault]:
+    """Yield a fault for each of the host's libraries that was loaded in place of a locked one."""
+    mapped, search = graph.observed.mapped, graph.search
+    hosts = {soname(search, path): path for path in mapped if not search.roots.holds(path)}
+    fix = Advice("Check LD_PRELOAD, and anything that loads it before the launcher starts.")
+    for scope in graph.scopes if graph.target.is_read else ():
+        for link, locked, _, _ in scope.needs:
+            is_replaced = link.name in hosts and link.needer in mapped and locked not in mapped
+            if is_replaced and locked and search.roots.holds(locked):
+                facts = {"path": hosts[link.name], "locked": graph.catalog.file(locked)}
+                yield Fault(
+                    "live-mismatch",
+                    (fix,),
+                    graph.catalog.file(link.needer),
+                    link.name,
+                    facts,
+                    link.name,
+                    Blame.NOBODY,
+                    costs=Role.USED,
+                    repeats=(link.name,),
+                )
