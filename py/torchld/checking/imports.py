@@ -33,13 +33,20 @@ def _obstacle(request: Request) -> str:
         return "the check was told only to read"
     from torchld.live import sandbox
 
-    if sys.platform != "linux" or not (problem := sandbox.obstacle()):
-        return ""
+    try:
+        if sys.platform != "linux" or not (problem := sandbox.obstacle()):
+            return ""
+    except OSError as error:
+        return _unable(error)
     if request.lock or (request.settings.image and not request.on_this_host):
         return f"{_NO_SANDBOX} ({problem}). Allow them, to import a lock or inside an image"
     if request.live or request.is_test:
         return ""
     return f"{_NO_SANDBOX} ({problem}). Allow them, or give --live to import with no sandbox"
+
+
+def _unable(error: OSError) -> str:
+    return f"the sandbox could not be prepared ({error.strerror or error})"
 
 
 def added(graph: Graph, request: Request, launch: LaunchSettings) -> Graph:
@@ -54,6 +61,8 @@ def added(graph: Graph, request: Request, launch: LaunchSettings) -> Graph:
             return with_observed(graph, observe.observe(graph, launch, request.import_seconds))
         except interpreter.CannotImport as error:
             why_none = str(error)
+        except OSError as error:
+            why_none = _unable(error)
     if request.live:
         raise InputError(graph.install.as_given(f"nothing can be imported, because {why_none}"))
     return with_observed(graph, Observed(why_none))

@@ -16,6 +16,8 @@ from torchld.rules.faults import Fault
 from torchld.rules.fixes import AddRequirements
 from torchld.sources.locks.pins import Lock
 
+_PYTHON_ERROR = "live-failure/python"
+
 
 class Problem(NamedTuple):
     """A finding that keeps one install from passing the check."""
@@ -65,14 +67,21 @@ def changes(before: Sequence[Lock], after: Sequence[Lock]) -> list[Change]:
 
 
 class Attempt:
-    def __init__(self, installs: Sequence[CheckedInstall]) -> None:
+    def __init__(self, installs: Sequence[CheckedInstall], start: Attempt | None = None) -> None:
+        """`start` is the user's own lock, if this is a candidate to replace it."""
         self.installs = installs
+        faults = (cause.fault for each in installs for cause in each.causes)
+        self.raising = {x.distribution for x in faults if x.kind == _PYTHON_ERROR}
+        # The check lets a Python error pass, but a fix must not bring a new one.
+        newly_raising = self.raising - start.raising if start else set()
         self.locks = [each.lock for each in installs]
         self.problems = [
             Problem(number, cause.fault, finding)
             for number, each in enumerate(installs)
             for cause, finding in zip(each.causes, each.report.findings)
-            if cause.severity == "error" or assumptions.is_doubt(cause)
+            if cause.severity == "error"
+            or assumptions.is_doubt(cause)
+            or (cause.fault.kind == _PYTHON_ERROR and cause.fault.distribution in newly_raising)
         ]
         self.keys = {each.key for each in self.problems}
 

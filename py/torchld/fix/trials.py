@@ -106,7 +106,7 @@ class Trials:
             tell(f"Try {self.count} of at most {self.most_tries}: {', '.join(listed[:3])}{more}.")
         for key, state in zip(keys, states):
             if key not in self._checked:
-                self._checked[key] = Attempt(self.checker.check(state.relocked.locks))
+                self._checked[key] = Attempt(self.checker.check(state.relocked.locks), self.start)
         return [state._replace(attempt=self._checked[key]) for key, state in zip(keys, states)]
 
     def key(self, relocked: Relocked) -> Hashable:

@@ -191,5 +191,6 @@ def _likeness_to_a_soname(name: str) -> tuple[bool, bool, bool]:
 
 
 def _one_line(text: str) -> str:
-    words = " ".join(text.split())
+    """Return an error as one short line, without the advice that the launcher has added to it."""
+    words = " ".join(text.partition("\ntorchld: ")[0].split())
     return words if len(words) <= 400 else f"{words[:400]}..."

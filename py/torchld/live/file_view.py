@@ -8,8 +8,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, Union
 
-from torchld.runtime import disk
-
 _MOST_LINKS = 40  # In one path, as in Linux.
 
 
@@ -60,7 +58,7 @@ class FileView:
                 self._put(place, _Link(text, place))
                 place = "/" if text.startswith("/") else os.path.dirname(place)
                 pending += text.split("/")[::-1]
-        if place != "/" and disk.exists(place):
+        if place != "/" and os.path.exists(place):
             self._put(place, _Shown(place))
 
     def show_with_link_targets(self, folder: str) -> None:
@@ -152,7 +150,7 @@ def _is_folder(node: _Node) -> bool:
 
 def _entries(folder: _Shown) -> dict[str, _Node]:
     entries: dict[str, _Node] = {}
-    for name in disk.listdir(folder.source):
+    for name in sorted(os.listdir(folder.source)):
         path = os.path.join(folder.source, name)
         if not os.path.islink(path):
             entries[name] = _Shown(path, folder.is_layer)

@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import torchld
 from torchld.graph.build import Graph
 from torchld.live import interpreter, sandbox, system_files
 from torchld.live.file_view import FileView
@@ -17,7 +16,7 @@ from torchld.runtime.model.settings import LaunchSettings
 from torchld.targets.real_hosts import USUAL_PATH
 
 _LOADER_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD", "GLIBC_TUNABLES")
-_PACKAGE = os.path.dirname(os.path.abspath(torchld.__file__))
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _PROBE = os.path.join(_PACKAGE, "live", "probe.py")
 # The parts of a venv or a conda prefix that are shown. It may have the user's own files too.
 _PREFIX_PARTS = ("bin", "lib", "lib64", "libexec", "include", "share", "ssl", "pyvenv.cfg")
@@ -129,26 +128,30 @@ class Setup:
         if not self._image:
             for path in system_files.of_this_machine(self._graph, self._python):
                 view.show(path)
-        for path in self._program_files():
+        for path, may_have_links in self._program_files():
             if self._inside(path) == path:
-                view.show_with_link_targets(path)
+                (view.show_with_link_targets if may_have_links else view.show)(path)
         view.show(str(self._scratch))
         view.add_scratch(self._home)
         for root in reversed(self._merged):
             self._merge(view, root)
         return view
 
-    def _program_files(self) -> Iterator[str]:
-        yield from (f"{_PACKAGE}/{name}" for name in ("__init__.py", "runtime", "live/probe.py"))
+    def _program_files(self) -> Iterator[tuple[str, bool]]:
+        """Yield each path to show, and whether it is worth searching for links to other places."""
+        for name in ("__init__.py", "runtime", "live/probe.py"):
+            yield f"{_PACKAGE}/{name}", True
         for root in wheel_roots(self._graph):
             if not (root in self._merged and root.startswith(self._graph.install.unpacked)):
-                yield root
-                yield from _data_of(root)
+                yield root, True
+                data = _data_of(root)
+                yield from ((path, len(data) == 1) for path in data)
         for python in filter(None, (self._python.base, self._python.environment)):
             prefix = os.path.dirname(os.path.dirname(python))
             if not system_files.is_systems(prefix):
-                yield python
-                yield from (os.path.join(prefix, name) for name in ("lib", "lib64", "pyvenv.cfg"))
+                is_linked = os.path.islink(f"{prefix}/lib/python{self._python.version}/os.py")
+                yield python, False
+                yield from ((f"{prefix}/{x}", is_linked) for x in ("lib", "lib64", "pyvenv.cfg"))
 
     def _merge(self, view: FileView, root: str) -> None:
         base = folders.data_base(root)

@@ -82,6 +82,7 @@ MESSAGES = {
     "live-failure": "`import {module}` fails, because a native file does not load: {error}",
     "live-failure/initialiser": "`import {module}` fails, because {file} raises an error as it"
     " starts: {error}",
+    "live-failure/python": "`import {module}` could not be checked, because it raises {error}",
     "live-mismatch": "{file} got the host's {path} when it was imported, and not {locked}.",
     "live-timeout": "`import {module}` was stopped, because {error}.",
     "missing-library": "{library} is needed by {file}, but {cause}",

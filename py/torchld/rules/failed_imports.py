@@ -10,6 +10,7 @@ import os
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from torchld.graph import knowledge
@@ -24,6 +25,7 @@ from torchld.rules.fixes import (
     AddRequirements,
     Advice,
     ChangePins,
+    LockChange,
     MergeWheels,
     projects,
 )
@@ -124,10 +126,12 @@ def _explained(graph: Graph, module: str, result: Result, failure: Failure) -> F
     if cause is Cause.MISSING_MODULE:
         is_standard = knowledge.is_standard_module(failure.name) and failure.name[0] != "_"
         if not (failure.file and (result.is_programs or is_standard)):
-            return None
+            return None if result.is_programs else _python_error(result, file)
         fixes, facts = (_fix_for_module(failure.name),), {"absent": failure.name}
         top = failure.name.partition(".")[0]
         return Fault("missing-module/of-wheel", fixes, file, "", facts, top, repeats=(owner, top))
+    if cause is Cause.PYTHON_ERROR:
+        return _python_error(result, file)
     if cause is Cause.TIMEOUT and not failure.name:
         fixes = (Advice("If the import is only slow, raise `--timeout`."),)
         return Fault("live-timeout", fixes, file, "", costs=Role.USED)
@@ -141,15 +145,21 @@ def _explained(graph: Graph, module: str, result: Result, failure: Failure) -> F
         return None
     own = projects(owner)
     fix = f"Take another release of {owner.name if owner else 'it'}, or of what it requires."
-    is_of_loader = kind == "live-failure"
     return Fault(
         kind,
         (Advice(fix, own, own),),
         file,
         None if file.name else "",
         group=(owner, failure.text),
-        repeats=(*_loaded_with(graph, failure.file), *(() if is_of_loader else [owner])),
+        repeats=(*_loaded_with(graph, failure.file), *filter(None, [owner])),
     )
+
+
+def _python_error(result: Result, file: NamedFile) -> Fault:
+    """The sandbox may have caused such an error, as by lacking a variable. So it proves nothing."""
+    fix = Advice("Import it where the program runs, to see whether it fails there too.")
+    costs = Role.USED if result.is_programs else Role.OPTIONAL
+    return Fault("live-failure/python", (fix,), file, "", group=file.owner, costs=costs)
 
 
 def _loaded_with(graph: Graph, path: str) -> tuple[Hashable, ...]:
@@ -184,7 +194,9 @@ def _missing_library(graph: Graph, failure: Failure, file: NamedFile) -> Fault |
         return None
     link = Link((failure.file or os.devnull,), name, None, None, by_name=True)
     (cause, fixes), blamed = causes.of(graph, link, None), blame.for_library(graph, link)
-    lost = (x.name for wheel in failure.wheels[:1] for x in graph.requirements.absent(wheel))
+    lost = [x.name for wheel in failure.wheels[:1] for x in graph.requirements.absent(wheel)]
+    if isinstance(fixes[0], LockChange):
+        lost += (Requirement(pin).name for pin in fixes[0].pins)
     return Fault(
         "missing-library/imported",
         fixes,

@@ -114,9 +114,9 @@ class Archives:
         with naming(f"{' and '.join(map(str, files))}: cannot unpack it"):
             laid(contents, lambda: Unpacker(self._is_kept_whole), add).write(top)
         shutil.rmtree(contents)
-        if not os.listdir(top) and archive_names.is_tar(files[0].name):
+        if set(os.listdir(top)) & {"manifest.json", "oci-layout"} or not os.listdir(top):
             with files[0].open("rb") as source:
-                if formats.starts_as_an_image(source):
+                if archive_names.is_tar(files[0].name) and formats.starts_as_an_image(source):
                     raise InputError(f"{files[0]}: it is an image, so give it with --image")
 
     def _is_kept_whole(self, path: str) -> bool:
