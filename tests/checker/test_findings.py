@@ -268,11 +268,12 @@ def test_pruned_library_that_nothing_links(stack):
     nvrtc = stack.wheel("nvidia-cuda-nvrtc-cu12", "12.4.127")
     for name in ("libnvrtc.so.12", "libnvrtc-builtins.so.12.4", "libunused.so.1"):
         nvrtc.library(f"nvidia/cuda_nvrtc/lib/{name}", runpath="$ORIGIN")
-    stack.file("libunused.so.1").unlink()
     assert not faults(*stack.roots)
+    stack.file("libunused.so.1").unlink()
     stack.file("libnvrtc-builtins.so.12.4").unlink()
     stack.file("libtorch_cuda_linalg.so").unlink()
     assert {(fault["library"], fault["severity"]) for fault in faults(*stack.roots)} == {
+        ("libunused.so.1", "error"),
         ("libnvrtc-builtins.so.12.4", "error"),
         ("libtorch_cuda_linalg.so", "error"),
     }

@@ -3,8 +3,9 @@
 import pytest
 import tomllib
 
-from harness import images
-from harness.commands import check, faults, imports, only_fault, output, refusal, torchld
+from harness import commands, images
+from harness.commands import imports, output, refusal
+from harness.reading import check, faults, only_fault, run_check
 from harness.wheel import Wheel, compile_elf
 
 WAYS = {
@@ -27,22 +28,8 @@ def test_lost_wheel_that_a_required_wheel_requires_is_one_finding(wheels):
     assert "Add `tiny-logger`" in only_fault(*wheels.roots)["fix"]
 
 
-def test_usual_library_that_a_lost_part_of_the_project_may_have(wheels):
-    app_with(wheels, requires=("app-core", "requests"), needs=["libgomp.so.1"])
-    (fault,) = [each for each in faults(*wheels.roots) if each["code"] == "missing-library"]
-    assert fault["fix"].startswith("Add `app-core` to")
-
-
-def test_deleted_vendored_library_that_python_looks_for_by_its_start(wheels):
-    (app := wheels.add("app")).library("app.libs/libindex-e5350069.so").unlink()
-    assert not faults(app.root)
-    code = "import ctypes\ndef find(x): return x.stem.startswith('libindex')"
-    (app.root / "app/api.py").write_text(code)  # `app.text` would drop the library from RECORD.
-    assert only_fault(app.root)["severity"] == "error"
-
-
 def last_line(*arguments):
-    return torchld("check", *arguments).stdout.splitlines()[-1]
+    return run_check(*arguments).stdout.splitlines()[-1]
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -88,29 +75,43 @@ def test_builds_that_are_named_for_releases_of_torch(stack, newest, loads):
 
 def test_settings_excuse_a_broken_promise(wheels, tmp_path):
     app = app_with(wheels, "guarded", needs=["libdep.so.1"])
+    app.extension("app.other")
+    wheels.add("dep", code=False).library("dep/lib/libdep.so.2")
     (tmp_path / "torchld.toml").write_text('optional = ["_core.*"]')
-    assert not check(app.root)["ok"] and check(app.root, cwd=tmp_path)["ok"]
+    assert not check(*wheels.roots)["ok"] and check(*wheels.roots, cwd=tmp_path)["ok"]
 
 
 @pytest.mark.parametrize(
-    ("code", "severity"),
-    [
-        ("NAMES = {'linux': 'libengine.so.2'}", "error"),
-        ("try:\n    ctypes.CDLL(HERE + '/libengine.so.2')\nexcept OSError:\n    pass", "error"),
-        ("", "note"),
-    ],
+    "name", ["app/libengine.so.2", "app.libs/libindex-e5350069.so", "app/_x.so"]
 )
-def test_deleted_library_is_an_error_if_something_names_it(wheels, code, severity):
-    (app := wheels.add("app")).text("app/__init__.py", code)
-    app.library("app/libengine.so.2").unlink()
-    (finding,) = check(app.root)["findings"]
-    assert (finding["severity"], finding["library"]) == (severity, "libengine.so.2")
+def test_deleted_native_file_is_an_error_though_nothing_names_it(wheels, tmp_path, name):
+    (app := wheels.add("app")).library(name).unlink()
+    fault = only_fault(app.root)
+    assert (fault["severity"], fault["library"]) == ("error", name.partition("/")[2])
+    (tmp_path / "torchld.toml").write_text(f"optional = [{name!r}]")
+    assert not faults(app.root, cwd=tmp_path)
 
 
-@pytest.mark.parametrize(("module", "severity"), [("core", "error"), ("_unused", "warning")])
-def test_deleted_module_that_only_users_import(wheels, module, severity):
-    (app := wheels.add("app")).extension(f"app.{module}").unlink()
-    assert only_fault(app.root)["severity"] == severity
+@pytest.mark.parametrize("name", ["libapp.so.1-gdb.py", "libapp.so.1.hmac", "for_windows.dll"])
+def test_deleted_file_that_is_no_library_here(wheels, name):
+    (app := wheels.add("app")).text(f"app/{name}").unlink()
+    assert not faults(app.root)
+
+
+@pytest.mark.parametrize("way", ["imported", "in a function"])
+def test_no_host_has_a_library_with_a_hashed_name(wheels, way):
+    app = app_with(wheels, way, requires=(), needs=["libblas-86127935.so.3"])
+    app.extension("app.other")
+    assert not imports(wheels.roots, "app._core")
+    fault = only_fault(app.root)
+    assert (fault["severity"], fault["library"]) == ("error", "libblas-86127935.so.3")
+    assert "host" not in fault["fix"] and not check(app.root)["assumed_libraries"]
+
+
+def test_date_in_a_librarys_version_is_no_hash(wheels):
+    app = app_with(wheels, "in a function", requires=(), needs=["libsolver.so.20230125.0"])
+    app.extension("app.other")
+    assert only_fault(app.root)["severity"] == "warning"
 
 
 def test_deleted_library_of_a_wheels_program(wheels):
@@ -139,7 +140,7 @@ def test_one_wheel_of_another_release_is_one_finding(wheels):
 
 
 def test_wheel_that_an_extra_asks_for(wheels):
-    app = app_with(wheels, needs=["libapp.so"], requires=['app-cpu; extra == "cpu"'])
+    app = app_with(wheels, needs=["libapp.so"], requires=['app-cpu==1.0; extra == "cpu"'])
     fault = only_fault(app.root)
     assert fault["severity"] == "error" and "app-cpu" in fault["message"]
     assert "`app[cpu]`" in fault["fix"]
@@ -156,6 +157,7 @@ def test_wheel_that_an_extra_asks_for(wheels):
 def test_library_that_nobody_has_promised(wheels, way, usual, unknown):
     for library, severity in (("libpq.so.5", usual), ("libgone.so.1", unknown)):
         app = app_with(wheels, way, requires=(), needs=[library])
+        app.extension("app.other")
         assert check(app.root)["findings"][0]["severity"] == severity
         is_named = last_line(app.root).startswith(f"OK if the host has {library}")
         assert is_named == (severity == "warning")
@@ -219,28 +221,29 @@ def test_fix_has_the_settings_to_paste(wheels, tmp_path):
     pasted = only_fault(app.root)["fix"].rpartition(": ")[2]
     assert tomllib.loads(pasted) == {"host-libraries": ["libgone.so.1"]}
     (tmp_path / "torchld.toml").write_text(pasted)
-    assert "if the host has libgone.so.1" in output(torchld("check", app.root, cwd=tmp_path))
+    assert "if the host has libgone.so.1" in output(run_check(app.root, cwd=tmp_path))
 
 
 def test_misspelt_code_in_a_waiver(wheels, tmp_path):
     (tmp_path / "torchld.toml").write_text('[[waivers]]\ncode = "missing-libary"\nreason = "x"')
-    line = refusal(torchld("check", wheels.add("app").root, cwd=tmp_path))
+    line = refusal(run_check(wheels.add("app").root, cwd=tmp_path))
     assert "torchld.toml" in line and 'did you mean "missing-library"' in line
 
 
-def test_live_is_red_if_this_host_lacks_a_usual_library(wheels, tmp_path):
+def test_this_host_that_lacks_a_usual_library(wheels, tmp_path):
     app = app_with(wheels, requires=(), needs=["libpq.so.99"])
     assert not imports(wheels.roots) and check(app.root)["ok"]
-    assert not check(app.root, "--live")["ok"]
+    assert not check(app.root, "--host")["ok"]
     env = {"LD_LIBRARY_PATH": compile_elf(tmp_path / "host/libpq.so.99").parent}
-    assert check(app.root, "--live", env=env)["ok"]
+    assert check(app.root, "--host", env=env)["ok"]
 
 
 def test_live_imports_a_package_whose_python_does_not_tell(wheels):
     app = app_with(wheels, requires=(), calls=["gone"])
     app.text("app/__init__.py", "exec('from . import _' + 'eroc'[::-1])")
-    assert not imports(wheels.roots) and check(app.root)["ok"]
-    assert "`import app`" in check(app.root, "--live")["findings"][0]["message"]
+    assert not imports(wheels.roots) and check(app.root)["not_checked"] == {"imports": 1}
+    fault = commands.only_fault(app.root, "--live")
+    assert (fault["severity"], fault["symbols"]) == ("error", ["gone"])
 
 
 def test_declared_image_that_lacks_a_usual_library(wheels, tmp_path):

@@ -59,6 +59,7 @@ def test_notes_with_one_reason_share_an_entry(stack):
     ops = stack.wheel("ops")
     ops.text("ops/__init__.py", "try:\n    from . import fast\nexcept ImportError:\n    pass")
     ops.extension("ops.fast", needs=["libone.so.1", "libtwo.so.1"])
+    ops.extension("ops.slow")
     text = output(torchld("check", "--verbose", *stack.roots))
     assert text.count("note[missing-library]") == text.count("note[repaired]") == 1
     assert all(name in text for name in ("libone.so.1", "libtwo.so.1", "libnccl.so.2"))

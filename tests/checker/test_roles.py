@@ -4,7 +4,8 @@ import textwrap
 
 import pytest
 
-from harness.commands import check, faults, imports, launched, only_fault
+from harness.commands import imports, launched
+from harness.reading import check, faults, only_fault
 
 LOAD = "import ctypes, os\nHERE = os.path.dirname(__file__)\n"
 
@@ -65,7 +66,7 @@ def test_file_that_the_import_needs_is_an_error(wheels, case):
 def test_file_that_its_package_treats_as_optional_is_a_note(wheels, case):
     app = app_with(wheels, SURVIVES[case], api="from . import core" * ("api" in SURVIVES[case]))
     next(app.root.rglob("core.*" if "ctypes" in case else "libplug.so")).unlink()
-    app.record(app.info)
+    app.extension("app.other")  # If no extension module loaded, the check would be undecided.
     assert imports(wheels.roots)
     finding = worst(app.root)
     assert finding["severity"] == "note" and "The file is optional." in finding["message"]
@@ -144,6 +145,7 @@ def test_newer_syntax_is_graded_alike_by_every_python(wheels, code):
     app = wheels.add("app")
     app.text("app/__init__.py", f"import os\n{code}\n")
     app.extension("app.core", suffix=".abi3.so", calls=["gone"])
+    app.extension("app.other", suffix=".abi3.so")
     failed = launched(wheels.roots, "-c", "import app", python="3.15")
     assert ("undefined symbol" in failed.stderr) == (NEWER[code] == "error")
     assert worst(app.root)["severity"] == NEWER[code]

@@ -63,7 +63,7 @@ def test_severity_of_one_code(wheels, tmp_path, severity):
     app.extension("app.core", flags=("-shared", "-Wl,-z,execstack"))
     (tmp_path / "torchld.toml").write_text(f'[severity]\nexecutable-stack = "{severity}"')
     found = {f["code"]: f["severity"] for f in check(app.root, cwd=tmp_path)["findings"]}
-    assert found == {"executable-stack": severity, "unmet-requirement": "warning"}
+    assert found == {"executable-stack": severity, "unmet-requirement": "error"}
 
 
 @pytest.mark.parametrize("text", ['optional = ["ops/*"]', WAIVER])
@@ -73,7 +73,8 @@ def test_word_on_one_case_beats_the_severity_of_its_code(broken, tmp_path, text)
 
 
 def test_strict_keyword_overrides_the_file(wheels, tmp_path):
-    wheels.add("app").extension("app.core", needs=["libsite.so.1"])
+    (app := wheels.add("app")).extension("app.core", needs=["libsite.so.1"])
+    app.extension("app.other")
     (file := tmp_path / "torchld.toml").write_text("strict = true")
     assert not api.check(*wheels.roots, settings=file)
     assert api.check(*wheels.roots, settings=file, strict=False)

@@ -2,7 +2,8 @@
 
 import pytest
 
-from harness.commands import faults, imports, only_fault
+from harness.commands import imports
+from harness.reading import faults, only_fault
 from harness.wheel import merge
 
 EXTENDS = "__path__ = __import__('pkgutil').extend_path(__path__, __name__)"

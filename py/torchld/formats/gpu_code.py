@@ -36,15 +36,28 @@ class Code(NamedTuple):
 GpuCode = Counter[frozenset[Code]]
 
 
+class Unreadable(Unloadable):
+    """The file has a section of GPU code, but that is damaged or in an unknown format."""
+
+
 def read(file: File) -> GpuCode:
-    """Raises `Unloadable`."""
+    """Raises `Unreadable`, or `Unloadable` if the table of sections cannot be read."""
     at, size = sections.find(file, in_elf=b".nv_fatbin", in_pe=b".nv_fatb")
+    try:
+        return _fat_binaries(file, at, size)
+    except Unloadable as error:
+        raise Unreadable(str(error)) from error
+
+
+def _fat_binaries(file: File, at: int, size: int) -> GpuCode:
     end, room, found = at + size, iter(range(_MAX_HEADERS)), GpuCode()
     while at + _FAT_BINARY.size <= end and next(room, None) is not None:
         magic, header, length = _FAT_BINARY.unpack(file.read(at, _FAT_BINARY.size))
         if magic != _MAGIC:
             text = file.read(at, min(_MAX_PADDING, end - at))
             if not (zeros := (len(text) - len(text.lstrip(b"\0"))) // _ALIGNMENT * _ALIGNMENT):
+                if not found:
+                    raise Unloadable("its GPU code is in an unknown format")
                 break
             at += zeros
             continue

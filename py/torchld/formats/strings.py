@@ -27,11 +27,6 @@ def pieces(file: File) -> Iterator[bytes]:
         yield file.read(offset + start, min(_PIECE + _OVERLAP, size - start))
 
 
-def are_too_many(file: File) -> bool:
-    """Then `pieces` gives none."""
-    return sections.find(file, in_elf=b".rodata", in_pe=b".rdata")[1] > _MAX_BYTES
-
-
 def library_names(file: File) -> Iterator[str]:
     """The texts that are a DLL's name, or else a soname with a version."""
     suffix, name = _OF_DLLS if is_dll_name(file.path) else _OF_SONAMES

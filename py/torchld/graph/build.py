@@ -61,6 +61,7 @@ class Graph:
     scopes: Sequence[scopes.Scope]
     unresolved: Mapping[str, Sequence[Unresolved]]  # For each file that lacks symbols.
     gpu_builds: Sequence[gpu_builds.GpuBuild]
+    unreadable_gpu_code: Sequence[str]  # The paths of such files.
     packages: Packages
     strings: Strings
     usages: Usages
@@ -90,21 +91,29 @@ def build(
     is_read = bool(host) or launch is None
     if install.has_launcher is False and not catalog.named("torchld"):
         launch = None
-    paths = native_files.candidates(install, roots)
+    paths = native_files.candidates(install, roots, catalog)
     system = choice.system(install, settings.platform, catalog, policy, paths)
     search = system.search(
         roots, policy, choice.host(system, install, policy, host, is_read=is_read)
     )
     files = native_files.select(paths, system, search, catalog)
     target = choice.target(
-        system, install, settings, catalog, files, host, has_launcher=bool(launch), is_read=is_read
+        system,
+        install,
+        settings,
+        catalog,
+        files,
+        search,
+        host,
+        has_launcher=bool(launch),
+        is_read=is_read,
     )
     search = search.on(search.host._replace(markers=target.markers))
     if launch and not search.can_add_folders:
         plan = system.plan_start(search, launch.strategy)
         listed = SearchPath.of((*plan.private, *plan.exported))
         search = search.with_search_path(listed._replace(has_all=plan.has_all_shared))
-    requirements = Requirements(catalog, target.markers)
+    requirements = Requirements(catalog, search.requirements)
     packages = Packages(roots, catalog, files, requirements, target)
     strings = Strings()
     binding: Binding
@@ -116,8 +125,8 @@ def build(
             search, catalog, files, target, tables.elf, packages, strings, requirements, python
         )
     header_roles = scopes.header_roles(search, files, binding.is_extension)
-    unaided = Unaided(install, search, catalog, packages)
-    loads = scopes.cover(search, files, target, header_roles, unaided.is_found)
+    unaided = Unaided(install, search, catalog, packages, files, requirements)
+    loads = scopes.cover(search, files, target, header_roles, unaided)
     unresolved = {
         path: lacking
         for scope in loads
@@ -138,7 +147,7 @@ def build(
         header_roles,
         loads,
         unresolved,
-        gpu_builds.read(search, catalog, files, target),
+        *gpu_builds.read(search, catalog, files, target),
         packages,
         strings,
         Usages(loads, search, catalog, files, requirements, packages, binding, program),

@@ -123,7 +123,10 @@ def _size(build: GpuBuild) -> int:
     return sum(sum(each.code.values()) for each in build.files)
 
 
-def read(search: Search, catalog: Catalog, files: NativeFiles, target: Target) -> list[GpuBuild]:
+def read(
+    search: Search, catalog: Catalog, files: NativeFiles, target: Target
+) -> tuple[list[GpuBuild], list[str]]:
+    """Return the builds, and the paths of the files whose GPU code cannot be read."""
     policy = search.policy
     # Projects that differ only in their CUDA, as x-cu12 and x-cu13 do, stand in for each other.
     families: dict[str, list[str]] = {}
@@ -135,11 +138,19 @@ def read(search: Search, catalog: Catalog, files: NativeFiles, target: Target) -
                 path
             )
     locked = set(map(knowledge.cuda_release, search.roots.libraries)) - {None}
-    return [build for paths in families.values() for build in _of(paths, locked, search, catalog)]
+    unreadable: list[str] = []
+    builds = [
+        x for paths in families.values() for x in _of(paths, locked, search, catalog, unreadable)
+    ]
+    return builds, unreadable
 
 
 def _of(
-    paths: Sequence[str], locked: set[int | None], search: Search, catalog: Catalog
+    paths: Sequence[str],
+    locked: set[int | None],
+    search: Search,
+    catalog: Catalog,
+    unreadable: list[str],
 ) -> Iterator[GpuBuild]:
     releases = {path: _release(path, search, catalog) for path in paths}
     if locked.intersection(releases.values()):
@@ -147,7 +158,9 @@ def _of(
     else:  # A package that has a build for each CUDA then takes none of them.
         paths = [p for p in paths if not search.policy.is_optional(search.roots.relative(p))]
     own = [path for path in paths if os.path.basename(path) not in search.policy.cuda]
-    with_code = [GpuFile(catalog.file(path), code) for path in own if (code := _code(path))]
+    with_code = [
+        GpuFile(catalog.file(path), code) for path in own if (code := _code(path, unreadable))
+    ]
     with_code.sort(key=lambda each: sum(each.code.values()), reverse=True)
     linking = min(filter(releases.get, paths), key=lambda p: releases[p] or 0, default=None)
     if with_code or linking:
@@ -168,8 +181,11 @@ def _release(path: str, search: Search, catalog: Catalog) -> int | None:
     )
 
 
-def _code(path: str) -> gpu_code.GpuCode | None:
+def _code(path: str, unreadable: list[str]) -> gpu_code.GpuCode | None:
     try:
         return parse(path, gpu_code.read)
+    except gpu_code.Unreadable:
+        unreadable.append(path)
+        return None
     except Unloadable:
         return None  # The loader reads no section headers, so the file may well load.

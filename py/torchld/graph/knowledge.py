@@ -118,11 +118,6 @@ def first_vc_runtime(dll: str) -> tuple[int, ...]:
     return numbers(_tables()["vc_runtime"].get(dll, ""))
 
 
-def opened_if_locked(file: str) -> list[str]:
-    rows = _tables()["opened_if_locked"].items()
-    return [name for glob, names in rows if fnmatchcase(file, glob) for name in names]
-
-
 def is_interchangeable(dll: str) -> bool:
     return dll in _tables()["interchangeable"]["dlls"]
 

@@ -1,21 +1,20 @@
-"""Reads the wheels' own metadata for what should have been locked."""
+"""Adds version ranges to the runtime's account of which wheel requires which."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+import contextlib
+from collections.abc import Callable, Iterable
 from functools import cache, cached_property
 from typing import NamedTuple
 
-from packaging.requirements import Requirement
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from torchld.graph import knowledge
-from torchld.runtime.formats.names import library_stem
+from torchld.runtime.model import requirements
 from torchld.runtime.model.policy import Policy
 from torchld.sources.catalog import Catalog
 from torchld.sources.distributions import Distribution
-
-_SHORT_WORD = 6  # Such as "python" and "nvidia", which tell nothing.
 
 
 def pin_of(requirement: Requirement) -> str:
@@ -24,22 +23,39 @@ def pin_of(requirement: Requirement) -> str:
     return f"{requirement.name}{extras}{requirement.specifier}"
 
 
+def projects_of(found: Iterable[Requirement]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(canonicalize_name(each.name) for each in found))
+
+
 class Extra(NamedTuple):
     pin: str  # As `name[extra]`.
     project: str  # The one in it that has the library.
 
 
 class Requirements:
-    """Those that apply on the target."""
+    """The requirements that apply on the target. `engine` is the one that the launcher uses."""
 
-    def __init__(self, catalog: Catalog, markers: Mapping[str, str]) -> None:
-        self._catalog, self._markers = catalog, markers
+    def __init__(self, catalog: Catalog, engine: requirements.Requirements) -> None:
+        self._catalog, self._engine = catalog, engine
         # What a distribution asks for, also through the extras of others that it names.
-        self.of = cache(self._of)
+        self.of = cache(lambda asker: _parsed(engine.of(asker.location)))
+        self.absent = cache(self._absent)
         self.closure = cache(self._closure)
 
-    def absent(self, distribution: Distribution) -> list[Requirement]:
-        return [each for each in self.of(distribution) if not self._catalog.named(each.name)]
+    def _absent(self, distribution: Distribution) -> list[Requirement]:
+        """Return its requirements that are not installed, not even as conda packages."""
+        lost = self._engine.lost(distribution.location)
+        if not lost or self._catalog.is_from_conda(distribution):
+            return []
+        return _parsed(each for each in lost if each.project not in self._catalog.conda_packages)
+
+    def mismatched(self, asker: Distribution) -> list[tuple[Requirement, Distribution]]:
+        """Return each requirement for which another release is installed, with that release."""
+        installed = ((each, self._catalog.named(each.name)) for each in self.of(asker))
+        found = [(each, other) for each, other in installed if other and not other.satisfies(each)]
+        if found and requirements.is_system_package(asker.location):
+            return []
+        return found
 
     def unmet_by(self, installed: Distribution, asker: Distribution) -> Requirement | None:
         """The asker's requirement that this release does not satisfy, if it has one."""
@@ -47,18 +63,23 @@ class Requirements:
         return next((each for each in about if not installed.satisfies(each)), None)
 
     def extra_for(self, library: str, needer: Distribution, cuda: int | None) -> Extra | None:
-        """The needer's smallest extra that would bring in a library."""
+        """Return the needer's smallest extra that would bring in a library.
+
+        If the library's project is not known, that is an extra with another part of the needer:
+        an absent project that is pinned to the needer's own version.
+        """
         shipper = knowledge.shipper(library)
 
         def ships(each: Requirement) -> bool:
             if shipper:
                 return shipper.comes_with(each, cuda)
-            return _is_named_for(each.name, library) and not self._catalog.named(each.name)
+            is_part = str(each.specifier) == f"=={needer.version}"
+            return is_part and not self._catalog.named(each.name)
 
         found = [
             (len(added), Extra(f"{needer.name}[{extra}]", each.name))
             for extra in needer.extras
-            if (added := self.of_extra(needer, extra))
+            if (added := _parsed(self._engine.of(needer.location, extra)))
             for each in filter(ships, added)
         ]
         return min(found)[1] if found else None
@@ -66,29 +87,25 @@ class Requirements:
     def for_library(
         self, library: str, needer: Distribution | None, cuda: int | None, policy: Policy
     ) -> tuple[Requirement, Distribution] | None:
-        """The requirement that would bring in a library, and whose it is. The tightest wins.
+        """Return the requirement that brings in a library of NVIDIA's or of a framework.
 
-        A name is only a hint, so of two projects that are named for it, an absent one comes first.
+        The result also says whose requirement it is. An exact pin wins over a range.
         """
         shipper, framework = knowledge.shipper(library), policy.framework_shipping(library)
 
         def ships(requirement: Requirement, asker: Distribution) -> bool:
             name = canonicalize_name(requirement.name)
-            if framework:
-                return name == framework.package
-            if shipper:
-                if shipper.extra in requirement.extras:  # As of cuda-toolkit, if that is absent.
-                    return self._catalog.named(name) is None
-                # Another wheel may ask for this library of another CUDA release.
-                return shipper.is_named(name, None if asker == needer else cuda)
-            return _is_named_for(name, library)
+            if not shipper:
+                return bool(framework and name == framework.package)
+            if shipper.extra in requirement.extras:  # As of cuda-toolkit, if that is absent.
+                return self._catalog.named(name) is None
+            # Another wheel may ask for this library of another CUDA release.
+            return shipper.is_named(name, None if asker == needer else cuda)
 
         frameworks = (self._catalog.named(each.package) for each in policy.frameworks)
-        below = self.closure(needer) if needer and not (shipper or framework) else []
-        askers = [needer, *frameworks, *self._catalog] if shipper else [needer, *below]
+        askers = [needer, *frameworks, *self._catalog] if shipper else [needer]
         found = [(r, asker) for asker in askers if asker for r in self.of(asker) if ships(r, asker)]
-        absent = [each for each in found if not (shipper or self._catalog.named(each[0].name))]
-        return min(absent or found, key=lambda x: "==" not in str(x[0].specifier), default=None)
+        return min(found, key=lambda each: "==" not in str(each[0].specifier), default=None)
 
     def dependents(self, distribution: Distribution) -> list[Distribution]:
         """Those that require it, directly or not."""
@@ -106,10 +123,6 @@ class Requirements:
             dict.fromkeys(filter(None, (self._catalog.named(r.name) for r in self.of(asker))))
         )
 
-    def of_extra(self, asker: Distribution, extra: str) -> list[Requirement]:
-        """What an extra adds."""
-        return [each for each in self.of(asker, extra) if each not in self.of(asker)]
-
     @cached_property
     def _askers(self) -> dict[str, list[Distribution]]:
         askers: dict[str, list[Distribution]] = {}
@@ -118,16 +131,16 @@ class Requirements:
                 askers.setdefault(each.name, []).append(asker)
         return askers
 
-    def _of(self, asker: Distribution, own_extra: str = "") -> list[Requirement]:
-        found, entries = [], [(asker, own_extra)]
-        for distribution, extra in entries:
-            for requirement in distribution.requirements(extra):
-                if _applies(requirement, {**self._markers, "extra": extra}):
-                    found.append(requirement)
-                    if other := self._catalog.named(requirement.name):
-                        extras = ((other, each) for each in sorted(requirement.extras))
-                        entries += [entry for entry in extras if entry not in entries]
-        return found
+
+def _parsed(found: Iterable[requirements.Requirement]) -> list[Requirement]:
+    """Parse the version ranges. Some old wheels have invalid ones, which are ignored."""
+    parsed = []
+    for each in found:
+        for text in (" ".join(each.text.split()), each.project):
+            with contextlib.suppress(InvalidRequirement, RecursionError):
+                parsed.append(Requirement(text))
+                break
+    return parsed
 
 
 def _reached(
@@ -138,18 +151,3 @@ def _reached(
         found += (new := [other for other in dict.fromkeys(step(each)) if other not in seen])
         seen.update(new)
     return found[1:]
-
-
-def _is_named_for(project: str, library: str) -> bool:
-    """As mkl is for libmkl_core, and cmeel-octomap for liboctomap and liboctomath."""
-    name, stem = canonicalize_name(project), library_stem(library).replace("_", "-")
-    if f"-{stem}-" in f"-{name}-" or f"-lib{stem}-" in f"-{name}-" or stem.startswith(f"{name}-"):
-        return True
-    return any(len(word) > _SHORT_WORD and stem.startswith(word[:-1]) for word in name.split("-"))
-
-
-def _applies(requirement: Requirement, markers: dict[str, str]) -> bool:
-    try:
-        return requirement.marker is None or requirement.marker.evaluate(markers)
-    except (ValueError, KeyError, RecursionError):
-        return False

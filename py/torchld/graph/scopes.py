@@ -14,6 +14,7 @@ from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from torchld.graph.roles import Role
+from torchld.graph.unaided import Unaided
 from torchld.runtime import disk
 from torchld.runtime.formats.names import folded
 from torchld.runtime.model.links import Link
@@ -113,15 +114,16 @@ def cover(
     files: NativeFiles,
     target: Target,
     roles: Mapping[str, Role],
-    opens_first: Callable[[Link], bool],
+    unaided: Unaided,
 ) -> list[Scope]:
     """The scopes that cover all loadable files: the frameworks' first, then by their roles."""
     paths = [path for path, header in files.headers.items() if header.machine == target.machine]
-    loader = _Loader(search, files, target, opens_first)
+    loader = _Loader(search, files, target, unaided)
+    start = loader.at_start()
     imported: dict[str, _Before] = {}
     entries = []
     for framework in search.policy.frameworks:
-        before = _Before(framework)
+        before = start._replace(framework=framework)
         for path in _loaded_by_import(search, framework, paths):
             scope, before = loader.load(path, roles[path], before)
             entries.append((scope, before))
@@ -134,7 +136,7 @@ def cover(
     for path in (each for each in paths if not loader.covers(each)):
         holder = search.policy.framework_holding(search.roots.relative(path))
         first = not files.headers[path].is_program and (holder or framework_linked(search, path))
-        before = imported[first.package] if first else _Before()
+        before = imported[first.package] if first else start
         scopes += loader.with_opened(*loader.load(path, roles[path], before))
     return scopes
 
@@ -151,13 +153,22 @@ class _Loader:
         search: Search,
         files: NativeFiles,
         target: Target,
-        opens_first: Callable[[Link], bool],
+        unaided: Unaided,
     ) -> None:
         self._search, self._files, self._target = search, files, target
-        self._opens_first = opens_first
+        self._unaided = unaided
         self._covered: set[str] = set()
         self._realpath = cache(disk.realpath)
         self._after_import = cache(lambda name: search.on(search.host._replace(imported=(name,))))
+
+    def at_start(self) -> _Before:
+        """Return the process as it starts, with the host's LD_PRELOAD loaded and global."""
+        state = _Before()
+        for path in self._target.preloads:
+            state = state.after(plan_load(self._search, path, Process(state.loaded.get), "plain"))
+            shared = members(self._search, path, state.loaded.get)
+            state = state._replace(shared=state.shared + shared)
+        return state
 
     def covers(self, path: str) -> bool:
         return self._realpath(path) in self._covered
@@ -183,11 +194,18 @@ class _Loader:
         loader = loader if self._target.has_launcher else "plain"
         if before.framework and search.can_add_folders:
             search = self._after_import(before.framework.package)
-        process = Process(before.loaded.get, before.prepared, self._opens_first)
-        made = plan_load(search, root, process, loader, exact=True)
+        made = self._plan(search, root, before, loader)
+        opened_first: dict[str, str] = {}
+        for path in () if header and header.is_program else self._opened_first(made):
+            first = self._plan(search, path, before, loader)
+            opened_first |= first.added
+            before = before.after(first)
+        if opened_first:
+            made = self._plan(search, root, before, loader)
         after = before.after(made)
         linked = members(search, root, after.loaded.get)
-        new = tuple(path for path in linked if not self.covers(path))
+        # A file that Python opens first is judged in a scope of its own.
+        new = tuple(x for x in linked if not (self.covers(x) or x in opened_first.values()))
         self._covered.update(map(self._realpath, new))
         needs = tuple(
             Need(
@@ -203,6 +221,16 @@ class _Loader:
         hosts = frozenset(path for path in seen if path and not self._is_locked(path))
         state = (after.loaded, linked, before.shared, new, hosts)
         return Scope(made, role, opened_by, before.framework, needs, *state), after
+
+    def _plan(self, search: Search, root: str, before: _Before, loader: Loader) -> LoadPlan:
+        process = Process(before.loaded.get, before.prepared, self._unaided.is_found)
+        return plan_load(search, root, process, loader, exact=True)
+
+    def _opened_first(self, plan: LoadPlan) -> list[str]:
+        """Return the files that meet, by their SONAMEs, needs which no file's name meets."""
+        unmet = (x for x, provider in plan.needs if not (provider or x.locked_path or x.by_name))
+        missing = (link for link in unmet if not self._is_supplied(link))
+        return [x for x in map(self._unaided.by_soname, missing) if x and x != plan.root]
 
     def _is_supplied(self, link: Link) -> bool:
         """The launcher may refuse what the host supplies, if its settings are not the check's."""

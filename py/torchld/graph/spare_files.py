@@ -16,7 +16,8 @@ def for_other_releases(graph: Graph) -> Iterator[str]:
     policy = graph.search.policy
     for scope in graph.scopes:
         lacks_cuda = any(x.is_missing and x.link.name in policy.cuda for x in scope.needs)
-        is_misfit = lacks_cuda or (scope.framework and scope.root in graph.unresolved)
+        lacks_symbols = any(not x.is_assumed for x in graph.unresolved.get(scope.root, ()))
+        is_misfit = lacks_cuda or (scope.framework and lacks_symbols)
         if is_misfit and graph.usages.of([scope.root]).builds:
             yield scope.root
 

@@ -6,11 +6,13 @@ import os
 from dataclasses import dataclass
 
 from torchld.graph.imports.packages import Packages
+from torchld.graph.requirements import Requirements
 from torchld.runtime.formats.names import is_library_name
 from torchld.runtime.model.links import Link
 from torchld.runtime.model.search import Search
 from torchld.sources.catalog import Catalog
 from torchld.sources.install import Install
+from torchld.sources.native_files import NativeFiles
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,8 @@ class Unaided:
     search: Search
     catalog: Catalog
     packages: Packages
+    files: NativeFiles
+    requirements: Requirements
 
     def is_found(self, link: Link) -> bool:
         """A package opens its own libraries by path, and those of others that its Python names."""
@@ -37,3 +41,20 @@ class Unaided:
         beside = filter(is_library_name, self.search.roots.names_in(folder))
         users = [x for x in beside if link.name in self.search.needed(os.path.join(folder, x))]
         return any(self.packages.preloads(x, name) for x in owners for name in (link.name, *users))
+
+    def by_soname(self, link: Link) -> str | None:
+        """Return a file of another name that meets a need, because Python opens it first.
+
+        A loaded library answers to its SONAME. The file must be in the needer's wheel or in one
+        that it requires, and one of those two wheels must use `ctypes` or cffi.
+        """
+        owner = self.catalog.owner(link.chain[-1])
+        if owner is None:
+            return None
+        for holder in (owner, *self.requirements.closure(owner)):
+            for path in self.files.of(holder):
+                header = self.files.headers.get(path)
+                is_renamed = header and header.soname == link.name != os.path.basename(path)
+                if is_renamed and any(map(self.packages.uses_ffi, (holder, owner))):
+                    return path
+        return None

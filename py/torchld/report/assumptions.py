@@ -57,7 +57,7 @@ def needs_launcher(graph: Graph) -> bool:
 
 
 def is_doubt(cause: Graded) -> bool:
-    return cause.fault.kind == "unmet-requirement/doubt" and cause.severity == "warning"
+    return cause.fault.is_doubt and cause.severity == "warning"
 
 
 def not_checked(graph: Graph, graded: Sequence[Graded], causes: Sequence[Graded]) -> dict[str, int]:
@@ -69,6 +69,10 @@ def not_checked(graph: Graph, graded: Sequence[Graded], causes: Sequence[Graded]
         "projects": kinds.count("not-checked") + sum(unfetched),
         "folders": kinds.count("unreadable-folder"),
         "files": sum(any(x.is_unchecked for x in each) for each in graph.unresolved.values()),
+        "symbols": len(
+            {x.name for each in graph.unresolved.values() for x in each if x.is_assumed}
+        ),
+        "gpu_files": len(graph.unreadable_gpu_code),
         "variables": len(list(container_toolkit.unsettled(graph))),
     }
     return {key: count for key, count in counts.items() if count}

@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 
 from torchld.report.findings import SEVERITIES
 from torchld.report.grade import Graded
-from torchld.rules.faults import Fault
+from torchld.rules.faults import Blame, Fault
 from torchld.rules.fixes import Advice, LockChange, MatchFramework
 from torchld.runtime.formats.names import folded
 from torchld.runtime.model.policy import Patterns
@@ -34,16 +34,27 @@ def _rank(graded: Graded) -> int:
 def _without_repeats(
     graded: Iterable[Graded], waived: Callable[[Graded], Graded]
 ) -> Iterator[Graded]:
-    """A waiver of one fault excuses no error that another rule has found."""
-    told: dict[Hashable, list[tuple[int, Fault]]] = {}
+    """Drop each fault that tells nothing new.
+
+    A waiver of one fault excuses no error that another rule has found, unless both are about one
+    broken promise. So the waiver of a lost wheel's library covers the loss of that wheel.
+    """
+    told: dict[Hashable, list[tuple[Graded, bool]]] = {}
     for each in graded:
-        fault, result = each.fault, waived(each)
-        earlier = (entry for subject in fault.repeats for entry in told.get(subject, ()))
-        if any(rank <= _rank(each) and not _is_one(fault, other) for rank, other in earlier):
+        earlier = (entry for subject in each.fault.repeats for entry in told.get(subject, ()))
+        if any(_covers(other, each, is_waived=is_waived) for other, is_waived in earlier):
             continue
-        for subject in _subjects(fault):
-            told.setdefault(subject, []).append((max(_rank(each), bool(result.waived)), fault))
+        result = waived(each)
+        for subject in _subjects(each.fault):
+            told.setdefault(subject, []).append((each, bool(result.waived)))
         yield result
+
+
+def _covers(earlier: Graded, later: Graded, *, is_waived: bool) -> bool:
+    is_one_promise = earlier.fault.blame is later.fault.blame is Blame.PROMISE
+    if is_waived and later.severity == "error" and not is_one_promise:
+        return False
+    return _rank(earlier) <= _rank(later) and not _is_one(later.fault, earlier.fault)
 
 
 def _is_one(fault: Fault, other: Fault) -> bool:
@@ -69,8 +80,9 @@ def _merged(graded: Iterable[Graded]) -> list[Graded]:
 
 
 def _merge(group: list[Graded]) -> Graded:
-    """The first of the worst speaks for them all."""
-    first, faults = min(group, key=_rank), [each.fault for each in group]
+    """The first of the worst speaks for them all. Among equals, a doubt does."""
+    first = min(group, key=lambda each: (_rank(each), not each.fault.is_doubt))
+    faults = [each.fault for each in group]
     needers = dict.fromkeys(x for each in faults for x in (each.needed_by, *each.also_needed_by))
     libraries = dict.fromkeys(each.library for each in faults if each.code == "missing-library")
     fault = replace(

@@ -15,6 +15,7 @@ _SEVERITIES: dict[Blame, tuple[Severity, ...]] = {
     Blame.PROMISE: ("error", "error", "error", "error", "error"),
     Blame.NOBODY: ("error", "error", "warning", "note", "note"),
     Blame.HOST: ("warning", "warning", "warning", "note", "note"),
+    Blame.VENDOR: ("error", "error", "error", "note", "note"),
     Blame.TARGET: ("error", "error", "error", "note", "note"),
     Blame.DAMAGE: ("error", "error", "warning", "warning", "warning"),
 }

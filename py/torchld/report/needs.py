@@ -8,7 +8,7 @@ from torchld.graph.gpu_builds import judged_by_release
 from torchld.graph.roles import Role
 from torchld.graph.scopes import Scope
 from torchld.nvidia import drivers, gpus
-from torchld.rules import toolkit
+from torchld.rules import blame, toolkit
 from torchld.rules.drivers import new_functions
 
 
@@ -16,6 +16,7 @@ def of(graph: Graph) -> dict[str, object]:
     """`docs/report.schema.json` describes it."""
     scopes = _scopes_that_matter(graph)
     libraries = {name for scope in scopes for name in _libraries(scope, graph)}
+    libraries = {name for name in libraries if not blame.is_vendored(name)}
     return {
         "libraries": sorted(libraries - graph.catalog.excluded_libraries),
         **graph.binding.minimum_host(scopes),

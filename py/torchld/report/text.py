@@ -14,10 +14,12 @@ _Paint = Callable[[str, str], str]  # Takes a style and a text.
 _WIDTH = 100
 _OF_FILES = ("no-gpu-code", "driver-too-old", "badly-packed")  # Not of a library that they need.
 _NOT_CHECKED = {
-    "imports": "{} that may need a lost wheel",
+    "imports": "{} that may fail",
     "projects": "{} with no wheel",
     "folders": "{} that cannot be read",
     "files": "the symbols that {} may take from the host",
+    "symbols": "{} that only a load with RTLD_GLOBAL could supply",
+    "gpu_files": "the GPU code of {}, which cannot be read",
     "variables": "whether the hosts meet {} that the image sets for NVIDIA's container toolkit",
 }
 _VERDICTS = {0: ("ok", "OK"), 1: ("error", "FAILED"), 2: ("warning", "UNDECIDED")}
@@ -178,7 +180,10 @@ def _imports(report: Result) -> str:
 
 
 def _not_checked(report: Result) -> str:
-    parts = [_NOT_CHECKED[key].format(_count(n, key[:-1])) for key, n in report.not_checked.items()]
+    parts = [
+        _NOT_CHECKED[key].format(_count(n, key[:-1].removeprefix("gpu_")))
+        for key, n in report.not_checked.items()
+    ]
     return f" Not checked: {', '.join(parts)}." if parts else ""
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from torchld.report.findings import OPTIONAL, Finding
 from torchld.rules import fixes
@@ -12,6 +12,7 @@ from torchld.runtime.formats.names import is_dll_name
 
 if TYPE_CHECKING:
     from torchld.report.grade import Graded
+    from torchld.rules.faults import Fault
 
 FixWording = Mapping[type[fixes.Fix], Callable[[Any], str]]
 
@@ -19,7 +20,6 @@ _NOT_FOUND = "{file} does not find {locked}, and preloading cannot help: "
 _TOO_LONG = (
     "The path of {file} has {length} characters %s, and Windows loads no DLL beyond {limit}."
 )
-_NOT_SHIPPED = "but is not there. {file.owner} should have shipped it."
 _OTHER_BUILD = "{file} is for {built_for}, not {wanted}."
 
 # By the fault's kind. Each may name its facts, and `file`, `library` and `symbols`.
@@ -89,8 +89,8 @@ MESSAGES = {
     "missing-library/imported": "`import {module}` needs {library}, but {cause} The error is:"
     " {error}",
     "missing-library/opened": "{library} is opened by name, at first use, by {file}, but {cause}",
-    "missing-library/pruned": "{path} is listed in RECORD, " + _NOT_SHIPPED,
-    "missing-library/pruned-and-opened": "{path} is opened by name by {opener}, " + _NOT_SHIPPED,
+    "missing-library/pruned": "{path} is listed in RECORD, but is not there. {file.owner} should"
+    " have shipped it.",
     "missing-library/standard": "The module {module} of {needer} needs {name}, but {cause}",
     "missing-module": "{importer} imports {module}, but none of its dependencies has that module.",
     "missing-module/of-wheel": "`import {module}` fails, because {file} imports {absent}, which is"
@@ -121,20 +121,18 @@ MESSAGES = {
     " the folder of {first}, so it does not find {module} of {file.owner}.",
     "split-package/observed": "`import {module}` works only if its wheels are installed into one"
     " folder. With a folder for each wheel, the error is: {error}",
+    "split-package/data": "{file.owner} has {package} among its data, in {folder}. Python does not"
+    " look there while each wheel has a folder of its own.",
     "split-package/plugins": "The package {package} is spread over several wheels. Its code looks"
     " for plugins in the folder of {first}, so it misses those of {file.owner}, such as {plugin}.",
     "split-package/pth": "{package} can be imported only through {pth} of {file.owner}. Python"
     " does not read that file while each wheel has a folder of its own.",
     "unmet-requirement": "{file.owner} requires {unmet}.",
-    "unmet-requirement/doubt": "{file.owner} requires {unmet}, which is not locked. Only `--live`"
-    " can tell whether {file.name} imports it as it starts.",
     "unmet-requirement/import": "{file} imports {module}, which is not there. {file.owner.name}"
     " requires {unmet}, which is not locked.",
-    "unmet-requirement/load": "{file.owner} opens {library} as it is imported. That comes with"
-    " {unmet}, which is not locked.",
-    "unmet-requirement/numpy": "{file} imports NumPy as it starts, which is not locked.",
     "unmet-requirement/observed": "{file.owner} requires {unmet}, which the lock does not meet, and"
     " `import {module}` fails: {error}",
+    "unmet-requirement/lost": "{file.owner} requires {unmet}, which is not locked.{more}",
     "unreadable-folder": "The folder {library} was not checked: {cause}.",
     "unreadable-folder/token": "glibc cannot open {path}: it replaces the {token} in that path.",
     "unusable-toolkit": "{problem}",
@@ -146,6 +144,11 @@ MESSAGES = {
 }
 # Each framework has a code of its own, such as torch-mismatch.
 _FRAMEWORK_MISMATCH = "{file} needs {symbols} that {framework} does not have.{cause}"
+# A doubt has the code of its cause, and follows that cause's sentence.
+_DOUBT = (
+    " No extension module of {file.owner} loads, and only an import can tell whether it works"
+    " without them."
+)
 
 
 def quoted(pins: Iterable[str]) -> str:
@@ -218,15 +221,18 @@ def subject(origins: Sequence[str]) -> str:
     return " and ".join(origins[: 1 if more else 2]) + more or "the target"
 
 
-def finding(graded: Graded, own_wording: FixWording) -> Finding:
-    fault = graded.fault
+def _message(fault: Fault) -> str:
+    if fault.is_doubt:
+        return _message(cast("Fault", fault.facts["cause"])) + _DOUBT.format(file=fault.file)
     count, first = len(fault.symbols), "".join(fault.symbols[:1])
     symbols = first if count == 1 else f"{count} symbols, such as {first},"
     template = _FRAMEWORK_MISMATCH if fault.kind.endswith("/framework") else MESSAGES[fault.kind]
-    wording = {**FIXES, **own_wording}
-    message = template.format(
-        file=fault.file, library=fault.library, symbols=symbols, **fault.facts
-    )
+    return template.format(file=fault.file, library=fault.library, symbols=symbols, **fault.facts)
+
+
+def finding(graded: Graded, own_wording: FixWording) -> Finding:
+    fault = graded.fault
+    wording, message = {**FIXES, **own_wording}, _message(fault)
     fix = " ".join(wording[type(fix)](fix) for fix in fault.fixes)
     if graded.why_optional:
         message += OPTIONAL + graded.why_optional

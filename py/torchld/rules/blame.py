@@ -3,14 +3,27 @@
 from __future__ import annotations
 
 import os
+import re
+
+from packaging.requirements import Requirement
 
 from torchld.graph import knowledge
 from torchld.graph.build import Graph
+from torchld.graph.requirements import projects_of
 from torchld.rules.faults import Blame
 from torchld.runtime.formats.names import folded
 from torchld.runtime.model.links import Link
 from torchld.sources.distributions import Distribution
 from torchld.targets import known_hosts
+
+# auditwheel, delvewheel and torchvision put such a hash into the name of each library they copy.
+_VENDOR_HASH = re.compile(r"[-.][0-9a-f]{8}([0-9a-f]{24})?[-.]")
+
+
+def is_vendored(library: str) -> bool:
+    """Tell whether a name has a hash, as `libblas-86127935.so.3` does. No host has such a file."""
+    has_hash = _VENDOR_HASH.search(library.partition(".so")[0] + ".")
+    return bool(has_hash) and not known_hosts.is_usual(library)
 
 
 def for_library(graph: Graph, link: Link) -> Blame:
@@ -19,6 +32,8 @@ def for_library(graph: Graph, link: Link) -> Blame:
         return Blame.NOBODY  # It is there, but out of reach.
     if _is_promised(graph, link):
         return Blame.PROMISE
+    if is_vendored(link.name):
+        return Blame.VENDOR
     is_of_wheels = link.name in policy.cuda or policy.framework_shipping(link.name)
     may_be_the_hosts = not (graph.target.is_read or is_of_wheels or _is_condas(graph, link))
     is_usual = may_be_the_hosts and known_hosts.is_usual(link.name)
@@ -50,6 +65,26 @@ def other_release(graph: Graph, link: Link) -> Distribution | None:
     copies = (path for name in names for path in graph.search.sharing.copies(name))
     owner, holders = graph.catalog.owner(link.needer), map(graph.catalog.owner, copies)
     return next((each for each in holders if graph.requirements.requires(owner, each)), None)
+
+
+def requirement_for(
+    graph: Graph, link: Link, cuda: int | None
+) -> tuple[Requirement, Distribution] | None:
+    """Return the requirement that is known to bring in a library, and whose requirement it is."""
+    owner, requirements = graph.catalog.owner(link.needer), graph.requirements
+    if known := requirements.for_library(link.name, owner, cuda, graph.search.policy):
+        return known
+    loss = graph.search.loss(link)
+    if loss and loss.kind == "wheel":
+        for asker in (each for each in graph.catalog if each.location == loss.promised_by):
+            for requirement in requirements.absent(asker):
+                if projects_of([requirement]) == (loss.project,):
+                    return requirement, asker
+    if owner and (holder := other_release(graph, link)):
+        for asker in (owner, *requirements.closure(owner)):
+            if unmet := requirements.unmet_by(holder, asker):
+                return unmet, asker
+    return None
 
 
 def _is_condas(graph: Graph, link: Link) -> bool:

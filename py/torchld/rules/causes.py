@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Hashable, Sequence
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
 from torchld.formats import platforms
 from torchld.graph import cuda_plugins, knowledge
 from torchld.graph.build import Graph
 from torchld.graph.requirements import pin_of
-from torchld.rules import blame, host_packages
+from torchld.rules import blame, host_packages, losses
 from torchld.rules.faults import Blame
 from torchld.rules.fixes import (
     AddRequirements,
@@ -33,7 +31,6 @@ from torchld.runtime.model.policy import Framework
 from torchld.sources.distributions import Distribution
 from torchld.targets import known_hosts
 
-VENDOR_HASH = re.compile(r"[-.][0-9a-f]{8}([0-9a-f]{24})?(?=[-.])")
 _FIRST_CUDA_IN_WHEELS = 11
 _NOT_LOCKED = "nothing that is locked has it."
 
@@ -64,7 +61,7 @@ def _of(graph: Graph, link: Link, framework: Framework | None) -> Cause:
     name, owner = link.name, graph.catalog.owner(link.needer)
     if cause := _out_of_reach(graph, link):
         return cause
-    if shipper := blame.pruned_from(graph, link) or (VENDOR_HASH.search(name) and owner):
+    if shipper := blame.pruned_from(graph, link) or (blame.is_vendored(name) and owner):
         return f"{_NOT_LOCKED} {shipper} should have shipped it.", (Restore((shipper.pin,)),)
     if known := knowledge.never_shipped(name):
         advice = Advice(known[1].format(owner.name if owner else "it"))
@@ -124,7 +121,7 @@ def _from_metadata(graph: Graph, link: Link) -> Cause:
     if shipper:
         release = cuda or knowledge.locked_cuda(graph.search.roots.standalone_libraries)
         project = shipper.pin(name, release or knowledge.USUAL_CUDA)
-    if wanted := graph.requirements.for_library(name, owner, cuda, policy):
+    if wanted := blame.requirement_for(graph, link, cuda):
         requirement, asker = wanted
         pin = pin_of(requirement)
         if shipper and not shipper.fits(name, requirement):
@@ -142,37 +139,36 @@ def _from_metadata(graph: Graph, link: Link) -> Cause:
             newer=projects(owner),
         )
         return text, (fix, allow)
-    if owner and (extra := graph.requirements.extra_for(name, owner, cuda)):
-        text, fixes = _from_project(graph, link, project or extra.project)
+    if shipper and owner and (extra := graph.requirements.extra_for(name, owner, cuda)):
+        text, fixes = _from_project(graph, link, str(project))
         is_absent = isinstance(fixes[0], AddRequirements)
         return text, (AddRequirements((extra.pin,)),) if is_absent else fixes
     holder = blame.other_release(graph, link)
     if project := project or (holder.name if holder else None):
         return _from_project(graph, link, project)
-    if sibling := _sibling(graph, link):
-        text = f" Its RPATH leads to a wheel that is not locked, which would be named {sibling}."
-        return text, (AddRequirements((sibling,)), allow)
     if owner is None:
         return "", (Advice("Add what ships it to the program's dependencies."), allow)
-    absent = graph.requirements.absent(owner)
-    if known_hosts.is_usual(name):  # Only a part of the project, such as `x-core`, may have it.
-        absent = [x for x in absent if canonicalize_name(x.name).startswith(f"{owner.name}-")]
-    if absent:
-        fixes = (AddRequirements(tuple(dict.fromkeys(map(pin_of, absent)))), allow)
-        return f" {owner} has requirements that are not locked.", fixes
+    return _from_any_requirement(graph, link, owner)
+
+
+def _from_any_requirement(graph: Graph, link: Link, owner: Distribution) -> Cause:
+    """Explain a library that no project is known to ship.
+
+    A lost requirement may have it. If no host is likely to, then so may a requirement of another
+    release, or an extra.
+    """
+    library, allow = link.name, AllowHostLibrary(link.name)
+    asker, lost = losses.behind(graph, link)
+    if pins := tuple(dict.fromkeys(map(pin_of, lost))):
+        text = f" {asker} requires {' and '.join(pins)}, which the lock does not have."
+        return text, (AddRequirements(pins), allow)
+    if not known_hosts.is_usual(library):
+        for requirement, other in graph.requirements.mismatched(owner):
+            text = f" {owner} requires {pin_of(requirement)}, but you have {other.version}."
+            return text, (ChangePins((pin_of(requirement),)), allow)
+        if extra := graph.requirements.extra_for(library, owner, None):
+            return f" It may come with {extra.project}.", (AddRequirements((extra.pin,)), allow)
     return f" {owner} leaves it to the host.", (allow,)
-
-
-def _sibling(graph: Graph, link: Link) -> str | None:
-    """`x-cu12-libs`, if a file in `x_bindings`, of `x-cu12-bindings`, looks in `x_libs`."""
-    owner, header = graph.catalog.owner(link.needer), graph.search.header(link.needer)
-    family, _, part = graph.catalog.name(link.needer).partition("/")[0].rpartition("_")
-    if not (owner and header and family and owner.name.endswith(f"-{part}")):
-        return None
-    entries = " ".join(header.rpath + header.runpath)
-    others = re.findall(rf"\.\./{re.escape(family)}_([a-z]+)", entries)
-    absent = (each for each in others if not graph.search.roots.merged(f"{family}_{each}"))
-    return next((owner.name.removesuffix(part) + each for each in absent), None)
 
 
 def _from_project(graph: Graph, link: Link, pin: str, rival: Distribution | None = None) -> Cause:

@@ -84,7 +84,7 @@ def applied(graph: Graph, found: Sequence[Fault]) -> Iterator[Fault]:
         if fault.code == "missing-library" and fault.library in graph.catalog.excluded_libraries:
             is_needed = _stops_an_import(graph, fault)
         elif fault.code == "unmet-requirement" and wheels.intersection(fault.repeats):
-            is_needed = fault.kind not in ("unmet-requirement", "unmet-requirement/doubt")
+            is_needed = fault.kind != "unmet-requirement"
         else:
             yield fault
             continue

@@ -15,6 +15,7 @@ class Blame(Enum):
     PROMISE = auto()  # A wheel's RECORD or its requirements promise what is not there.
     NOBODY = auto()  # Nobody has promised it. Nothing known has it, or the target lacks it.
     HOST = auto()  # Nobody has promised it, and a host may well have it.
+    VENDOR = auto()  # Its name shows that only the wheel itself could have shipped it.
     TARGET = auto()  # The wheel was built for a newer host than the declared one.
     DAMAGE = auto()
 
@@ -42,6 +43,11 @@ class Fault:
     @property
     def code(self) -> str:
         return self.kind.partition("/")[0]
+
+    @property
+    def is_doubt(self) -> bool:
+        """Tell whether it only says that reading cannot decide if a wheel imports."""
+        return self.kind.endswith("/doubt")
 
     @property
     def library(self) -> str | None:

@@ -36,6 +36,37 @@ def faults(graph: Graph) -> Iterator[Fault]:
                 )
 
 
+def preloaded(graph: Graph) -> Iterator[Fault]:
+    """Yield a fault for each locked library whose name a file in LD_PRELOAD has taken."""
+    search, file = graph.search, graph.catalog.file
+    for scope in graph.scopes if graph.target.preloads else ():
+        for path, name in ((x, name) for x in scope.new_locked for name in search.needed(x)):
+            taken = scope.loaded.get(name)
+            if not (taken and taken in scope.host_files and taken in graph.target.preloads):
+                continue
+            if locked := search.link((path,), name, thorough=True).locked_path:
+                way, fix = preload_route(taken)
+                is_refused = graph.target.has_launcher and search.sharing.must_be_used(locked)
+                yield Fault(
+                    "host-library",
+                    (fix,),
+                    file(path),
+                    name,
+                    {"route": way, "locked": file(locked)},
+                    group=name,
+                    strikes=(path,),
+                    costs=Role.REQUIRED if is_refused else Role.USED,
+                    repeats=(name,),
+                )
+
+
+def preload_route(path: str) -> tuple[str, Fix]:
+    """Say that a file of the host's is in LD_PRELOAD, and how to keep it out."""
+    return f"the host's {path}, reached through LD_PRELOAD", Advice(
+        f"Take {path} out of LD_PRELOAD."
+    )
+
+
 def route(search: Search, link: Link) -> tuple[str, Fix]:
     """How the loader gets to a file of the host's, and how to keep it from there."""
     folder = os.path.dirname(str(link.loader_path))

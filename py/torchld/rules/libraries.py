@@ -5,15 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from torchld.graph.build import Graph
+from torchld.graph.requirements import projects_of
 from torchld.graph.roles import Role
 from torchld.graph.scopes import role_of_need
-from torchld.rules import blame, causes
-from torchld.rules.faults import Fault
+from torchld.rules import blame, causes, losses
+from torchld.rules.faults import Blame, Fault
 from torchld.runtime.model.links import Link
 
 
 def missing(graph: Graph) -> Iterator[Fault]:
-    """One fault for each file that lacks a library, though the loader stops at the first."""
+    """Yield a fault for each file that lacks a library, though the loader stops at the first.
+
+    If a lost wheel may have the library, the fault `repeats` that of the lost wheel.
+    """
     search = graph.search
     for scope in graph.scopes:
         for first in (need.link for need in scope.needs if need.is_missing):
@@ -22,6 +26,7 @@ def missing(graph: Graph) -> Iterator[Fault]:
             for link in (first, *(first._replace(chain=(p,), by_name=False) for p in others)):
                 cause, fixes = causes.of(graph, link, scope.framework)
                 header, blamed = search.header(link.needer), blame.for_library(graph, link)
+                _, lost = losses.behind(graph, link)
                 # With no launcher, a program may well do without a package's helper.
                 is_helper = link.locked_path and _is_program(graph, scope.root)
                 yield Fault(
@@ -36,6 +41,7 @@ def missing(graph: Graph) -> Iterator[Fault]:
                     costs=max(
                         role_of_need(search, link), Role.USED if is_helper else Role.REQUIRED
                     ),
+                    repeats=() if blamed is Blame.PROMISE else projects_of(lost),
                     searched=_searched(graph, link),
                 )
 

@@ -7,6 +7,7 @@ from torchld.rules import (
     builds,
     container_toolkit,
     damage,
+    doubts,
     drivers,
     exclusions,
     failed_imports,
@@ -52,6 +53,7 @@ _RULES = (
     locks.rivals,
     locks.shadowed,
     host.faults,
+    host.preloaded,
     lost_wheels.faults,
     import_order.faults,
     packing.faults,
@@ -64,11 +66,13 @@ _RULES = (
     locks.unchecked,
     damage.metadata,
     damage.folders,
-    failed_imports.faults,
-    libraries.repaired,
 )
 
 
 def faults(graph: Graph) -> list[Fault]:
     found = [fault for rule in _RULES for fault in rule(graph)]
-    return list(exclusions.applied(graph, failed_imports.without_guesses(graph, found)))
+    # A library that a lost wheel may have comes after that wheel, so that they make one finding.
+    found.sort(key=lambda fault: fault.code == "missing-library" and bool(fault.repeats))
+    found += (*failed_imports.faults(graph), *libraries.repaired(graph))
+    found = list(exclusions.applied(graph, found))
+    return failed_imports.without_guesses(graph, [*found, *doubts.faults(graph, found)])

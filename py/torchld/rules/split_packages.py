@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from torchld.graph.build import Graph
 from torchld.graph.imports.modules import UNIMPORTED_NAMES, source
@@ -12,7 +12,7 @@ from torchld.graph.requirements import Requirements
 from torchld.graph.roles import Role
 from torchld.graph.systems.interface import Binding
 from torchld.rules.faults import Fault
-from torchld.rules.fixes import MergeWheels
+from torchld.rules.fixes import Advice, MergeWheels
 from torchld.runtime import disk
 from torchld.runtime.formats.names import folded, is_extension_name, is_library_name
 from torchld.runtime.model import folders
@@ -43,6 +43,10 @@ def faults(graph: Graph) -> list[Fault]:
         prefix = folders.data_base(root)
         if not (prefix and folders.is_prefix(prefix)):
             found += _unread_startup_files(root, roots, by_root, graph.requirements)
+    for owner in (each for each in catalog if each.is_alone and not install.is_merged):
+        found += _packages_among_data(
+            os.path.dirname(owner.location), roots, owner, graph.requirements
+        )
     merged = set().union(*map(_projects, found))
     names = (name for root in by_root for name in roots.names_in(root) if name.isidentifier())
     for name in sorted(set(names) - UNIMPORTED_NAMES - {"__pycache__"}):
@@ -114,6 +118,31 @@ def _modules_lacking(first: str, other: str, roots: Roots, depth: int = 0) -> It
             yield from [stem] if is_code or is_extension_name(name) else ()
 
 
+def _packages_among_data(
+    root: str, roots: Roots, owner: Distribution, requirements: Requirements
+) -> Iterator[Fault]:
+    """A wheel's data may hold a `site-packages`, which only a venv puts on the import path."""
+    for base in filter(None, (root, folders.data_base(root))):
+        releases = (x for x in roots.names_in(os.path.join(base, "lib")) if x.startswith("python3"))
+        for relative in (f"lib/{each}/site-packages" for each in releases):
+            if packages := _unreachable_packages([os.path.join(base, relative)], roots):
+                facts = {"package": ", ".join(packages[:3]), "folder": relative}
+                fix = Advice(
+                    f"Install {owner.name} into a venv, or add that folder to the import path."
+                )
+                # The program was locked for a wheel that no other requires.
+                costs = Role.USED if requirements.dependents(owner) else Role.IMPORTED
+                file = NamedFile("", owner)
+                yield Fault("split-package/data", (fix,), file, None, facts, costs=costs)
+
+
+def _unreachable_packages(parts: Sequence[str], roots: Roots) -> list[str]:
+    """Return the public packages in these folders that no import root has."""
+    names = (name.removesuffix(".py") for path in parts for name in roots.names_in(path))
+    public = sorted({name for name in names if name.isidentifier() and name[0] != "_"})
+    return [name for name in public if not (roots.merged(name) or roots.merged(f"{name}.py"))]
+
+
 def _unread_startup_files(
     root: str, roots: Roots, by_root: dict[str, Distribution], requirements: Requirements
 ) -> Iterator[Fault]:
@@ -121,9 +150,7 @@ def _unread_startup_files(
     owner = by_root[root]
     for relative, name in pth.inner_folders(root, roots).items():
         parts = list(filter(disk.isdir, roots.merged(relative)))
-        names = (n.removesuffix(".py") for path in parts for n in roots.names_in(path))
-        packages = sorted({n for n in names if n.isidentifier() and n[0] != "_"})
-        packages = [each for each in packages if not roots.merged(each)]
+        packages = _unreachable_packages(parts, roots)
         if packages and not any(path in roots.folders for path in parts):
             homes = [path[: -len(relative) - 1] for path in parts]
             others = [by_root[each] for each in homes if each in by_root]

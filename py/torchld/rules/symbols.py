@@ -12,7 +12,7 @@ from torchld.graph.requirements import pin_of
 from torchld.graph.roles import Role
 from torchld.graph.scopes import Scope
 from torchld.graph.systems.interface import INTERPRETER, Unresolved
-from torchld.rules import blame, host, locks
+from torchld.rules import blame, host, locks, losses
 from torchld.rules.faults import Blame, Fault
 from torchld.rules.fixes import (
     AddRequirements,
@@ -71,7 +71,9 @@ def faults(graph: Graph) -> Iterator[Fault]:
 def _gaps(graph: Graph) -> list[_Gap]:
     gaps: dict[tuple[str, bool, str | None], _Gap] = {}
     for scope, path in ((each, file) for each in graph.scopes for file in each.new):
-        for each in (x for x in graph.unresolved.get(path, ()) if not x.is_unchecked):
+        for each in (
+            x for x in graph.unresolved.get(path, ()) if not (x.is_unchecked or x.is_assumed)
+        ):
             framework = (
                 scope.framework if each.is_frameworks else _blamed(graph, path, each.library)
             )
@@ -84,7 +86,7 @@ def _gaps(graph: Graph) -> list[_Gap]:
 def _any_source(graph: Graph, needer: str) -> Fix:
     if (owner := graph.catalog.owner(needer)) is None:
         return Advice("Link it with their library.")
-    absent = tuple(dict.fromkeys(map(pin_of, graph.requirements.absent(owner))))
+    absent = tuple(dict.fromkeys(map(pin_of, losses.undeclared(graph, owner))))
     return (
         AddRequirements(absent)
         if absent
@@ -157,6 +159,8 @@ def _lacking(graph: Graph, gap: _Gap, library: str) -> Fault:
 def _lacking_on_host(graph: Graph, gap: _Gap, library: str) -> Fault:
     link = next((need.link for need in gap.scope.needs if need.provider == library), None)
     route, fix = host.route(graph.search, link) if link else ("", UseLauncher())
+    if library in graph.target.preloads:
+        route, fix = host.preload_route(library)
     hidden = link and link.locked_path and f" It hides {graph.catalog.file(link.locked_path)}."
     whose, name = f"{route}," if route else f"the host's {library}", _name_in(gap.scope, library)
     return _fault(graph, gap, "missing-symbol", fix, name, provider=whose, cause=hidden or "")

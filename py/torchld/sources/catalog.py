@@ -38,7 +38,9 @@ class Catalog:
             for infos in map(dist_info.folders_in, roots.folders)
             for info in infos
         }
-        self._conda = {path: owner for p in conda_prefixes for path, owner in _conda_files(p)}
+        conda = [each for prefix in conda_prefixes for each in _conda_packages(prefix)]
+        self._conda = {path: package for package, paths in conda for path in paths}
+        self.conda_packages = {canonicalize_name(package.name) for package, _ in conda}
         self.has_conda = bool(conda_prefixes)
         self._by_name = {each.name: each for each in reversed(self._wheels.values())}
         self._in_use = [each for each in self._wheels.values() if not self.is_shadowed(each)]
@@ -54,6 +56,11 @@ class Catalog:
         lists = ((*each.excluded.files, *each.excluded.libraries) for each in self)
         return {os.path.basename(name) for names in lists for name in names}
 
+    @cached_property
+    def data_libraries(self) -> dict[str, Distribution]:
+        """The libraries that wheels have installed outside their import roots, with each owner."""
+        return {path: each for each in reversed(self._in_use) for path in each.data_libraries}
+
     def shadowed(self) -> list[Distribution]:
         return list(filter(self.is_shadowed, self._wheels.values()))
 
@@ -64,6 +71,10 @@ class Catalog:
         first = self._by_name[distribution.name]
         return os.path.dirname(first.location) != os.path.dirname(distribution.location)
 
+    def is_from_conda(self, distribution: Distribution) -> bool:
+        """Tell whether a conda package holds this dist-info folder, whatever its INSTALLER says."""
+        return os.path.join(distribution.location, "METADATA") in self._conda
+
     def named(self, name: str) -> Distribution | None:
         return self._by_name.get(canonicalize_name(name))
 
@@ -72,6 +83,8 @@ class Catalog:
 
     def name(self, path: str) -> str:
         """A file's path below its import root, or below the prefix."""
+        if owner := self.data_libraries.get(path):
+            return owner.data_libraries[path]
         folder, name = os.path.split(path)
         if self._roots.data_root(path):
             return {"bin": "Library/bin/", "lib": "lib/"}.get(os.path.basename(folder), "") + name
@@ -81,8 +94,8 @@ class Catalog:
         return NamedFile(self.name(path), self.owner(path))
 
     def _claimants(self, path: str) -> list[Distribution]:
-        if conda := self._conda.get(path):
-            return [conda]
+        if owner := self._conda.get(path) or self.data_libraries.get(path):
+            return [owner]
         claims = self._owners.claims(path)
         name = os.path.basename(path)
         if not (claims and is_library_name(name)) and (place := self._roots.locate(path)):
@@ -118,14 +131,19 @@ def _is_on_disk(claim: owners.Claim, rivals: list[owners.Claim], path: str) -> b
     )
 
 
-def _conda_files(prefix: str) -> Iterator[tuple[str, Distribution]]:
+def _conda_packages(prefix: str) -> Iterator[tuple[Distribution, list[str]]]:
+    """Yield each package of a prefix, with the paths of its libraries and METADATA files."""
     folder = os.path.join(prefix, "conda-meta")
     for file in (Path(folder, name) for name in disk.listdir(folder) if name.endswith(".json")):
         try:
             record = json.loads(disk.read_text(folder, file.name))
             package = Distribution(str(record["name"]), str(record["version"]), str(file))
             paths = (name.replace("\\", "/") for name in record.get("files", ()))
-            names = [name for name in paths if is_library_name(name.rpartition("/")[2])]
+            names = [
+                name
+                for name in paths
+                if is_library_name(name.rpartition("/")[2]) or name.endswith(".dist-info/METADATA")
+            ]
         except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise InputError(f"{file}: not a conda package record ({error!r})") from error
-        yield from ((os.path.normpath(os.path.join(prefix, name)), package) for name in names)
+        yield package, [os.path.normpath(os.path.join(prefix, name)) for name in names]

@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion
 
@@ -19,13 +19,8 @@ from torchld.runtime.model import dist_info, folders
 
 _EXTRA = re.compile(r"""\bextra *== *["']([^"']*)""")
 _DEPTH_IN_PREFIX = 3  # A row that climbs higher leaves the environment.
-
-
-def _places(root: str, name: str) -> list[str]:
-    """Where a row of a RECORD may lie. rules_python lists data as in a venv, but keeps it apart."""
-    base = folders.data_base(root) if name.startswith("../") else None
-    moved = [os.path.join(base, re.sub(r"^(\.\./)+", "", name))] if base else []
-    return [os.path.join(root, name), *moved]
+# Files such as `libarrow.so.14-gdb.py` and `libssl.so.3.hmac` are only named after a library.
+_COMPANION = re.compile(r"\.so\.\d.*\.(?!so$)[a-z]+$")
 
 
 @dataclass(frozen=True)
@@ -77,24 +72,9 @@ class Distribution:
 
     @cached_property
     def extras(self) -> list[str]:
-        return list(dict.fromkeys(extra for _, extras in self._requirements for extra in extras))
-
-    @cached_property
-    def _requirements(self) -> list[tuple[str, list[str]]]:
+        """The names of the extras that its requirements mention."""
         texts = dist_info.header_values(self.location, "METADATA", "Requires-Dist")
-        return [(text, list(map(canonicalize_name, _EXTRA.findall(text)))) for text in texts]
-
-    def requirements(self, extra: str) -> list[Requirement]:
-        """Those that may apply with this extra, or with "". Most belong to other extras."""
-        parsed = []
-        for text, extras in self._requirements:
-            if extras and canonicalize_name(extra) not in extras:
-                continue
-            try:
-                parsed.append(Requirement(" ".join(text.split())))
-            except (InvalidRequirement, RecursionError):
-                continue  # Old wheels have such lines, and installers took them.
-        return parsed
+        return list(dict.fromkeys(map(canonicalize_name, _EXTRA.findall(" ".join(texts)))))
 
     @property
     def is_editable(self) -> bool:
@@ -108,27 +88,48 @@ class Distribution:
     def _origin(self) -> str:
         return disk.text_or_nothing(self.location, "direct_url.json")
 
-    @property
-    def installer(self) -> str:
-        return disk.text_or_nothing(self.location, "INSTALLER").strip()
-
     @cached_property
     def excluded(self) -> exclusions.Exclusions:
         text = disk.text_or_nothing(self.location, exclusions.FILE)
         return exclusions.parse(text) if text else exclusions.Exclusions()
 
     @cached_property
-    def pruned(self) -> list[str]:
-        """The libraries that it should have, but that are not there."""
+    def _libraries(self) -> dict[str, str | None]:
+        """For each library that it should have, where that is on disk, or None if it is gone."""
         root = os.path.dirname(self.location)
         names = (row[0] for row in dist_info.native_records(self.location))
-        return [
-            name
+        return {
+            name: dist_info.installed_path(root, name)
             for name in dict.fromkeys((*names, *self.excluded.files))
-            if is_library_name(os.path.basename(name))
-            and not (os.path.isabs(name) or name.split("/").count("..") > _DEPTH_IN_PREFIX)
-            and not any(os.path.lexists(disk.noted(each)) for each in _places(root, name))
-        ]
+            if is_library_name(base := os.path.basename(name)) and not _COMPANION.search(base)
+            if not (os.path.isabs(name) or name.split("/").count("..") > _DEPTH_IN_PREFIX)
+        }
+
+    @cached_property
+    def pruned(self) -> list[str]:
+        """The libraries that it should have, but that are not there."""
+        return [name for name, path in self._libraries.items() if path is None]
+
+    @cached_property
+    def data_libraries(self) -> dict[str, str]:
+        """The libraries that it has installed outside its import root, by their paths on disk.
+
+        Each has the name that it would have below the prefix of a venv, such as `lib/libgmsh.so`.
+        """
+        root = os.path.dirname(self.location)
+        base = folders.data_base(root)
+        paths = [path for path in self._libraries.values() if path]
+        if base and os.path.basename(base) == "data" and disk.isdir(base) and not self.recorded:
+            files = folders.walk(base).files  # Older releases of rules_python leave RECORD out.
+            paths = [path for path in files if is_library_name(os.path.basename(path))]
+        prefixes = [f"{each}{os.sep}" for each in (base, folders.prefix_above(root)) if each]
+        found = {}
+        for path in paths:
+            prefix = next((each for each in prefixes if path.startswith(each)), None)
+            # PEX keeps a wheel's data in a hidden folder inside the import root.
+            if prefix and (prefix.startswith(root) or not path.startswith(root + os.sep)):
+                found[path] = path.removeprefix(prefix).replace(os.sep, "/")
+        return found
 
     @cached_property
     def pruned_paths(self) -> list[str]:

@@ -23,6 +23,13 @@ class Unreachable(Record):
     path: str
 
 
+class Override(Record):
+    """The user's word to a resolver, that a requirement need not be met as the wheel states it."""
+
+    project: str  # The one that is required. "*" stands for any.
+    asker: str = "*"  # The project that requires it.
+
+
 class Command(Record):
     """One of the programs that run on the way to the first import."""
 
@@ -64,6 +71,7 @@ class Install(Record):
     in_image: tuple[str, ...] = ()  # Where the PATHs that lie in an image are on this machine.
     # Where the program's own code starts: the paths of Python files, or the names of modules.
     mains: tuple[str, ...] = ()
+    overrides: tuple[Override, ...] = ()  # Those of its lock or its PEX.
 
     def __add__(self, other: Install) -> Install:  # type: ignore[override]
         return Install(
@@ -88,6 +96,7 @@ class Install(Record):
             self.tars + other.tars,
             self.in_image + other.in_image,
             self.mains + other.mains,
+            self.overrides + other.overrides,
         )
 
     def as_given(self, text: str) -> str:

@@ -32,10 +32,6 @@ class NativeFiles:
     tuned_copies: Mapping[str, Sequence[str]]
     by_stem: Mapping[str, Sequence[str]]  # The names of all libraries in the import roots.
 
-    def has_any(self, name: str) -> bool:
-        """Whether some release of this library is locked."""
-        return library_stem(name) in self.by_stem
-
     def lookalikes(self, name: str) -> list[str]:
         """The names of locked libraries that differ from this one only in their version."""
         return [each for each in self.by_stem.get(library_stem(name), ()) if each != name]
@@ -44,10 +40,12 @@ class NativeFiles:
         return self.by_owner.get(distribution, ()) if distribution else ()
 
 
-def candidates(install: Install, roots: Roots) -> list[str]:
+def candidates(install: Install, roots: Roots, catalog: Catalog) -> list[str]:
     """The files that may be native, for whichever system."""
     folders = dict.fromkeys(map(os.path.abspath, install.roots))
     paths = [path for folder in folders for path in roots.listing(folder).files]
+    data = catalog.data_libraries.items()
+    paths += sorted(path for path, owner in data if os.path.dirname(owner.location) in folders)
     # Bazel's C++ rules link the wheels' libraries into a folder of their own.
     known = set(map(disk.identity, paths)) if install.files else set()
     own = (path for path in install.files if disk.identity(path) not in known)

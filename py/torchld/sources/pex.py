@@ -18,7 +18,7 @@ from torchld.errors import InputError
 from torchld.formats import platforms
 from torchld.runtime import disk
 from torchld.runtime.model import settings as launch_settings
-from torchld.sources import pex_layout, wheels
+from torchld.sources import overrides, pex_layout, wheels
 from torchld.sources.install import Install
 
 _MAX_INFO_BYTES = 16 << 20
@@ -36,6 +36,7 @@ def info(pex: Path) -> dict[str, Any]:
             "distributions": list(map(str, data["distributions"])),
             "env": {key: str(value) for key, value in dict(data.get("inject_env", {})).items()},
             "is_venv": bool(data.get("venv")),
+            "overrides": tuple(overrides.from_pex(data)),
         }
     except InputError:
         raise
@@ -48,7 +49,10 @@ def launch(pex: Path) -> Install:
     facts = info(pex)
     has_launcher = any(name.lower().startswith("torchld-") for name in facts["distributions"])
     return Install(
-        pex_settings=settings(pex), has_launcher=has_launcher, is_merged=facts["is_venv"]
+        pex_settings=settings(pex),
+        has_launcher=has_launcher,
+        is_merged=facts["is_venv"],
+        overrides=facts["overrides"],
     )
 
 

@@ -22,6 +22,8 @@ from torchld.sources.pex_layout import PexLayout
 from torchld.sources.unpacker import Unpacker
 
 _BAR_WIDTH = 30
+# A wheel may name `site-packages` by its place in a prefix. Installers then put the files there.
+_DATA_IN_SITE = re.compile(r"data/(?:lib/python3\.\d+t?|Lib)/site-packages/(.+)")
 _ZIP_ERRORS = (zipfile.BadZipFile, zipfile.LargeZipFile, zlib.error)
 
 
@@ -160,6 +162,8 @@ def destination(wheel: Path, name: str, root: Path, layout: PexLayout) -> Path:
     ):
         raise InputError(f"{wheel}: its member {name!r} lies outside the wheel")
     if len(parts) > 2 and parts[0].endswith(".data"):
+        if in_site := _DATA_IN_SITE.fullmatch("/".join(parts[1:])):
+            return root / in_site[1]
         base = root if parts[1] in ("purelib", "platlib") else root.parent / parts[1]
         return base.joinpath(*parts[2:])
     for entry in layout.more_roots:

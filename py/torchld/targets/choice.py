@@ -18,6 +18,7 @@ from torchld.runtime.model import glibc, windows
 from torchld.runtime.model.glibc import host as glibc_host
 from torchld.runtime.model.links import Host
 from torchld.runtime.model.policy import HostLibraries, Policy
+from torchld.runtime.model.search import Search
 from torchld.runtime.model.system import System
 from torchld.runtime.model.windows import dll_folders
 from torchld.settings import Settings
@@ -104,6 +105,7 @@ def target(
     settings: Settings,
     catalog: Catalog,
     files: NativeFiles,
+    search: Search,
     real: RealHost | None,
     *,
     has_launcher: bool,
@@ -152,7 +154,22 @@ def target(
         gpus=gpus.parse_all(settings.gpus),
         driver=drivers.branch(settings.driver) if settings.driver else 0,
         toolkit=settings.toolkit or "auto",
+        preloads=_preloads(search, real) if is_read and system is glibc.SYSTEM else (),
     )
+
+
+def _preloads(search: Search, real: RealHost | None) -> tuple[str, ...]:
+    """Find the files in LD_PRELOAD. As the loader does, pass over those that cannot be loaded."""
+    variables = real.variables if real else os.environ
+    found = []
+    for entry in variables.get("LD_PRELOAD", "").replace(":", " ").split():
+        if "/" not in entry:
+            steps = search.steps((search.host.interpreter or "",), entry)
+            paths = [search.path_in(step.folder, entry) for step in steps]
+        else:
+            paths = [real.locate(entry) if real and real.root else os.path.abspath(entry)]
+        found += [path for path in paths if search.header(path)][:1]
+    return tuple(found)
 
 
 def _machine_of(python: str | None, system: System) -> Machine | None:

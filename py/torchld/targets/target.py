@@ -9,6 +9,7 @@ from functools import cached_property
 from torchld.formats import platforms
 from torchld.nvidia.gpus import Gpu
 from torchld.runtime.formats.file import Machine
+from torchld.runtime.model.markers import UNKNOWN_PATCH
 from torchld.runtime.model.policy import Patterns
 from torchld.runtime.model.system import System
 from torchld.sources.distributions import Distribution
@@ -32,6 +33,7 @@ class Target:
     gpus: tuple[Gpu, ...]
     driver: int  # Its branch, or 0 if none is declared.
     toolkit: str  # As the setting has it.
+    preloads: tuple[str, ...] = ()  # Where the files in the host's LD_PRELOAD are on this machine.
 
     @property
     def name(self) -> str:
@@ -86,10 +88,10 @@ def markers(system: System, machine: Machine | None, python_abi: str) -> dict[st
     windows_names = {"win_amd64": "AMD64", "win_arm64": "ARM64", "win32": "x86"}
     return {
         "implementation_name": "cpython",
-        "implementation_version": f"{version}.99",
+        "implementation_version": f"{version}.{UNKNOWN_PATCH}",
         "platform_machine": windows_names.get(name, name),
         "platform_python_implementation": "CPython",
-        "python_full_version": f"{version}.99",
+        "python_full_version": f"{version}.{UNKNOWN_PATCH}",
         "python_version": version,
         "sys_platform": system.platform,
         **system.markers,

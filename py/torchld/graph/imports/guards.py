@@ -87,6 +87,8 @@ def _raises(body: Sequence[ast.stmt], known: Known) -> bool | None:
             result = result if outcomes == {False} else None
         elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
             name = dotted(node.value.func)
-            if name in ("sys.exit", "exit") or "raise" in name.lower():
+            if name in ("sys.exit", "exit"):
                 return True
+            if "raise" in name.lower():
+                result = None  # A function's name is no proof of what it does.
     return result

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -22,7 +23,6 @@ from torchld.targets.target import Target
 # How many bytes of source to read for one import. Native files and other wheels tend to come early.
 _ALL, _THOROUGH, _BRIEF = 1 << 40, 3 << 20, 200 << 10
 _MOST_MENTIONS = 30
-_LOADERS = ("ctypes", "dlopen", "dynamic_lib")
 _IMPORTS_FFI = re.compile(r"(?m)^[ \t]*(from +|import +([\w. ]+, *)*)(ctypes|cffi|_cffi_backend)\b")
 
 
@@ -48,6 +48,7 @@ class Packages:
         self._mentioning = cache(self._modules_mentioning)
         self._loaders = cache(self._loaders_of)
         self._texts = lru_cache(1)(self._texts_of)
+        self.uses_name, self.uses_ffi = cache(self._uses_name), cache(self._uses_ffi)
         self.loads_native_code = cache(self._loads_native_code)
 
     def load_of(self, path: str, owner: Distribution) -> Load | None:
@@ -150,17 +151,17 @@ class Packages:
             needed = dict.fromkeys(_needed_in(trace, modules), path) | needed
         return needed
 
-    def certain_loads(self, distribution: Distribution, libraries: Sequence[str]) -> list[str]:
-        """Those of these libraries, none of them locked, that it opens by name with no guard."""
-        wanted = [each for each in libraries if self.mentions(distribution, names.stem(each))]
-        if not (wanted and any(self.mentions(distribution, each) for each in _LOADERS)):
-            return []
-        users = [distribution, *self._requirements.dependents(distribution)]
-        loads = self._trace(users, _BRIEF, wanted).loads
-        return [each for each in wanted if loads.get(each) == Load(Reach.CERTAIN)]
-
     def mentions(self, distribution: Distribution, text: str) -> bool:
         return bool(self._mentioning(distribution, text.lower()))
+
+    def _uses_name(self, distribution: Distribution, name: str) -> bool:
+        """Tell whether the wheel's code uses a name. A comment or a docstring does not count."""
+        files = dict(self.modules.sources(distribution))
+        for module in self._mentioning(distribution, name.lower()):
+            nodes = (x for top in self.modules.syntax(files[module]).body for x in ast.walk(top))
+            if any(name in vars(node).values() for node in nodes):
+                return True
+        return False
 
     def may_make_global(self, distribution: Distribution) -> bool:
         """Code that loads a file is at the top of its package, near the file, or private."""
@@ -184,8 +185,10 @@ class Packages:
 
     def _loads_native_code(self, distribution: Distribution) -> bool:
         """Tell whether a wheel has native files, or its Python imports `ctypes` or cffi."""
-        if self._natives(distribution):
-            return True
+        return bool(self._natives(distribution)) or self.uses_ffi(distribution)
+
+    def _uses_ffi(self, distribution: Distribution) -> bool:
+        """Tell whether a wheel's Python imports `ctypes` or cffi."""
         paths = (path for _, path in self.modules.sources(distribution) if path.endswith(".py"))
         texts = (text for text in map(source, paths) if "ctypes" in text or "cffi" in text)
         return any(map(_IMPORTS_FFI.search, texts))
@@ -205,12 +208,10 @@ class Packages:
     def _dependents_trace(self, distribution: Distribution) -> Trace:
         return self._trace([distribution, *self._requirements.dependents(distribution)], _THOROUGH)
 
-    def _trace(
-        self, distributions: Sequence[Distribution], budget: int, files: Sequence[str] = ()
-    ) -> Trace:
-        """Of importing them all, for these files or else those of the first."""
+    def _trace(self, distributions: Sequence[Distribution], budget: int) -> Trace:
+        """Trace the import of them all, and look for loads of the first one's native files."""
         tops = {name for each in distributions for name in self.modules.top_names(each)}
-        files = files or self._natives(distributions[0])
+        files = self._natives(distributions[0])
         trace = Trace(self.modules, self._known, files, lambda n: n.partition(".")[0] in tops)
         for each in distributions:
             share = budget if each is distributions[0] else budget // len(distributions)

@@ -71,6 +71,8 @@ class ElfBinding:
                 yield Unresolved(name, None, is_unchecked=True)
             elif not self._own_supplier(scope, path, reference):
                 yield self._with_likeliest_source(scope, path, name)
+            elif scope.role <= Role.USED:
+                yield Unresolved(name, None, is_assumed=True)
         yield from self._lost_to_tuned_copies(scope, path, symbols)
 
     def too_new_for_host(self, scope: Scope, path: str) -> list[Version]:
@@ -114,17 +116,6 @@ class ElfBinding:
             borrowed -= set(self._lacking(symbols, (*scope.members, *scope.shared), unread))
         at_load = (each for each in borrowed if each.version or each.name in symbols.bound_at_load)
         return [each.name.decode(errors="replace") for each in at_load]
-
-    def assumed_global(self, scope: Scope) -> list[str]:
-        """The libraries that the root's package is taken to have opened RTLD_GLOBAL before it."""
-        symbols, unread = self.tables.of(scope.root), self._unread_libraries(scope)
-        lacking = self._lacking(symbols, (*scope.members, *scope.shared), unread) if symbols else []
-        suppliers = (
-            self._own_supplier(scope, scope.root, reference)
-            for reference in lacking
-            if not host_exports.include(reference.name, unread)
-        )
-        return list(dict.fromkeys(filter(None, suppliers)))
 
     def _unread_libraries(self, scope: Scope) -> set[str]:
         """The libraries in a scope whose symbols are not at hand: missing, damaged, the host's."""
@@ -174,7 +165,7 @@ class ElfBinding:
         packages = [asker] if is_framework else [asker, holder]
         if any(self.strings.has(each, "RTLD_GLOBAL") for each in self.files.of(asker)):
             return True
-        if any(self.packages.mentions(each, "RTLD_GLOBAL") for each in packages):
+        if any(self.packages.uses_name(each, "RTLD_GLOBAL") for each in packages):
             return True
         openers = filter(
             self.search.may_open_siblings, self.files.of(asker) if asker == holder else ()

@@ -18,6 +18,7 @@ class Unresolved(NamedTuple):
     is_delayed: bool = False  # It is looked up only at the first call.
     is_guess: bool = False  # Nothing but the want of others speaks for that library.
     is_unchecked: bool = False  # A library that could not be read may have it.
+    is_assumed: bool = False  # A file that its package may load with RTLD_GLOBAL has it.
 
 
 class Clash(NamedTuple):

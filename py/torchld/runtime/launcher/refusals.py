@@ -91,20 +91,12 @@ def if_loaded(search: Search, link: Link, caller: str | None = None) -> None:
     locked = link.locked_path or next(iter(_shared_copies(search, link, caller)), None)
     if locked is None:
         if_unlocked(search, link, caller)
-    elif is_wanted(search, locked) and not disk.same_file(locked, str(link.loader_path)):
+    elif search.sharing.must_be_used(locked) and not disk.same_file(locked, str(link.loader_path)):
         cause = (
             f"That file is loaded already, so the locked {locked} cannot be. Take it out of"
             " LD_PRELOAD, or start the launcher and this import before whatever loads it."
         )
         raise _refusal(search, link, cause, caller)
-
-
-def is_wanted(search: Search, locked: str) -> bool:
-    """A package's own copy of a common library, such as OpenMP, may lose to one that came first."""
-    sharing = search.sharing
-    return sharing.is_shared(locked) and (
-        locked in search.policy.cuda or sharing.can_be_shared(locked)
-    )
 
 
 def _shared_copies(search: Search, link: Link, caller: str | None) -> list[str]:

@@ -6,11 +6,15 @@ import os
 
 from torchld.runtime import disk
 from torchld.runtime.formats.names import is_library_name
+from torchld.runtime.model.folders import data_base
 from torchld.runtime.stdlib import cache
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
+
+# The folder of a prefix that takes each part of a wheel's `.data` folder.
+_SCHEME = {"data": "", "scripts": "bin/", "headers": "include/"}
 
 
 def folders_in(folder: str) -> list[str]:
@@ -54,6 +58,34 @@ def _lines_with(text: str, mark: str) -> Iterator[str]:
     while (at := text.find(mark, end)) >= 0:
         end = text.find("\n", at) % (len(text) + 1)
         yield text[text.rfind("\n", 0, at) + 1 : end]
+
+
+def installed_path(root: str, row: str) -> str | None:
+    """Return where the file that a RECORD lists really is, or None if it is gone.
+
+    Some tools move a wheel's data and leave RECORD as it was, or write it as for a venv.
+    """
+    paths = (os.path.join(*parts) for parts in _places(root, row))
+    return next((os.path.normpath(x) for x in paths if os.path.lexists(disk.noted(x))), None)
+
+
+def _places(root: str, row: str) -> Iterator[tuple[str, str]]:
+    yield root, row
+    top, _, rest = row.partition("/")
+    if top.endswith(".data"):
+        scheme, _, rest = rest.partition("/")
+        rest = _SCHEME.get(scheme, "") + rest
+    elif top == os.pardir:
+        while rest.startswith("../"):
+            rest = rest[3:]
+        first, _, below = rest.partition("/")
+        rest = f"bin/{below}" if first == "Scripts" else rest
+    else:
+        return
+    yield root, rest  # For purelib and platlib, and for all that `pip install --target` moves.
+    if base := data_base(root):
+        yield base, rest
+        yield os.path.dirname(root), rest  # rules_python puts `bin` and `include` beside `data`.
 
 
 def libraries_outside(root: str) -> list[str]:

@@ -58,13 +58,19 @@ def data_base(root: str) -> str | None:
     return prefix if is_prefix(prefix) else os.path.join(parent, "data")
 
 
-def prefix_folder(root: str) -> str | None:
-    """The `lib` of a system's, a user's or a conda prefix, which wheels share with other files."""
+def prefix_above(root: str) -> str | None:
+    """Return the prefix of a root such as `PREFIX/lib/python3.11/site-packages`."""
     version, name = os.path.split(root)
     is_site = name.endswith("-packages") and os.path.basename(version).startswith("python3")
-    prefix = os.path.dirname(os.path.dirname(version))
-    is_venv = is_site and disk.exists(os.path.join(prefix, "pyvenv.cfg"))
-    return os.path.join(prefix, "lib") if is_site and not is_venv else None
+    return os.path.dirname(os.path.dirname(version)) if is_site else None
+
+
+def prefix_folder(root: str) -> str | None:
+    """The `lib` of a system's, a user's or a conda prefix, which wheels share with other files."""
+    prefix = prefix_above(root)
+    if prefix is None or disk.exists(os.path.join(prefix, "pyvenv.cfg")):
+        return None
+    return os.path.join(prefix, "lib")
 
 
 def is_standard_module(path: str) -> bool:

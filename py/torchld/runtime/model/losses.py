@@ -48,7 +48,7 @@ class Losses:
         if not (lost or gone):
             return []
         names = filter(is_library_name, libraries)
-        return [x for x in names if x in gone or any(self._ships(each, x) for each in lost)]
+        return [x for x in names if x in gone or any(self.ships(each, x) for each in lost)]
 
     def _first(self, losses: Iterator[Loss]) -> Loss | None:
         allowed = self._policy.host_libraries
@@ -57,7 +57,7 @@ class Losses:
     def _of(self, library: str, askers: Sequence[str]) -> Iterator[Loss]:
         is_cuda = self._policy.shipper(library)  # Wheels count on the CUDA that torch brings.
         for wheel in (self._requirements.closure if is_cuda else self._requirements.direct)(askers):
-            lost = (each for each in self._requirements.lost(wheel) if self._ships(each, library))
+            lost = (each for each in self._requirements.lost(wheel) if self.ships(each, library))
             yield from (Loss("wheel", each.project, wheel) for each in lost)
             if library in _gone(wheel, library):
                 yield Loss("file", dist_info.name_and_version(wheel)[0], wheel)
@@ -69,12 +69,12 @@ class Losses:
             )
             yield from (Loss("release", project, needer) for project in required)
         folders = [dist_info.normalized(name) for entry in dead_ends for name in entry.split("/")]
-        for project, _, _ in self._requirements.lost(needer):
+        for project in (each.project for each in self._requirements.lost(needer)):
             is_known = any(each.is_named(project) for each in self._policy.shippers.values())
             if not is_known and any(f"{project}-".startswith(f"{each}-") for each in folders):
                 yield Loss("wheel", project, needer)
 
-    def _ships(self, requirement: Requirement, library: str) -> bool:
+    def ships(self, requirement: Requirement, library: str) -> bool:
         """By the policy, or else by its name, as `mkl` ships libmkl_core."""
         if shipper := self._policy.shipper(library):
             return shipper.is_named(requirement.project) or shipper.extra in requirement.extras
@@ -104,4 +104,9 @@ def _gone(wheel: str, ending: str) -> list[str]:
     rows = dist_info.native_records(wheel) if is_listed else ()
     paths = (path for path, _, _ in rows if path.endswith(ending) and is_library_name(path))
     root = os.path.dirname(wheel)
-    return [os.path.basename(path) for path in paths if not disk.exists(os.path.join(root, path))]
+    return [os.path.basename(path) for path in paths if not _exists(root, path)]
+
+
+def _exists(root: str, row: str) -> bool:
+    path = dist_info.installed_path(root, row)
+    return bool(path and disk.exists(path))

@@ -9,6 +9,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
+# A check that knows only Python's series, such as 3.11, takes this for the patch release.
+UNKNOWN_PATCH = "99"
 _VERSIONS = ("python_version", "python_full_version", "implementation_version")
 _ORDERS = {"<": [-1], "<=": [-1, 0], "==": [0], "!=": [-1, 1], ">=": [0, 1], ">": [1], "===": [0]}
 

@@ -129,6 +129,12 @@ class Roots:
         return found
 
     @cached_property
+    def wheel_prefixes(self) -> list[str]:
+        """The folders that each hold the data of one wheel, and that a venv would merge."""
+        bases = map(os.path.dirname, self.data_folders)
+        return [base for base in bases if not folders.is_prefix(base)]
+
+    @cached_property
     def shared_data(self) -> dict[str, str]:
         """The libraries that wheels have put in a folder which is not all theirs, with the root."""
         found = {}

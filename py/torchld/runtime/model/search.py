@@ -37,7 +37,7 @@ class Search(ABC):
         self.search_path = host.search_path or SearchPath()
         self.requirements = Requirements(roots, host.markers)
         self.sharing = Sharing(roots, policy, self.requirements)
-        self._losses = Losses(self.requirements, policy)
+        self.losses = Losses(self.requirements, policy)
         self.forget_files()
 
     def forget_files(self) -> None:
@@ -138,9 +138,9 @@ class Search(ABC):
         wheels = self.sharing.wheels_of(askers)
         if not self.sharing.wheels_of(askers[-1:]):
             wheels += self.requirements.installed.values()
-        loss = self._losses.of(link.name, wheels)
+        loss = self.losses.of(link.name, wheels)
         if not loss and not link.by_name and (own := self.sharing.wheel_of(link.needer)):
-            return self._losses.of_linked(link.name, own, self._dead_ends(link.needer))
+            return self.losses.of_linked(link.name, own, self.dead_ends(link.needer))
         return loss
 
     def header(self, path: str) -> Header | None:
@@ -191,7 +191,7 @@ class Search(ABC):
         """The names for which a `dlopen` by this file would get the wrong copy."""
         return ()
 
-    def _dead_ends(self, path: str) -> list[str]:
+    def dead_ends(self, path: str) -> list[str]:
         """The entries of a file's RPATH that lead to no folder in any import root."""
         return []
 

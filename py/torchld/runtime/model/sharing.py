@@ -57,6 +57,13 @@ class Sharing:
             return True  # The program's own code may use all that it has locked.
         return self._is_related(path, askers)
 
+    def must_be_used(self, path: str) -> bool:
+        """Tell whether a load is refused if the host's copy of this library was loaded first.
+
+        A package's own copy of a common library, such as OpenMP, may lose to one that came first.
+        """
+        return self.is_shared(path) and (path in self._policy.cuda or self.can_be_shared(path))
+
     def is_installed(self, path: str) -> bool:
         """By an installer or by Bazel. In a source tree a library may be just lying around."""
         place = self._roots.locate(path)

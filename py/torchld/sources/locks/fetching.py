@@ -94,6 +94,7 @@ class Fetcher(contextlib.ExitStack):
         for lock, pins in zip(locks, lists):
             found = [self._installs[pin] for pin in pins]
             own = Install(python_abi=self.wanted.abi, is_merged=self._file.is_merged)
+            own += Install(overrides=self._file.overrides)
             install = sum((each for _, each in found), own)
             results.append((Lock([pin for pin, _ in found], lock.asked), install))
         return results

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from packaging.requirements import Requirement
 
 from torchld.errors import InputError
+from torchld.sources.install import Override
 from torchld.sources.locks import indexes, secrets
 from torchld.sources.locks.indexes import Indexes
 from torchld.sources.locks.pins import Lock, Pin, Selection
@@ -31,6 +32,7 @@ class LockFile(ABC):
     groups: Sequence[str] = ()
     default_groups: Sequence[str] = ()
     restrictions: Sequence[Restriction] = ()
+    overrides: tuple[Override, ...] = ()
     is_merged = True  # Its tool installs all wheels into one `site-packages`.
 
     def __init__(self, name: str, folder: Path, text: str) -> None:

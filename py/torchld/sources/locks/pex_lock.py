@@ -12,6 +12,7 @@ from urllib.request import url2pathname
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from torchld.sources import overrides
 from torchld.sources.locks import secrets
 from torchld.sources.locks.lock_file import LockFile, Restriction
 from torchld.sources.locks.pins import Lock, Pin, Selection
@@ -33,6 +34,7 @@ class PexLock(LockFile):
             override = Requirement(replacement[2] if replacement else text)
             name = canonicalize_name(replacement[1] if replacement else override.name)
             self._overrides.setdefault(name, []).append(override)
+        self.overrides = tuple(overrides.from_pex(table))
         self.restrictions = [
             *(Restriction("override", x) for each in self._overrides.values() for x in each),
             *(Restriction("constraint", Requirement(x)) for x in table.get("constraints", ())),

@@ -21,6 +21,7 @@ from packaging.utils import canonicalize_name
 
 from torchld.errors import InputError
 from torchld.formats import text_files
+from torchld.sources import overrides
 from torchld.sources.locks import indexes, secrets
 from torchld.sources.locks.files import MAX_BYTES, text_of
 from torchld.sources.locks.indexes import Indexes
@@ -80,6 +81,7 @@ class RequirementsFile(LockFile):
         self._parser = _Options()
         self._lines = list(self._read(self.name, self.folder, self.text, (), is_constraint=False))
         self.options = [x for line in self._lines if not line.requirement for x in _sources(line)]
+        self.overrides = tuple(overrides.from_requirements(self.text))
         self.restrictions = list(_constraints(self._lines))
 
     def _install(self, selection: Selection, wanted: Wanted) -> Lock:

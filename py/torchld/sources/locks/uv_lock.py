@@ -13,6 +13,7 @@ from packaging.utils import canonicalize_name
 
 from torchld.errors import InputError
 from torchld.formats.text_files import parse_toml
+from torchld.sources import overrides
 from torchld.sources.locks import indexes, processes, pylock, uv_config
 from torchld.sources.locks.files import as_toml, table_of
 from torchld.sources.locks.indexes import Indexes
@@ -60,6 +61,7 @@ class UvLock(LockFile):
         roots = (each for each in self.members.values() if each.folder == ".")
         groups = {"dev-dependencies": manifest.get("dependency-groups", {})}
         self.root = next(roots, None) or self._member("", ".", groups)
+        self.overrides = tuple(overrides.from_uv(manifest))
         self.restrictions = [
             Restriction(kind, as_requirement(each))
             for key, kind in _RESTRICTIONS.items()

@@ -144,10 +144,10 @@ class GlibcSearch(Search):
         """The host's names for shared libraries that are off the search path, and for lost ones."""
         shared = () if self.search_path.has_all else self.sharing.shared_libraries.values()
         names = (os.path.basename(path) for paths in shared for path in paths)
-        found = (*filter(self.host_names.__contains__, names), *self._losses.among(self.host_names))
+        found = (*filter(self.host_names.__contains__, names), *self.losses.among(self.host_names))
         return [name for name in found if name not in self.search_path.files]
 
-    def _dead_ends(self, path: str) -> list[str]:
+    def dead_ends(self, path: str) -> list[str]:
         header = self.header(path)
         entries = (header.runpath or header.rpath) if header else ()
         return [x for x in entries if not any(map(self._isdir, self._if_merged(x, path)))]
@@ -186,8 +186,10 @@ class GlibcSearch(Search):
         if not (place and entry.startswith(_ORIGINS)):
             return []
         folder = os.path.normpath(expand_origin(entry, os.path.join(os.curdir, place.relative)))
-        if folder.startswith(os.pardir):
-            return []
+        if folder.startswith(os.pardir):  # It leads to the wheels' data, in the prefix.
+            folder = os.path.normpath(f"lib/python3/site-packages/{folder}")
+            prefixes = () if folder.startswith(os.pardir) else self.roots.wheel_prefixes
+            return [f"{prefix}/{folder}" for prefix in prefixes]
         return self.roots.merged("" if folder == os.curdir else folder)
 
 

@@ -1,0 +1,59 @@
+"""Wheels of which no extension module loads, while their Python does not show what follows."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+
+from torchld.graph.build import Graph
+from torchld.graph.roles import Role
+from torchld.rules.faults import Blame, Fault
+from torchld.rules.fixes import Waive
+from torchld.sources.distributions import Distribution
+
+
+def faults(graph: Graph, found: Sequence[Fault]) -> Iterator[Fault]:
+    """Yield one doubt for each such wheel, given the faults of the other rules.
+
+    A doubt has the code and the group of its cause. So the two make one finding, and a waiver of
+    the cause covers the doubt too.
+    """
+    causes: dict[str, Fault] = {}
+    for fault in sorted(filter(_stops_a_load, found), key=lambda x: x.blame is not Blame.PROMISE):
+        for path in graph.usages.with_users(fault.strikes):
+            causes.setdefault(path, fault)
+    for owner in dict.fromkeys(filter(None, map(graph.catalog.owner, causes))):
+        modules = _extension_modules(graph, owner)
+        wanted = [x for x in modules if not graph.search.policy.is_optional(graph.catalog.name(x))]
+        if not wanted or not all(each in causes for each in modules):
+            continue
+        if graph.usages.of(wanted).role <= Role.IMPORTED:
+            continue  # The import is sure to fail, so the cause is an error.
+        cause = causes[wanted[0]]
+        yield Fault(
+            f"{cause.code}/doubt",
+            (*cause.fixes, Waive(cause.code, owner.name, "your program works without it")),
+            graph.catalog.file(wanted[0]),
+            cause.library or "",
+            {"cause": cause},
+            cause.group,
+            costs=Role.USED,
+            repeats=cause.repeats,
+            symbols=cause.symbols,
+            searched=cause.searched,
+        )
+
+
+def _stops_a_load(fault: Fault) -> bool:
+    """A library that a host may well have is no reason for doubt. The verdict names it."""
+    is_at_load = fault.costs == Role.REQUIRED and not fault.kind.endswith(("opened", "/pruned"))
+    return bool(fault.strikes) and is_at_load and fault.blame is not Blame.HOST
+
+
+def _extension_modules(graph: Graph, owner: Distribution) -> list[str]:
+    """Return the wheel's extension modules, less the builds for other releases of Python."""
+    modules = list(filter(graph.binding.is_extension, graph.files.of(owner)))
+    tags = {x: re.search(r"\.cp(?:ython-)?(\d+t?)", os.path.basename(x)) for x in modules}
+    fitting = [x for x, tag in tags.items() if not tag or tag[1] == graph.target.python_abi]
+    return fitting or modules
