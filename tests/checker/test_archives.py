@@ -92,9 +92,10 @@ def test_files_are_named_by_their_place_in_the_archive(venv, tmp_path):
 def test_live_check_of_an_archive(wheels, tmp_path):
     abort = "#include <stdlib.h>\n__attribute__((constructor)) static void f(void) { abort(); }"
     (app := wheels.add("app")).extension("app.core", source=abort)
+    app.text("app/__init__.py", "from . import core")
     file = tar(tmp_path / "app.tar", app.root)
-    assert not faults(file)
-    assert only_fault(file, "--live")["code"] == "live-crash"
+    assert not faults(file, "--no-live")
+    assert only_fault(file)["code"] == "live-crash"
 
 
 def test_zipped_folder_of_wheels(stack, tmp_path):

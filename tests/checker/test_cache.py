@@ -94,7 +94,7 @@ def test_every_look_at_the_disk_is_recorded(stack, monkeypatch):
 
         monkeypatch.setattr(module, name, spy)
     monkeypatch.setattr(disk, "record", {})
-    checks.check(Request(install, Settings()))
+    checks.check(Request(install, Settings(), live=False))
     assert len(seen) > 100 and seen <= set(disk.record)
 
 

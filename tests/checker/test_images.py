@@ -120,7 +120,7 @@ CHANGES = {
 @pytest.mark.parametrize("name", CHANGES)
 def test_layers_are_applied_in_order(app, dep, tmp_path, name):
     layers, loads = CHANGES[name]
-    assert verdict(app, layout(tmp_path / "image", glibc(), *layers(dep))) == (
+    assert verdict(app, layout(tmp_path / "image", glibc(), *layers(dep)), "--no-live") == (
         [] if loads else MISSING
     )
 
@@ -275,7 +275,9 @@ def test_image_in_the_settings_the_api_and_why(app, dep, tmp_path):
     text = output(torchld("why", "libdep", app.root, "--image", good))
     assert f"  at /{DEP.removeprefix('usr/')}" in text.splitlines()
     assert "digraph" in output(torchld("graph", app.root, "--image", good))
-    assert "live" in refusal(torchld("check", app.root, "--image", good, "--live"))
+    assert "the image has no Python" in refusal(
+        torchld("check", app.root, "--image", good, "--live")
+    )
 
 
 def test_environment_inside_the_image(app, dep, wheels, tmp_path):

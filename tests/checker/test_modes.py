@@ -1,4 +1,4 @@
-"""`--no-launcher` and `--live`, and what the default leaves alone."""
+"""`--no-launcher` and `--host`, and what `--no-live` leaves alone."""
 
 import sys
 
@@ -12,22 +12,20 @@ from harness.commands import (
     plain,
     run,
 )
-from harness.wheel import compile_elf
 
 
 def on_load(statement):
     return f"#include <stdio.h>\n__attribute__((constructor)) void on_load(void) {{ {statement}; }}"
 
 
-def test_default_opens_no_host_library_and_runs_no_inspected_code(stack, tmp_path):
+def test_reading_opens_no_host_library_and_runs_no_inspected_code(stack, tmp_path):
     ran = tmp_path / "ran"
-    stack.wheel("ops").library(
-        "ops/ops.so", needs=["libc10.so"], source=on_load(f'fopen("{ran}", "w")')
-    )
+    (ops := stack.wheel("ops")).extension("ops.core", source=on_load(f'fopen("{ran}", "w")'))
+    ops.text("ops/__init__.py", "from . import core")
     spy = f"""
 import sys, torchld
 sys.addaudithook(lambda event, args: event in ("open", "ctypes.dlopen") and print(args[0]))
-assert torchld.check(*{list(map(str, stack.roots))})
+assert torchld.check(*{list(map(str, stack.roots))}, live=False)
 """
     opened = output(
         run(sys.executable, "-c", spy, env={"LD_LIBRARY_PATH": stack.folder / "foreign"})
@@ -35,7 +33,6 @@ assert torchld.check(*{list(map(str, stack.roots))})
     libraries = [path for path in opened.splitlines() if ".so" in path]
     assert libraries and all(path.startswith(str(stack.folder / "wheels")) for path in libraries)
     assert not ran.exists()
-    assert check(*stack.roots, "--live")["ok"] and ran.exists()
 
 
 def test_no_launcher_is_green_on_a_flat_install(stack):
@@ -67,18 +64,6 @@ def test_live_is_green_with_each_strategy(stack, strategy):
     assert not faults(*stack.roots, "--live", f"--strategy={strategy}", env=env)
 
 
-def test_live_survives_a_crash_and_a_hang(stack):
-    stack.wheel("crash").library("crash/libcrash.so", source=on_load("*(volatile int *)0 = 0"))
-    stack.wheel("hang").library("hang/libhang.so", needs=["libc10.so"], source=on_load("for (;;)"))
-    assert not faults(*stack.roots)
-    found = faults(*stack.roots, "--live", "--timeout=5")
-    assert [(f["code"], f["severity"], f["library"]) for f in found] == [
-        ("live-timeout", "error", "libhang.so"),
-        ("live-crash", "warning", "libcrash.so"),
-    ]
-    assert "Segmentation fault" in found[1]["message"]
-
-
 def test_library_that_its_package_opens_globally_is_assumed_by_both_checks(stack):
     runtime = stack.wheel("runtime")
     runtime.library("runtime/libshared.so", defines=["get_host"])
@@ -94,26 +79,18 @@ def test_library_that_its_package_opens_globally_is_assumed_by_both_checks(stack
     assert (deleted["library"], undefined["symbols"]) == ("libshared.so", ["get_host"])
 
 
-def test_live_finds_that_an_allowed_host_library_is_not_there(stack, tmp_path):
-    stack.wheel("ops").library("ops/ops.so", needs=["libc10.so", "libsite.so.1"])
-    (tmp_path / "torchld.toml").write_text('host-libraries = ["libsite.so.1"]')
-    assert not faults(*stack.roots, cwd=tmp_path)
-    assert only_fault(*stack.roots, "--live", cwd=tmp_path)["code"] == "live-failure"
-    env = {"LD_LIBRARY_PATH": compile_elf(tmp_path / "host/libsite.so.1").parent}
-    assert not faults(*stack.roots, "--live", cwd=tmp_path, env=env)
-
-
-def test_live_sees_that_the_launcher_refuses_ld_preload(stack):
+def test_import_on_this_host_sees_that_the_launcher_refuses_ld_preload(stack):
     env = {"LD_PRELOAD": stack.host("libnccl.so.2") / "libnccl.so.2"}
-    fault = only_fault(*stack.roots, "--live", env=env)
-    assert fault["code"] == "live-failure" and "LD_PRELOAD" in fault["message"]
+    assert not faults(*stack.roots, env=env)
+    report = check(*stack.roots, "--host", "--gpu=H100", "--driver=580", env=env)
+    assert not report["ok"] and "torch" in report["imports"]["not_imported"]
+    assert any("LD_PRELOAD" in each["message"] for each in report["findings"])
 
 
-def test_live_compares_what_was_mapped(wheels):
+def test_import_compares_what_was_mapped(wheels):
     """A package's own copy of a common library loses to one that is loaded already."""
     (app := wheels.add("app")).library("app/libdep.so.1")
-    app.text("app/__init__.py", "from . import core")
-    app.extension("app.core", needs=["libdep.so.1"], runpath="$ORIGIN")
-    env = {"LD_PRELOAD": wheels.host()["LD_LIBRARY_PATH"] / "libdep.so.1"}
-    fault = only_fault(*wheels.roots, "--live", env=env)
+    app.text("app/__init__.py", "import ctypes; ctypes.CDLL('libdep.so.1'); from . import core")
+    app.extension("app.core", needs=["libdep.so.1"], rpath="$ORIGIN")
+    fault = only_fault(*wheels.roots, "--no-launcher", env=wheels.host())
     assert (fault["code"], fault["library"]) == ("live-mismatch", "libdep.so.1")

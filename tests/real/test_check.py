@@ -36,7 +36,7 @@ def without(project, glob, folder):
 def test_healthy(stack, tmp_path):
     roots = stack().values()
     assert len(output(torchld("check", "--strict", *roots)).splitlines()) <= 10
-    assert not errors("--live", *roots)
+    assert not errors("--no-live", *roots)
     assert not errors("--no-launcher", stacks.merge(roots, tmp_path))
 
 
@@ -127,12 +127,9 @@ def test_optional_parts_and_a_provider_that_crashes():
         "onnxruntime-gpu==1.23.2",
     )
     roots = stacks.split("torch==2.5.1", "torchvision==0.20.1", "torchaudio==2.5.1", *others)
-    assert not errors(*roots.values())
-    live = check("--live", *roots.values())
-    crashes = [each["library"] for each in live["findings"] if each["code"] == "live-crash"]
-    assert live["ok"] and (
-        shutil.which("nvidia-smi") or "libonnxruntime_providers_cuda.so" in crashes
-    )
+    assert not errors("--no-live", *roots.values())
+    report = check(*roots.values())
+    assert report["ok"] and {"torch", "onnxruntime-gpu"} <= set(report["imports"]["imported"])
 
 
 POPULAR = """

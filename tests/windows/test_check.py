@@ -217,7 +217,7 @@ def test_other_python_machine_or_system(wheels, tmp_path):
     assert "is for Linux, not win_amd64" in only_fault(*wheels.roots, linux.root)["message"]
     wheels.add("old").library("old/ext.pyd", imports={"python39.dll": ["Py_Exit"]})
     assert "is for Python 3.9, not 3.11" in only_fault(*wheels.roots)["message"]
-    assert "--live needs Linux" in refusal(torchld("check", "--live", *wheels.roots))
+    assert "takes Linux wheels" in refusal(torchld("check", "--live", *wheels.roots))
 
 
 def test_dlls_that_a_pure_wheel_carries_are_ignored_on_linux(stack):

@@ -107,7 +107,8 @@ class Setup:
             os.makedirs(folder)
         base = self._inside(self._python.base)
         (self._venv / "bin/python").symlink_to(base)
-        (self._venv / "pyvenv.cfg").write_bytes(os.fsencode(f"home = {os.path.dirname(base)}\n"))
+        text = f"home = {os.path.dirname(base)}\ninclude-system-site-packages = false\n"
+        (self._venv / "pyvenv.cfg").write_bytes(os.fsencode(text))
 
     def _variables(self, python: str) -> dict[str, str]:
         variables = {"PATH": f"{os.path.dirname(python)}:{USUAL_PATH}", "LANG": "C.UTF-8"}

@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 from torchld.report.findings import SEVERITIES
 from torchld.report.grade import Graded
 from torchld.rules.faults import Blame, Fault
-from torchld.rules.fixes import Advice, LockChange, MatchFramework
+from torchld.rules.fixes import Advice, LockChange, MatchFramework, MergeWheels
 from torchld.runtime.formats.names import folded
 from torchld.runtime.model.policy import Patterns
 from torchld.settings import Settings, Waiver
@@ -65,6 +65,8 @@ def _subjects(fault: Fault) -> Iterator[Hashable]:
     yield from (folded(fault.library or ""), fault.file and fault.file.owner, *fault.strikes)
     for fix in fault.fixes:
         pins: Sequence[str | None] = fix.pins if isinstance(fix, LockChange) else ()
+        if isinstance(fix, MergeWheels):
+            pins = fix.projects
         if isinstance(fix, MatchFramework):
             yield fix
             pins = (fix.pin, fix.framework_pin)

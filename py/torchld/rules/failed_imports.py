@@ -118,7 +118,7 @@ def _explained(graph: Graph, module: str, result: Result, failure: Failure) -> F
     if failure.clash:
         return _clash(graph, module, result, failure)
     if failure.works_merged:
-        return _split(graph, failure, file)
+        return _split(graph, result, failure, file)
     if cause in _MAY_COME_FROM_A_REQUIREMENT and (fault := _unmet(graph, failure)):
         return fault
     if cause is Cause.MISSING_LIBRARY and (fault := _missing_library(graph, failure, file)):
@@ -240,18 +240,24 @@ def _clash(graph: Graph, module: str, result: Result, failure: Failure) -> Fault
     )
 
 
-def _split(graph: Graph, failure: Failure, file: NamedFile) -> Fault:
-    related = [
-        *failure.wheels,
-        *(x for each in failure.wheels for x in graph.requirements.closure(each)),
-    ]
-    names = tuple(dict.fromkeys(projects(file.owner, *related)))
+def _split(graph: Graph, result: Result, failure: Failure, file: NamedFile) -> Fault:
+    """A wheel that only another one requires may never be imported, so it is only a warning."""
+    requirements, frameworks = graph.requirements, graph.search.policy.frameworks
+    related = [x for each in failure.wheels for x in (each, *requirements.closure(each))]
+    # The launcher is known to serve a framework and its libraries.
+    locked = filter(None, (graph.catalog.named(each.package) for each in frameworks))
+    served = [x for each in locked for x in (each, *requirements.closure(each))]
+    names = projects(*dict.fromkeys((file.owner, *(x for x in related if x not in served))))
+    is_asked_for = result.is_programs or not (
+        result.wheel and requirements.dependents(result.wheel)
+    )
     return Fault(
         "split-package/observed",
         (MergeWheels(names),),
         NamedFile("", file.owner),
         group=names[:1],
-        repeats=(*_loaded_with(graph, failure.file), *filter(None, [failure.name, file.owner])),
+        costs=Role.IMPORTED if is_asked_for else Role.USED,
+        repeats=(*_loaded_with(graph, failure.file), *filter(None, [failure.name]), *names),
     )
 
 

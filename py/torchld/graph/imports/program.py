@@ -58,14 +58,25 @@ class ProgramImports:
     def imports(self) -> list[ProgramImport]:
         """Those of the standard library too, since their order can matter. They are in order."""
         starts = list(self._starts())
-        for module, is_always_run in sorted(starts, key=lambda each: not each[1]):
-            self._follow(module, is_always_run)
+        for module in (module for module, is_always_run in starts if is_always_run):
+            self._follow(module, is_always_run=True)
         for name in self._declared:
-            if (own := self._own_module(name, None)) is not None:
-                self._follow(own, True)
-            else:
+            if own := self._own_module(name):
+                self._follow(own, is_always_run=True)
+            elif not (name in self._found and self._found[name].is_always_run):
                 self._found[name] = ProgramImport(name, "", True)
+        for module, _ in starts:
+            self._follow(module, is_always_run=False)
         return list(self._found.values())
+
+    @cached_property
+    def _with_scripts(self) -> Modules:
+        """Finds modules as a script does, which also sees those in its own folder."""
+        scripts = (each for each in self._mains if each.endswith(".py") and os.path.isabs(each))
+        homes = [os.path.dirname(each) for each in scripts]
+        if set(homes) <= set(self._roots.folders):
+            return self._modules
+        return Modules(Roots([*self._roots.folders, *homes]), self._catalog)
 
     def wheel_of(self, name: str) -> Distribution | None:
         while name and not ((module := self._modules.find(name)) and module.file):
@@ -74,7 +85,7 @@ class ProgramImports:
 
     def is_own(self, name: str) -> bool:
         """Tell whether a module is part of the user's own code."""
-        return self._own_module(name, None) is not None
+        return self._own_module(name) is not None
 
     def is_absent(self, name: str) -> bool:
         """Tell whether neither a dependency nor Python has a module, as far as the files show."""
@@ -93,7 +104,7 @@ class ProgramImports:
         for main in self._mains:
             if not os.path.isabs(main):
                 parts = (main, f"{main}.__main__")
-                modules = filter(None, (self._own_module(name, None) for name in parts))
+                modules = filter(None, (self._own_module(name) for name in parts))
                 yield from ((each, True) for each in modules)
                 if not self.is_own(main):
                     self._found[main] = ProgramImport(main, "", False)
@@ -105,7 +116,7 @@ class ProgramImports:
             names = {project.name.replace("-", "_"), *self._modules.top_level(project)}
             scripts = _SCRIPT.findall(disk.text_or_nothing(project.location, "entry_points.txt"))
             for name in (*sorted(names), *scripts):
-                if module := self._own_module(name, None):
+                if module := self._own_module(name):
                     yield module, name in names
 
     def _files_below(self, top: str) -> Iterator[tuple[Module, bool]]:
@@ -125,26 +136,25 @@ class ProgramImports:
         name = name_of(place.relative) if place else "__main__"
         return Module(name, path, (os.path.dirname(path),) if is_package else ())
 
-    def _follow(self, start: Module, is_always_run: bool) -> None:
+    def _follow(self, start: Module, *, is_always_run: bool) -> None:
         """Read a module, and at each import of the user's own code go on there first."""
-        beside = Modules(Roots([os.path.dirname(start.file or os.devnull)]), self._catalog)
         stack = [self._imports_in(start)]
         while stack:
             name, file = next(stack[-1], ("", ""))
             if not name:
                 stack.pop()
-            elif own := self._own_module(name, beside):
+            elif own := self._own_module(name):
                 stack.append(self._imports_in(own))
-            elif self._is_third_party(name, beside):
+            elif self._is_third_party(name):
                 self._found.setdefault(name, ProgramImport(name, file, is_always_run))
 
-    def _is_third_party(self, name: str, beside: Modules) -> bool:
+    def _is_third_party(self, name: str) -> bool:
         top = name.partition(".")[0]
         if top in _NEVER_IMPORTED:
             return False
-        if self.wheel_of(name) or knowledge.is_standard_module(top):
-            return not self.is_own(top) or bool(self.wheel_of(name))
-        return not (top in self._own_names or self._own_module(top, beside))
+        if self.wheel_of(name) or (knowledge.is_standard_module(top) and top[0] != "_"):
+            return True
+        return not (top in self._own_names or self.is_own(top))
 
     def _imports_in(self, module: Module) -> Iterator[tuple[str, str]]:
         """Yield each name that a module imports, the packages above it first, and its own file."""
@@ -177,16 +187,14 @@ class ProgramImports:
                 return
             base = f"{above}.{base}".rstrip(".")
         yield base
-        package = self._modules.find(base)
+        package = self._with_scripts.find(base)
         for name in (f"{base}.{alias.name}" for alias in statement.names if alias.name != "*"):
-            if self._modules.find(name) or (package and package.file is None):
+            if self._with_scripts.find(name) or (package and package.file is None):
                 yield name
 
-    def _own_module(self, name: str, beside: Modules | None) -> Module | None:
-        """Return a module if it is the user's. `beside` finds those in the folder of a script."""
-        module = self._modules.find(name)
-        if beside and not (module and module.file) and (sibling := beside.find(name)):
-            module = sibling
+    def _own_module(self, name: str) -> Module | None:
+        """Return a module if it is the user's."""
+        module = self._with_scripts.find(name)
         if module is None or (
             knowledge.is_standard_module(name.partition(".")[0]) and name[0] != "_"
         ):
