@@ -5,6 +5,7 @@ import shutil
 
 from benchmarks.builds import builds, small_builds
 from benchmarks.bytecode import bytecode
+from benchmarks.imports import imports
 from benchmarks.jobs import example, idle, jax, tensorflow, vllm
 from benchmarks.locks import cold_locks, extras, warm_locks
 from benchmarks.measure import compare, installed_torchld, process
@@ -22,18 +23,21 @@ def check(scratch):
 def _check(what, torchld, roots, scratch):
     libraries = [path for root in roots for glob in ("*.so", "*.so.*") for path in root.rglob(glob)]
     ldd = process("ldd", "-r", *libraries, may_fail=True)
-    again = process(torchld, "check", *roots, env={"XDG_CACHE_HOME": scratch / "cache"})
+    env = {"XDG_CACHE_HOME": scratch / "cache"}
+    reading = process(torchld, "check", "--no-live", *roots, env=env)
 
     def first():
         tools.remove(scratch / "cache")
-        return again()
+        return reading()
 
-    yield compare(f"{what}, empty cache", first, f"`ldd -r`, {len(libraries)} files", ldd, pairs=11)
-    yield compare(f"{what}, nothing changed", again, "the same", ldd, pairs=11)
+    against = f"`ldd -r`, {len(libraries)} files"
+    yield compare(f"{what} with `--no-live`, empty cache", first, against, ldd, pairs=7)
+    again = process(torchld, "check", *roots, env=env)
+    yield compare(f"{what}, nothing changed", again, "the same", ldd, pairs=7)
 
 
 def gpus(scratch):
-    command = (installed_torchld(scratch), "check", *stacks.newest().values())
+    command = (installed_torchld(scratch), "check", "--no-live", *stacks.newest().values())
     ours = process(*command, "--gpu=A100", "--gpu=H100", "--driver=580", env=_NO_CACHE)
     peer = process(*command, env=_NO_CACHE)
     yield compare("check of torch with `--gpu` and `--driver`", ours, "without", peer, pairs=11)
@@ -56,6 +60,7 @@ def image(scratch):
             again = process(
                 torchld,
                 "check",
+                "--no-live",
                 app.root,
                 "--image",
                 folder,
@@ -73,7 +78,7 @@ def image(scratch):
 def wheels(scratch):
     tools.system_packages({"unzip": "unzip"})
     files = stacks.wheel_files(stacks.newest().values(), scratch / "wheels")
-    ours = process(installed_torchld(scratch), "check", files)
+    ours = process(installed_torchld(scratch), "check", "--no-live", files)
     unzip = process("unzip", "-tq", files / "*.whl")
     yield compare("check of the `.whl` files", ours, "`unzip -tq`", unzip, pairs=2)
 
@@ -83,7 +88,8 @@ def layers(scratch):
     torchld, venv, output = installed_torchld(scratch), scratch / "program", scratch / "output"
     stacks.merge(stacks.newest().values(), venv / "lib/python3.11/site-packages", headers=True)
     (venv / "pyvenv.cfg").write_text("home = /usr/bin\n")
-    again = process(torchld, "layers", venv, "--output", output, env={"XDG_CACHE_HOME": scratch})
+    command = (torchld, "layers", "--no-live", venv, "--output", output)
+    again = process(*command, env={"XDG_CACHE_HOME": scratch})
 
     def afresh(run):
         def once():
@@ -135,11 +141,13 @@ def _monorepo(stack, folder, size):
 def scale(scratch):
     stack, torchld = mini.build(scratch / "mini"), installed_torchld(scratch)
     small, large = (_monorepo(stack, scratch / str(size), size) for size in (1, 10))
-    ours, peer = (process(torchld, "check", *roots, env=_NO_CACHE) for roots in (large, small))
+    ours, peer = (
+        process(torchld, "check", "--no-live", *roots, env=_NO_CACHE) for roots in (large, small)
+    )
     what = "check of 500 roots, 200,000 files, 1,200 libraries"
     yield compare(what, ours, "a tenth of that", peer, pairs=5)
     sites = (stacks.merge(roots, scratch / str(len(roots))) for roots in (large, small))
-    ours, peer = (process(torchld, "check", site, env=_NO_CACHE) for site in sites)
+    ours, peer = (process(torchld, "check", "--no-live", site, env=_NO_CACHE) for site in sites)
     yield compare("the same in one `site-packages`", ours, "a tenth of that", peer, pairs=5)
 
 
@@ -179,7 +187,7 @@ def roots(scratch):
         yield compare(what, ours, "preloading by hand", peer, pairs=15)
 
 
-_OF_THE_CHECK = (check, gpus, image, wheels, layers, scale, cold_locks, warm_locks, extras)
+_OF_THE_CHECK = (imports, check, gpus, image, wheels, layers, scale, cold_locks, warm_locks, extras)
 _OF_THE_LAUNCHER = (example, tensorflow, jax, vllm, idle, toolkit, roots)
 _OF_BAZEL = (bytecode, builds, small_builds)
 GROUPS = {each.__name__: each for each in (*_OF_THE_CHECK, *_OF_THE_LAUNCHER, *_OF_BAZEL)}

@@ -49,7 +49,9 @@ def extras(scratch):
         text = f"{_PROJECT.format([])}[project.optional-dependencies]\n{lines}"
         (folder / "pyproject.toml").write_text(text)
         tools.run(_uv(), "lock", cwd=folder, env=os.environ | _variables(scratch))
-        locks.append(process(torchld, "check", folder / "uv.lock", env=_variables(scratch)))
+        locks.append(
+            process(torchld, "check", "--no-live", folder / "uv.lock", env=_variables(scratch))
+        )
     yield compare("200 extras with the same 60 wheels", locks[0], "one extra", locks[1], pairs=5)
 
 
@@ -120,9 +122,11 @@ def _rows(what, requirements, torchld, scratch, is_cold, pairs):
         # uv installs neither Poetry's lock nor pex's, so it gets the same files another way.
         has_urls = name not in ("requirements.txt", "poetry.lock")
         given = folder / ("pylock.toml" if has_urls else "requirements.txt")
-        script = '"$0" pip install --no-deps --python "$1" -r "$2" && "$3" check "$1"'
+        script = '"$0" pip install --no-deps --python "$1" -r "$2" && "$3" check --no-live "$1"'
         peer = prepared(process("sh", "-c", script, _uv(), venv, given, torchld, env=env))
-        ours = prepared(process(torchld, "check", folder / name, "--python=3.11", env=env))
+        ours = prepared(
+            process(torchld, "check", "--no-live", folder / name, "--python=3.11", env=env)
+        )
         row = f"{what}, `{name}`, {'empty caches' if is_cold else 'wheels in the cache of uv'}"
         against = "`uv pip install` and a check"
         yield compare(row, ours, against, peer, pairs=pairs, warm_up=not is_cold)

@@ -38,6 +38,8 @@ def shell(module_folder):
     stacks.merge(roots.values(), folder / ".venv/lib/python3.11/site-packages")
     (folder / "requirements.txt").write_text(LOCK)
     (folder / "base.tar").symlink_to(images.debian("trixie", "libstdc++6", "zlib1g"))
+    (folder / "audio.txt").write_text("cffi==2.0.0\npycparser==2.23\nsounddevice==0.5.6\n")
+    (folder / "slim.tar").symlink_to(images.with_python())
     env = {
         "PATH": f"{folder}/.venv/bin:{folder}/tool/bin:{os.environ['PATH']}",
         "LD_LIBRARY_PATH": stacks.host_cuda(folder / "cuda", "nvidia-nvjitlink-cu12==12.1.105"),
