@@ -116,6 +116,13 @@ OPENS = {
     "by name": "ctypes.CDLL('lib' + '{stem}' + '.so.2')",
     "search": "if not ctypes.util.find_library('{stem}'):\n raise OSError('no luck')",
     "search, then a use": "ctypes.CDLL(ctypes.util.find_library('{stem}')).{stem}_start",
+    "after another that it can do without": """
+try:
+    ctypes.CDLL('libax25.so.0')
+except OSError:
+    pass
+ctypes.CDLL('lib' + '{stem}.so')
+""",
     "every system's name": """
 for name in ('{stem}-2.dll', 'lib{stem}.so.2', 'lib{stem}.2.dylib'):
     try:
@@ -152,7 +159,7 @@ def test_library_that_the_settings_leave_to_the_host(wheels, tmp_path):
     (tmp_path / "torchld.toml").write_text('host-libraries = ["libsite.so.2"]')
     assert last_line(app.root, cwd=tmp_path) == (
         "OK if the host has libsite.so.2: 0 errors, 0 warnings, 0 notes. Imported 0 wheels."
-        " Not imported: app (this machine lacks a library)."
+        " Not imported: app (this machine lacks a library, or has an older one)."
     )
     assert only_error(app.root, "--host", cwd=tmp_path)["library"] == "libsite.so.2"
     env = {"LD_LIBRARY_PATH": compile_elf(tmp_path / "host/libsite.so.2").parent}

@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 
 from torchld.graph import knowledge
 from torchld.graph.build import Graph
 from torchld.graph.observed import Cause, Failure, Load
 from torchld.live.importer import Attempt
+from torchld.runtime.formats.names import is_so_name
 from torchld.sources.distributions import Distribution
 from torchld.targets import known_hosts
 
@@ -17,8 +19,10 @@ from torchld.targets import known_hosts
 _NOT_FOUND = re.compile(
     r"([^\s'\"]+): cannot open shared object file|torchld: (\S+), needed by \S+, would be the host"
 )
-_REFUSED = re.compile(r"(/[^\s'\"]+): (undefined symbol|version `|cannot enable executable stack)")
-_TOO_OLD = re.compile(r"(/[^\s'\"]+): version `[^']+' not found")
+# How the loader refuses a library, or `ctypes` misses a function in one.
+_REFUSED = re.compile(
+    r"(/[^\s'\"]+\.so[^\s'\"]*): (undefined symbol|version `|cannot enable executable stack)"
+)
 # The words in which libraries and packages complain of what the sandbox withholds.
 _WITHHELD = {
     Cause.NO_GPU: r"(CUDA|NVIDIA|GPU) driver|no (CUDA|NVIDIA|GPU)|(CUDA|NVML)_ERROR_|NVMLError"
@@ -77,7 +81,9 @@ def _raised_by_loader(graph: Graph, attempt: Attempt) -> Failure | None:
             return _failed_load(graph, attempt, load)
     for exception in attempt.exceptions:  # Native code, or cffi, has called the loader itself.
         if _NOT_FOUND.search(exception.text) or _REFUSED.search(exception.text):
-            quoted = (x for x in reversed(attempt.loads) if x.error and x.kind != "initialiser")
+            quoted = (
+                x for x in reversed(attempt.loads) if x.error and x.kind in ("module", "library")
+            )
             words = (x for x in quoted if x.error.partition(": ")[2][:200] in exception.text)
             caller = exception.files[-1] if exception.files else ""
             load = next(words, None) or Load("library", "", caller, exception.text, False)
@@ -86,17 +92,28 @@ def _raised_by_loader(graph: Graph, attempt: Attempt) -> Failure | None:
 
 
 def _failed_load(graph: Graph, attempt: Attempt, load: Load) -> Failure:
-    if load.kind == "search":
-        return _missing_library(graph, _file_name(load), load.caller, "it was not found")
-    file = load.name if os.path.isabs(load.name) and os.path.exists(load.name) else load.caller
+    is_file = os.path.isabs(load.name) and os.path.exists(load.name)
+    file = load.name if is_file else load.caller
     failure = _in_loaders_words(graph, load.error, file)
-    if failure and failure.cause is Cause.MISSING_LIBRARY and file == load.caller:
-        # A package often tries the library's names on all systems, and reports the first.
-        tried = [_file_name(each) for each in _last_failures(attempt.loads, load.caller)]
-        if os.path.basename(load.name) in (failure.name, ""):
-            name = max([failure.name, *tried], key=_likeness_to_a_soname)
-            return _missing_library(graph, name, file, failure.text)
+    is_absent = failure and load.name and failure.name == os.path.basename(load.name)
+    if load.kind == "search" or (is_absent and not is_file):
+        text = load.error if is_absent else attempt.exceptions[0].text
+        return _missing_library(graph, _best_name(attempt, load), file, _one_line(text))
     return failure or Failure(Cause.REFUSED_FILE, _one_line(load.error), file)
+
+
+def _best_name(attempt: Attempt, load: Load) -> str:
+    """Return a missing library's name on Linux. A package often tries its name on each system."""
+
+    def word(name: str) -> str:
+        return re.split(r"[^a-z]", re.sub(r"^(lib)+", "", name.lower()))[0]
+
+    def likeness_to_a_soname(name: str) -> tuple[bool, bool, bool]:
+        return is_so_name(name), known_hosts.is_usual(name), ".so." in name
+
+    own = _file_name(load)
+    tried = (_file_name(x) for x in attempt.loads if x.error and x.caller == load.caller)
+    return max([own, *(x for x in tried if word(x) == word(own))], key=likeness_to_a_soname)
 
 
 def _in_loaders_words(graph: Graph, text: str, file: str) -> Failure | None:
@@ -104,10 +121,12 @@ def _in_loaders_words(graph: Graph, text: str, file: str) -> Failure | None:
     if missing := _NOT_FOUND.search(text):
         name = os.path.basename(missing[1] or missing[2])
         return _missing_library(graph, name, file, line)
-    too_old = _TOO_OLD.search(text)
-    if too_old and not (graph.target.is_read or graph.search.roots.holds(too_old[1])):
-        return Failure(Cause.THIS_MACHINE, line, file)
-    return Failure(Cause.REFUSED_FILE, line, file) if _REFUSED.search(text) else None
+    if not (refused := _REFUSED.search(text)):
+        return None
+    is_locked = graph.search.roots.holds(refused[1])
+    return Failure(
+        Cause.REFUSED_FILE if is_locked or graph.target.is_read else Cause.THIS_MACHINE, line, file
+    )
 
 
 def _missing_library(graph: Graph, name: str, file: str, text: str) -> Failure:
@@ -163,8 +182,9 @@ def _caught_load(graph: Graph, attempt: Attempt, wheels: Sequence[Distribution])
     own = [x for x in own if x.kind in ("library", "search") or graph.search.roots.holds(x.name)]
     if not (own and own[-1].error):
         return None
-    failed = _last_failures(own, own[-1].caller)
-    load = max(failed, key=lambda x: (os.path.exists(x.name), _likeness_to_a_soname(_file_name(x))))
+    # A file that is there and does not load tells more than a name that leads nowhere.
+    failed = list(takewhile(lambda each: each.error, reversed(own)))
+    load = next((each for each in failed if os.path.isfile(each.name)), failed[0])
     if load.kind == "initialiser":
         return _withheld(load.error) or Failure(Cause.INITIALISER, _one_line(load.error), load.name)
     failure = _failed_load(graph, attempt, load)
@@ -173,21 +193,8 @@ def _caught_load(graph: Graph, attempt: Attempt, wheels: Sequence[Distribution])
     return failure
 
 
-def _last_failures(loads: Sequence[Load], caller: str) -> list[Load]:
-    """Return the loads that a file has tried in vain since its last one that worked."""
-    failed: list[Load] = []
-    for load in (each for each in loads if each.caller == caller):
-        failed = [*failed, load] if load.error else []
-    return failed
-
-
 def _file_name(load: Load) -> str:
     return f"lib{load.name}.so" if load.kind == "search" else os.path.basename(load.name)
-
-
-def _likeness_to_a_soname(name: str) -> tuple[bool, bool, bool]:
-    is_for_linux = name.endswith(".so") or ".so." in name
-    return is_for_linux, known_hosts.is_usual(name), ".so." in name
 
 
 def _one_line(text: str) -> str:

@@ -155,7 +155,7 @@ class _Session:
                 failure = diagnose(self._graph, alone)
             elif failure.cause is Cause.PYTHON_ERROR and not self._is_programs(module):
                 return
-            elif clash := self._clash(alone, [each for each in earlier if each.is_ok]):
+            elif clash := self._clash(alone, [x for x in earlier if x.is_ok], failure.text):
                 failure = failure._replace(cause=Cause.CLASH, clash=clash)
             else:
                 return  # An earlier import had failed halfway, and has left the process unfit.
@@ -163,7 +163,7 @@ class _Session:
             failure = failure._replace(text=f"it took over {self._seconds:g} seconds")
         self._failures[module] = failure
 
-    def _clash(self, alone: Attempt, earlier: Sequence[Attempt]) -> Clash | None:
+    def _clash(self, alone: Attempt, earlier: Sequence[Attempt], error: str) -> Clash | None:
         """Find, by bisection, the earlier module after which one that works alone fails."""
         names = [each.module for each in earlier]
 
@@ -178,17 +178,26 @@ class _Session:
             return None
         first = earlier[fails - 1]
         works_reversed = all(each.is_ok for each in self._run([alone.module, first.module]))
-        copies = self._rival_copies(first.mapped, alone.mapped)
+        copies = self._rival_copies(first.mapped, alone.mapped, error)
         return Clash(first.module, self._modules[first.module], works_reversed, copies)
 
-    def _rival_copies(self, first: Sequence[str], second: Sequence[str]) -> tuple[str, ...]:
-        """Return two different files with one SONAME, one from each list."""
-        by_name = {soname(self._graph.search, path): path for path in first}
-        for path in second:
-            name = soname(self._graph.search, path)
-            if name and name in by_name and not disk.same_file(by_name[name], path):
-                return by_name[name], path
-        return ()
+    def _rival_copies(
+        self, first: Sequence[str], second: Sequence[str], error: str
+    ) -> tuple[str, ...]:
+        """Return two different files with one SONAME, one from each list, that explain an error."""
+        search = self._graph.search
+        by_name = {soname(search, path): path for path in first}
+        rivals = {
+            name: (by_name[name], path)
+            for path in second
+            if (name := soname(search, path)) and name in by_name
+            if not disk.same_file(by_name[name], path)
+        }
+        # The error names either the library, or the file that links it.
+        named = [path for path in second if os.path.basename(path) in error]
+        suspects = [name for name in rivals if name in error]
+        suspects += (name for path in named for name in search.needed(path) if name in rivals)
+        return rivals[suspects[0]] if suspects else ()
 
     def try_merged(self, make_setup: Callable[[], setup.Setup]) -> None:
         """Find the failures that go away if all wheels are installed into one folder."""

@@ -20,7 +20,7 @@ _REASONS = {
     Cause.NO_DISPLAY: "there is no display or device",
     Cause.NO_NETWORK: "there is no network",
     Cause.READ_ONLY: "the files are read-only",
-    Cause.THIS_MACHINE: "this machine lacks a library",
+    Cause.THIS_MACHINE: "this machine lacks a library, or has an older one",
     Cause.OWN_CODE: "your own code, or a project with no wheel, is needed",
 }
 
