@@ -41,6 +41,15 @@ def root(pin, python="3.11", platform=LINUX):
     return tools.cached(f"wheels/{platform}-{python}/{pin}", build)
 
 
+def prefix(pin):
+    """One wheel as a venv would have it, with its data and scripts outside site-packages."""
+
+    def build(folder):
+        _uv("install", "3.11", LINUX, "--no-deps", "--prefix", folder, exact(pin))
+
+    return tools.cached(f"wheels/prefixes/{pin}", build)
+
+
 def pins(*requirements, python="3.11", platform=LINUX, wheels_only=False):
     text = exact("\n".join(requirements)) + "\n--only-binary=:all:" * wheels_only
 
@@ -80,11 +89,15 @@ def merge(roots, folder, *, headers=False):
 
 def wheel_files(roots, folder):
     """The `.whl` files of these roots."""
+    return download([root.name for root in roots], folder)
+
+
+def download(pins, folder, *pip_options):
     options = [each for each in tools.pip_index_options() if "strategy" not in each]
     pip = [tools.venv("pip"), "-m", "pip", "download", "--no-deps", "--dest", folder, *options]
     # Without the system's pip configuration, which may constrain torch.
     environment = {**os.environ, "XDG_CONFIG_DIRS": "/nonexistent"}
-    tools.run(*pip, *(exact(root.name) for root in roots), env=environment)
+    tools.run(*pip, *pip_options, *map(exact, pins), env=environment)
     return folder
 
 

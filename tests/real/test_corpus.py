@@ -1,30 +1,24 @@
-"""The check against a real import, on every wheel of the corpus, whole and broken."""
+"""The check against a real import, on every project of the corpus, whole and broken."""
 
 import pytest
 
-from harness import corpus
-
-_LAZY = pytest.mark.xfail(
-    strict=True, reason="pure Python imports the lost wheel by a computed name"
-)
-_WHEELS = [pytest.param(x, marks=_LAZY) if x == "xgrammar" else x for x in corpus.WHEELS]
+from harness import corpus, corpus_fixes, corpus_run, corpus_verdicts
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("wheel", _WHEELS)
+@pytest.mark.parametrize("wheel", corpus.WHEELS)
 def test_verdict(wheel, tmp_path, record_property):
-    wrong = {}
-    for case, outcome, evidence in corpus.outcomes(wheel, tmp_path):
-        record_property("corpus", outcome)
-        if outcome in ("missed", "false alarm"):
-            wrong[case] = evidence
-    assert not wrong
+    """Both modes agree with the import, and a lock, its wheels and its venv get one verdict."""
+    rows = list(corpus_verdicts.rows(wheel, tmp_path))
+    for row in rows:
+        record_property("corpus", corpus_run.label(row))
+    assert not list(filter(corpus_verdicts.is_wrong, rows))
 
 
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("wheel", corpus.WHEELS)
 def test_fix(wheel, tmp_path, record_property):
-    outcomes = list(corpus.fixes(wheel, tmp_path))
+    outcomes = list(corpus_fixes.fixes(wheel, tmp_path))
     for _, outcome, _ in outcomes:
-        record_property("corpus", f"fix: {outcome}")
-    assert not [each for each in outcomes if each[1] == "called green, and fails"]
+        record_property("corpus", f"fix | {outcome}")
+    assert not [each for each in outcomes if each[1] == corpus_fixes.STILL_FAILS]

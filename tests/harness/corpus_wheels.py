@@ -1,0 +1,151 @@
+"""One real wheel, installed into a prefix of its own, and what it holds."""
+
+import csv
+import os
+import re
+import shutil
+from dataclasses import dataclass
+from functools import cache, cached_property
+from importlib.metadata import Distribution
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from harness import stacks, tools
+from harness.corpus import project, shuffled
+
+SITE = "lib/python3.11/site-packages"
+_NOT_FOR_IMPORT = {"benchmarks", "bin", "doc", "docs", "example", "examples", "test", "tests"}
+_MOST_SUBMODULES = 6
+_USES_FFI = re.compile(rb"(?m)^\s*(from|import) (ctypes|cffi|_cffi_backend)\b|\.dlopen\(")
+
+
+@dataclass(frozen=True)
+class Installed:
+    pin: str
+
+    @cached_property
+    def prefix(self):
+        return stacks.prefix(self.pin)
+
+    @cached_property
+    def info(self):
+        (folder,) = (self.prefix / SITE).glob("*.dist-info")
+        return folder
+
+    @cached_property
+    def files(self):
+        """The paths in RECORD, which are relative to site-packages."""
+        rows = csv.reader((self.info / "RECORD").read_text().splitlines())
+        return [row[0] for row in rows if self.path(row[0]).is_file()]
+
+    def path(self, name):
+        return Path(os.path.normpath(self.prefix / SITE / name))
+
+    @cached_property
+    def native_files(self):
+        """Its shared objects for x86-64, shuffled."""
+
+        def is_for_this_machine(name):
+            with self.path(name).open("rb") as file:
+                header = file.read(20)
+            return header[:4] == b"\x7fELF" and header[16:] == b"\3\0\x3e\0"
+
+        named = (name for name in self.files if re.search(r"\.so(\.\d|$)", name))
+        return shuffled(filter(is_for_this_machine, named))
+
+    def is_extension(self, name):
+        entry_point = f"PyInit_{Path(name).name.partition('.')[0]}\0".encode()
+        return name.endswith(".so") and entry_point in self.path(name).read_bytes()
+
+    def _uses_ffi(self, name):
+        return name.endswith(".py") and bool(_USES_FFI.search(self.path(name).read_bytes()))
+
+    @cached_property
+    def is_native_or_wrapper(self):
+        return bool(self.native_files) or any(map(self._uses_ffi, self.files))
+
+    @cached_property
+    def mentioned(self):
+        """The projects that it requires under any marker or extra."""
+        return set(map(project, Distribution.at(self.info).requires or ()))
+
+    @cached_property
+    def required(self):
+        parsed = map(Requirement, Distribution.at(self.info).requires or ())
+        environment = {"extra": "", "python_version": "3.11", "python_full_version": "3.11.7"}
+        return {project(x.name) for x in parsed if not x.marker or x.marker.evaluate(environment)}
+
+    @cached_property
+    def modules(self):
+        """The file of each module. A wheel may hold a whole prefix, which a `.pth` adds."""
+        found = {}
+        for name in self.files:
+            path = Path(name.rpartition("site-packages/")[2])
+            parts = (*path.parts[:-1], path.name.partition(".")[0])
+            is_wanted = all(map(str.isidentifier, parts)) and _NOT_FOR_IMPORT.isdisjoint(parts)
+            if is_wanted and (path.suffix == ".py" or self.is_extension(name)):
+                found[".".join(parts).removesuffix(".__init__")] = name
+        return found
+
+    @cached_property
+    def top_level_modules(self):
+        """Its outermost packages and modules, or the public ones if it has any."""
+        found = {x for x, file in self.modules.items() if "." not in x or "/__init__." in file}
+        outermost = {a for a in found if not any(a.startswith(f"{b}.") for b in found)}
+        return sorted({each for each in outermost if "._" not in f".{each}"} or outermost)
+
+    @cached_property
+    def submodules(self):
+        """A sample of what users import below the top level.
+
+        These are the public modules that are native, use ctypes or cffi, or contain such a module.
+        """
+        tops = set(self.top_level_modules)
+        natives = [
+            name
+            for name, file in self.modules.items()
+            if file.endswith(".so") or (not self.native_files and self._uses_ffi(file))
+        ]
+        public = {".".join(name.partition("._")[0].split(".")[:2]) for name in natives}
+        wrappers = {name.replace("._", ".") for name in natives if name.count(".") == 1}
+        public = public - tops or wrappers & self.modules.keys() - tops
+        public = public or {x for x, file in self.modules.items() if self._uses_ffi(file)} - tops
+        names = [name for name in public if "." in name and "._" not in f".{name}"]
+        return shuffled(names)[:_MOST_SUBMODULES]
+
+    def keep_bytecode(self, venv):
+        """Keep what an import in the venv has compiled, so that the next venv starts with it."""
+        for name in self.files:
+            if name.endswith(".py") and not name.startswith("../"):
+                folder, file = os.path.split(name)
+                compiled = os.path.join(SITE, folder, "__pycache__", f"{file[:-3]}.cpython-311.pyc")
+                source, target = f"{venv}/{compiled}", f"{self.prefix}/{compiled}"
+                if os.path.exists(source) and not os.path.exists(target):
+                    os.makedirs(os.path.dirname(target), exist_ok=True)
+                    shutil.copyfile(source, target)
+
+
+@cache
+def installed(pin):
+    return Installed(pin)
+
+
+def wheel_files(pins):
+    """Return the `.whl` file of each pin, for the same platform as its install."""
+    folder = tools.CACHE / "wheels" / "files"
+
+    def find(pin):
+        name, _, version = installed(pin).info.stem.rpartition("-")
+        files = folder.glob(f"*-{version}-*.whl")
+        return next((x for x in files if project(x.name.split("-")[0]) == project(name)), None)
+
+    with tools.exclusive("wheels/files"):
+        if missing := [pin for pin in pins if not find(pin)]:
+            texts = "".join((installed(pin).info / "WHEEL").read_text() for pin in missing)
+            tags = {x for tag in re.findall(r"Tag: \S+-(\S+)", texts) for x in tag.split(".")}
+            # A wheel's name may have a manylinux tag that its WHEEL file lacks.
+            tags = [*(f"manylinux_2_{n}_x86_64" for n in range(28, 4, -1)), *sorted(tags)]
+            platforms = [f"--platform={x}" for x in (*tags, "manylinux2014_x86_64") if x != "any"]
+            stacks.download(missing, folder, "--only-binary=:all:", *platforms)
+    return [find(pin) for pin in pins]
