@@ -15,6 +15,7 @@ AS_RESOLVED, SLIM = "as resolved", "in a slim image"
 LOST, OTHER_RELEASE = "without a requirement", "with another release"
 DELETED, UNLISTED = "with a library deleted", "with a library gone from RECORD too"
 RENAMED = "with a DT_NEEDED that nobody has"
+HOST_LACKS = "with submodules that need a library of the host"
 _INSTALLERS = {"pip", "setuptools", "wheel"}
 
 

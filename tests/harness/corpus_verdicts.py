@@ -3,7 +3,7 @@
 import json
 import re
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -178,11 +178,13 @@ def trials(wheel, scratch):
     errors = {} if works else {each: oracle.import_failure([each]) for each in sample}
     works = works or not oracle.import_failure(tops)
     # A submodule that does not import as it resolves is no part of the program. If it only lacks a
-    # library of this host, it still shows whether the check finds that an image lacks one too.
+    # library of this host, it shows whether the check names that library, here and in an image.
     working = [each for each in sample if not errors.get(each)]
     lacking = [each for each, error in errors.items() if _LACKS_LIBRARY.search(error)]
+    if works and lacking:
+        broken.append(replace(whole, kind=kinds.HOST_LACKS))
     for case in (whole, *broken):
-        if case.kind == kinds.SLIM:
+        if case.kind in (kinds.SLIM, kinds.HOST_LACKS):
             yield Trial(case, working + lacking, folder, works and not lacking)
         elif case is whole or works:
             yield Trial(case, working, folder, works and case is not whole)

@@ -15,7 +15,7 @@ from harness import stacks, tools
 from harness.corpus import project, shuffled
 
 SITE = "lib/python3.11/site-packages"
-_NOT_FOR_IMPORT = {"benchmarks", "bin", "doc", "docs", "example", "examples", "test", "tests"}
+_NOT_FOR_IMPORT = re.compile(r"benchmarks|bin|docs?|examples?|test([A-Z_].*)?|.*tests|.+_build")
 _MOST_SUBMODULES = 6
 _USES_FFI = re.compile(rb"(?m)^\s*(from|import) (ctypes|cffi|_cffi_backend)\b|\.dlopen\(")
 
@@ -83,7 +83,7 @@ class Installed:
         for name in self.files:
             path = Path(name.rpartition("site-packages/")[2])
             parts = (*path.parts[:-1], path.name.partition(".")[0])
-            is_wanted = all(map(str.isidentifier, parts)) and _NOT_FOR_IMPORT.isdisjoint(parts)
+            is_wanted = all(x.isidentifier() and not _NOT_FOR_IMPORT.fullmatch(x) for x in parts)
             if is_wanted and (path.suffix == ".py" or self.is_extension(name)):
                 found[".".join(parts).removesuffix(".__init__")] = name
         return found
