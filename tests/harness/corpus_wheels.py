@@ -4,6 +4,7 @@ import csv
 import os
 import re
 import shutil
+import zipfile
 from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib.metadata import Distribution
@@ -132,20 +133,27 @@ def installed(pin):
 
 
 def wheel_files(pins):
-    """Return the `.whl` file of each pin, for the same platform as its install."""
+    """Return the `.whl` file of each pin. Of a release's wheels, it is the one that is installed."""
     folder = tools.CACHE / "wheels" / "files"
 
     def find(pin):
-        name, _, version = installed(pin).info.stem.rpartition("-")
-        files = folder.glob(f"*-{version}-*.whl")
-        return next((x for x in files if project(x.name.split("-")[0]) == project(name)), None)
+        info = installed(pin).info
+        for file in folder.glob(f"*-{info.stem.rpartition('-')[2]}-*.whl"):
+            with zipfile.ZipFile(file) as archive:
+                member = zipfile.Path(archive, f"{info.name}/WHEEL")
+                if member.exists() and member.read_bytes() == (info / "WHEEL").read_bytes():
+                    return file
+        return None
 
     with tools.exclusive("wheels/files"):
-        if missing := [pin for pin in pins if not find(pin)]:
-            texts = "".join((installed(pin).info / "WHEEL").read_text() for pin in missing)
-            tags = {x for tag in re.findall(r"Tag: \S+-(\S+)", texts) for x in tag.split(".")}
-            # A wheel's name may have a manylinux tag that its WHEEL file lacks.
-            tags = [*(f"manylinux_2_{n}_x86_64" for n in range(28, 4, -1)), *sorted(tags)]
-            platforms = [f"--platform={x}" for x in (*tags, "manylinux2014_x86_64") if x != "any"]
-            stacks.download(missing, folder, "--only-binary=:all:", *platforms)
+        for pin in (each for each in pins if not find(each)):
+            tags = re.findall(r"Tag: \S+-(\S+)", (installed(pin).info / "WHEEL").read_text())
+            platforms = [each for tag in tags for each in tag.split(".")]
+            if platforms[0] == "linux_x86_64":  # The file's name has a tag that WHEEL lacks.
+                platforms += [f"manylinux_2_{minor}_x86_64" for minor in range(28, 4, -1)]
+                platforms += ["manylinux2014_x86_64"]
+            options = ["--only-binary=:all:", *(f"--platform={each}" for each in platforms)]
+            stacks.download([pin], folder, *options)
+            if not find(pin):
+                raise tools.SetupError(f"pip and uv chose different wheels for {pin}")
     return [find(pin) for pin in pins]
