@@ -56,7 +56,8 @@ class Installed:
         return shuffled(filter(is_for_this_machine, named))
 
     def is_extension(self, name):
-        entry_point = f"PyInit_{Path(name).name.partition('.')[0]}\0".encode()
+        module = Path(name.replace("/__init__.", ".")).name.partition(".")[0]
+        entry_point = f"PyInit_{module}\0".encode()
         return name.endswith(".so") and entry_point in self.path(name).read_bytes()
 
     def _uses_ffi(self, name):
@@ -133,7 +134,7 @@ def installed(pin):
 
 
 def wheel_files(pins):
-    """Return the `.whl` file of each pin. Of a release's wheels, it is the one that is installed."""
+    """Return the `.whl` file of each pin. It is the one that the venvs are made from."""
     folder = tools.CACHE / "wheels" / "files"
 
     def find(pin):
