@@ -123,7 +123,10 @@ def test_zipapp_cannot_load_a_native_file(wheels, tmp_path):
         assert runs == (name == "guarded") and not faults(app.root)
         image = in_image(tmp_path / name, file)
         for given in ([file], [f"/app/{file.name}", "--image", image]):
-            assert [each["code"] for each in faults(*given)] == ["badly-packed"] * (not runs)
+            report = check(*given, "--no-live")
+            found = [(each["code"], each["severity"]) for each in report["findings"]]
+            assert found == [("badly-packed", "warning" if runs else "error")]
+            assert ("imports" in report["not_checked"]) == runs
 
 
 def test_shiv(wheels, tmp_path):

@@ -49,7 +49,7 @@ def delete_a_library(stack):
 
 def edit_metadata(stack):
     with next(stack["torch"].glob("*/METADATA")).open("a") as file:
-        file.write("Requires-Dist: absent\n")
+        file.write("Requires-Dist: torchvision<0.1\n")
 
 
 def open_a_folder_to_all(stack):

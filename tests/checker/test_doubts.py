@@ -44,6 +44,13 @@ def test_wheel_whose_only_extension_cannot_load(wheels, tmp_path, way):
         assert check(app.root, cwd=tmp_path)["ok"]
 
 
+@pytest.mark.parametrize("code", [OPENS_ALL, ""], ids=["opened", "only shipped"])
+def test_wrapper_whose_only_library_cannot_load(wheels, code):
+    (app := wheels.add("app")).text("app/__init__.py", code)
+    app.library("app/libengine.so", needs=["libgone.so.1"])
+    assert imports(wheels.roots) == check(app.root)["ok"] == (not code)
+
+
 def test_no_doubt_if_another_extension_loads(wheels):
     app = app_with(wheels, UNPROVEN["goes on"], needs=["libgone.so.1"])
     app.extension("app.old", suffix=".cpython-38-x86_64-linux-gnu.so")

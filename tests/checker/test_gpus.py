@@ -206,6 +206,7 @@ def test_function_that_the_driver_lacks(wheels, function, first, before):
     assert (fault["code"], fault["severity"]) == ("driver-too-old", "error")
     assert fault["symbols"] == [function] and check(app.root)["needs"]["driver"] == str(first)
     app.text("app/__init__.py", "try: from . import core\nexcept ImportError: pass")
+    app.extension("app.for_the_cpu")
     assert not faults(app.root, "--driver", before)
 
 

@@ -81,7 +81,8 @@ def test_fix_names_the_package_of_the_distribution(wheels, tmp_path, release, wo
     (app := wheels.add("app", "absent")).text("app/__init__.py", "from . import core")
     app.extension("app.core", needs=["libz.so.1", "libcuda.so.1"])
     image = layout(tmp_path / "image", glibc(), {"etc/os-release": release})
-    (fault,) = (f for f in faults(app.root, "--image", image) if f["severity"] == "error")
+    fault, lost = faults(app.root, "--image", image)
+    assert lost["code"] == "unmet-requirement"
     assert fault["library"] == "libz.so.1" and words in fault["fix"]
 
 

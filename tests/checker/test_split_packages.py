@@ -23,6 +23,15 @@ def test_package_in_two_wheels(wheels, tmp_path, start):
     assert imports(wheels.roots, "app.core") and not faults(*wheels.roots)
 
 
+def test_wheel_that_only_extends_another_wheels_package(wheels):
+    wheels.add("app")
+    wheels.add("app-filters", "app", code=False).extension("app.filters")
+    assert not imports(wheels.roots, "app.filters")
+    assert only_fault(*wheels.roots)["severity"] == "error"
+    wheels.add("user", "app-filters")  # Then the program may never import it.
+    assert only_fault(*wheels.roots)["severity"] == "warning"
+
+
 def test_package_behind_a_pth_file(wheels, tmp_path):
     base, more = wheels.add("base", code=False), wheels.add("more", code=False)
     base.text("base.pth", "base/packages\n")

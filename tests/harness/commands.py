@@ -57,7 +57,8 @@ def output(done):
 def check(*arguments, **options):
     """The JSON report. The exit status must agree with it."""
     done = torchld("check", "--format=json", *arguments, **options)
-    assert done.returncode in (0, 1, 2) and not done.stderr, done.stderr
+    complaints = re.sub(r"(?m)^Fetching the wheels .*\n", "", done.stderr)
+    assert done.returncode in (0, 1, 2) and not complaints, done.stderr
     report = json.loads(done.stdout)
     assert report["ok"] == (done.returncode == 0)
     has_errors = any(each["severity"] == "error" for each in report["findings"])

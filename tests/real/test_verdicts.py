@@ -75,7 +75,7 @@ def test_cusparse_with_an_older_nvjitlink():
 def test_bindings_without_their_libraries():
     roots = stacks.split("tensorrt-cu12-bindings==10.0.1").values()
     assert not imports(roots, "tensorrt_bindings")
-    assert only_error(*roots)["fix"].startswith("Add `tensorrt-cu12-libs`")
+    assert "libnvinfer.so.10" in [each["library"] for each in errors(*roots)]
 
 
 @exhaustive

@@ -8,7 +8,7 @@ from torchld.graph.gpu_builds import judged_by_release
 from torchld.graph.roles import Role
 from torchld.graph.scopes import Scope
 from torchld.nvidia import drivers, gpus
-from torchld.rules import blame, toolkit
+from torchld.rules import blame, losses, toolkit
 from torchld.rules.drivers import new_functions
 
 
@@ -46,6 +46,7 @@ def _libraries(scope: Scope, graph: Graph) -> list[str]:
         for link, provider, _, is_missing in scope.needs
         if not (link.locked_path or link.by_name or link.needer in scope.host_files)
         if not is_missing or graph.usages.of([link.needer]).role <= Role.USED
+        if not (is_missing and losses.behind(graph, link)[1])
     ]
 
 

@@ -146,8 +146,7 @@ MESSAGES = {
 _FRAMEWORK_MISMATCH = "{file} needs {symbols} that {framework} does not have.{cause}"
 # A doubt has the code of its cause, and follows that cause's sentence.
 _DOUBT = (
-    " No extension module of {file.owner} loads, and only an import can tell whether it works"
-    " without them."
+    " No {noun} of {file.owner} loads, and only an import can tell whether it works without one."
 )
 
 
@@ -223,7 +222,9 @@ def subject(origins: Sequence[str]) -> str:
 
 def _message(fault: Fault) -> str:
     if fault.is_doubt:
-        return _message(cast("Fault", fault.facts["cause"])) + _DOUBT.format(file=fault.file)
+        return _message(cast("Fault", fault.facts["cause"])) + _DOUBT.format(
+            file=fault.file, **fault.facts
+        )
     count, first = len(fault.symbols), "".join(fault.symbols[:1])
     symbols = first if count == 1 else f"{count} symbols, such as {first},"
     template = _FRAMEWORK_MISMATCH if fault.kind.endswith("/framework") else MESSAGES[fault.kind]

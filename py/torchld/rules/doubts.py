@@ -10,6 +10,7 @@ from torchld.graph.build import Graph
 from torchld.graph.roles import Role
 from torchld.rules.faults import Blame, Fault
 from torchld.rules.fixes import Waive
+from torchld.runtime.formats.names import is_library_name
 from torchld.sources.distributions import Distribution
 
 
@@ -25,8 +26,13 @@ def faults(graph: Graph, found: Sequence[Fault]) -> Iterator[Fault]:
             causes.setdefault(path, fault)
     for owner in dict.fromkeys(filter(None, map(graph.catalog.owner, causes))):
         modules = _extension_modules(graph, owner)
+        is_wrapper = not modules
+        if is_wrapper:  # Its Python opens its libraries instead, if it uses `ctypes` or cffi.
+            modules = [x for x in graph.files.of(owner) if is_library_name(os.path.basename(x))]
         wanted = [x for x in modules if not graph.search.policy.is_optional(graph.catalog.name(x))]
         if not wanted or not all(each in causes for each in modules):
+            continue
+        if is_wrapper and not graph.packages.uses_ffi(owner):
             continue
         if graph.usages.of(wanted).role <= Role.IMPORTED:
             continue  # The import is sure to fail, so the cause is an error.
@@ -36,7 +42,7 @@ def faults(graph: Graph, found: Sequence[Fault]) -> Iterator[Fault]:
             (*cause.fixes, Waive(cause.code, owner.name, "your program works without it")),
             graph.catalog.file(wanted[0]),
             cause.library or "",
-            {"cause": cause},
+            {"cause": cause, "noun": "library" if is_wrapper else "extension module"},
             cause.group,
             costs=Role.USED,
             repeats=cause.repeats,

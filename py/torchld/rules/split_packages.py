@@ -51,7 +51,7 @@ def faults(graph: Graph) -> list[Fault]:
     names = (name for root in by_root for name in roots.names_in(root) if name.isidentifier())
     for name in sorted(set(names) - UNIMPORTED_NAMES - {"__pycache__"}):
         parts = {p: by_root[r] for p in roots.merged(name) if (r := os.path.dirname(p)) in by_root}
-        found += (each for each in _hidden_parts(name, parts, roots) if _projects(each) - merged)
+        found += (each for each in _hidden_parts(graph, name, parts) if _projects(each) - merged)
         named = set().union(*map(_projects, found))
         plugins = _hidden_plugins(name, parts, roots, graph.files, graph.binding)
         found += (each for each in plugins if _projects(each) - named)
@@ -62,10 +62,11 @@ def _projects(fault: Fault) -> set[str]:
     return {name for fix in fault.fixes if isinstance(fix, MergeWheels) for name in fix.projects}
 
 
-def _hidden_parts(name: str, parts: dict[str, Distribution], roots: Roots) -> Iterator[Fault]:
+def _hidden_parts(graph: Graph, name: str, parts: dict[str, Distribution]) -> Iterator[Fault]:
     """Python takes the first folder that has an `__init__.py`, and looks in no other."""
     if len(parts) < 2 or name.count(".") > _DEEPEST:
         return
+    roots = graph.search.roots
     first = next((path for path in parts if "__init__.py" in roots.names_in(path)), None)
     if first is None or _EXTENDS_PATH.search(source(os.path.join(first, "__init__.py"))):
         children: dict[str, dict[str, Distribution]] = {}
@@ -73,7 +74,7 @@ def _hidden_parts(name: str, parts: dict[str, Distribution], roots: Roots) -> It
             for child in filter(str.isidentifier, roots.names_in(path)):
                 children.setdefault(child, {})[os.path.join(path, child)] = owner
         for child, theirs in children.items():
-            yield from _hidden_parts(f"{name}.{child}", theirs, roots)
+            yield from _hidden_parts(graph, f"{name}.{child}", theirs)
         return
     hidden = {
         owner: module
@@ -84,7 +85,17 @@ def _hidden_parts(name: str, parts: dict[str, Distribution], roots: Roots) -> It
         owner, module = next(iter(hidden.items()))
         facts = {"package": name, "first": parts[first], "module": f"{name}.{module}"}
         fixes = (MergeWheels(tuple(each.name for each in (parts[first], *hidden))),)
-        yield Fault("split-package", fixes, NamedFile("", owner), None, facts, costs=Role.USED)
+        is_needed = any(_is_locked_to_extend(graph, each, parts[first], name) for each in hidden)
+        costs = Role.IMPORTED if is_needed else Role.USED
+        yield Fault("split-package", fixes, NamedFile("", owner), None, facts, costs=costs)
+
+
+def _is_locked_to_extend(graph: Graph, wheel: Distribution, base: Distribution, name: str) -> bool:
+    """Tell whether a wheel was locked only for the modules that it adds to another's package."""
+    is_asked_for = not graph.requirements.dependents(wheel)
+    modules = graph.packages.modules
+    has_nothing_else = not any(map(modules.find, modules.top_names(wheel) - {name}))
+    return is_asked_for and has_nothing_else and graph.requirements.requires(wheel, base)
 
 
 def _hidden_plugins(
