@@ -51,6 +51,16 @@ def test_wrapper_whose_only_library_cannot_load(wheels, code):
     assert imports(wheels.roots) == check(app.root)["ok"] == (not code)
 
 
+def test_no_doubt_about_builds_that_a_wrapper_can_do_without(wheels):
+    load = "ctypes.CDLL(f'{__path__[0]}/libaddon_v{3}.so')"
+    (app := wheels.add("app")).text(
+        "app/__init__.py", f"import ctypes\ntry:\n    {load}\nexcept OSError:\n    pass"
+    )
+    for release in (1, 2):
+        app.library(f"app/libaddon_v{release}.so", needs=[f"libgone.so.{release}"])
+    assert imports(wheels.roots) and check(app.root)["ok"]
+
+
 def test_no_doubt_if_another_extension_loads(wheels):
     app = app_with(wheels, UNPROVEN["goes on"], needs=["libgone.so.1"])
     app.extension("app.old", suffix=".cpython-38-x86_64-linux-gnu.so")

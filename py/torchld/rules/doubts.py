@@ -34,6 +34,8 @@ def faults(graph: Graph, found: Sequence[Fault]) -> Iterator[Fault]:
             continue
         if is_wrapper and not graph.packages.uses_ffi(owner):
             continue
+        if is_wrapper and any(graph.usages.own(each).builds for each in wanted):
+            continue  # It looks for a build that fits, and may need none.
         if graph.usages.of(wanted).role <= Role.IMPORTED:
             continue  # The import is sure to fail, so the cause is an error.
         cause = causes[wanted[0]]
