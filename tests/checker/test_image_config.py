@@ -187,10 +187,13 @@ def test_archive_in_the_image(program, debian, wheels, tmp_path, mode, is_closed
 
 
 def test_no_password_is_stored(program, tmp_path):
+    secrets = ("etc/shadow", "root/.aws/credentials", "srv/.env", "srv/venv/pip.conf")
+    program |= dict.fromkeys(secrets, "hash-of-a-password")
     image = images.layout(tmp_path / "image", images.glibc(), images.python(), program)
     faults("--image", image, env={"XDG_CACHE_HOME": tmp_path / "cache"})
     (stored,) = (tmp_path / "cache").rglob("etc/passwd")
-    assert "app:" in stored.read_text() and "hash-of" not in stored.read_text()
+    files = (path for path in (tmp_path / "cache").rglob("*") if path.is_file())
+    assert "app:" in stored.read_text() and not any(b"hash-of" in x.read_bytes() for x in files)
 
 
 @pytest.mark.parametrize(

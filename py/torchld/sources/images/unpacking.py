@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import itertools
 import os
+import re
 import shutil
 import sys
 import tarfile
@@ -23,6 +24,10 @@ from torchld.sources.unpacker import Unpacker
 
 # Some tools leave out a layer's last padding and its end. Runtimes take such a layer.
 _END = bytes(3 * tarfile.BLOCKSIZE)
+_CREDENTIALS = re.compile(
+    r"^/etc/(g?shadow-?|ssh/.*|ssl/private/.*|apt/auth\.conf.*)$|/run/secrets/|/(pip\.conf|uv\.toml)$"
+)
+_OF_PROGRAMS = re.compile(r"/(bin|lib|lib64|[^/]*-packages)/|/pyvenv\.cfg$")
 
 
 class Unpacked(NamedTuple):
@@ -42,7 +47,8 @@ def unpack(
 ) -> Unpacked:
     """`text` is PATH, or PATH:TAG. Files with the names in `whole` are kept as they are.
 
-    If programs are `to_run` in the image, every file is. A plain folder already has them all.
+    If programs are `to_run` in the image, every file is that holds no secret. A plain folder
+    already has them all.
     """
     path, tag = _path_and_tag(text)
     if sys.platform == "win32":
@@ -56,7 +62,9 @@ def unpack(
 
         def unpacker() -> Unpacker:
             return Unpacker(
-                lambda name: keeps_all or os.path.basename(name) in whole,
+                lambda name: (
+                    (keeps_all and not _may_be_secret(name)) or os.path.basename(name) in whole
+                ),
                 is_image=True,
                 with_python=with_python,
             )
@@ -86,6 +94,15 @@ def unpack(
         root = store.entry(f"image-{key[:32]}", fill) / "root"
         config = image.config if image else formats.Config({})
         return Unpacked(str(root), config, os.path.realpath(path) if is_folder else "")
+
+
+def _may_be_secret(path: str) -> bool:
+    """Tell whether a file must stay out of the cache: a credential, or a hidden file such as `.env`.
+
+    A hidden folder may also hold programs, as `.venv` does.
+    """
+    is_hidden = "/." in path and not _OF_PROGRAMS.search(path)
+    return is_hidden or bool(_CREDENTIALS.search(path)) or os.path.basename(path).startswith(".env")
 
 
 def _add_layer(layers: Layers, layout: formats.Layout, layer: formats.Layer) -> None:
