@@ -26,9 +26,11 @@ def scratch(pristine_stack, module_folder):
 
 @pytest.fixture
 def build(scratch, tmp_path):
-    def build(version, *arguments, name="app.pex"):
+    def build(version, *arguments, name="app.pex", has_sources=True):
         pex = tools.venv(f"pex-{version}", f"pex=={version}").with_name("pex")
-        common = ["--no-index", "-f", scratch / "wheels", "-D", scratch / "src", "-m", "main"]
+        common = ["--no-index", "-f", scratch / "wheels"]
+        common += ["-D", scratch / "src"] if has_sources else []
+        common += [] if "-c" in arguments or "--exe" in arguments else ["-m", "main"]
         env = {"PEX_ROOT": scratch / f"root-{version}", **pants.NO_PIP_CONFIG}
         output(run(pex, *common, "-o", tmp_path / name, *arguments, env=env))
         return tmp_path / name
@@ -120,6 +122,47 @@ def test_check_takes_the_strategy_that_the_pex_has(build, wheels, tmp_path):
     assert check(pex, "--strategy=env")["ok"]
 
 
+@pytest.fixture
+def server(wheels, tmp_path):
+    """A wheel with a submodule that only an import shows to fail, and two scripts that use it."""
+    package = wheels.add("server")
+    package.text("server/extra.py", "import ctypes; ctypes.CDLL('1.os.dcba3210-enogbil'[::-1])")
+    package.text(
+        "server-1.0.dist-info/entry_points.txt", "[console_scripts]\nserve=server.extra:go"
+    )
+    package.text("server-1.0.data/scripts/old-serve", "#!python\nimport server.extra").chmod(0o755)
+    return wheel.pack(package.root, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        [pants.PEX_VERSION, "--layout=packed", "-c", "serve"],
+        [pants.PEX_VERSION, "--layout=zipapp", "-c", "old-serve"],
+        [NEWEST, "--layout=loose", "-c", "old-serve"],
+        [NEWEST, "--no-pre-install-wheels", "-c", "old-serve"],
+        [NEWEST, "--layout=packed", "-m", "serving:go"],
+    ],
+    ids=" ".join,
+)
+def test_check_imports_what_the_entry_point_imports(build, server, tmp_path, how):
+    (tmp_path / "own").mkdir()
+    (tmp_path / "own/serving.py").write_text("from server import extra")
+    pex = build(*how, "-D", tmp_path / "own", server)
+    library = "libgone-0123abcd.so.1"
+    assert library in run(tools.python(), pex, env={"PEX_ROOT": tmp_path / "root"}).stderr
+    assert only_fault(pex)["library"] == library
+    assert check(pex, "--no-live")["ok"]
+
+
+def test_missing_module_is_no_error_in_a_part_of_a_program(build, server, tmp_path):
+    (script := tmp_path / "script.py").write_text("import uvicorn")
+    whole = build(NEWEST, server, "--exe", script)
+    assert only_fault(whole, "--no-live")["code"] == "missing-module"
+    assert check(build(NEWEST, server, "--exe", script, "--inherit-path=fallback", name="a"))["ok"]
+    assert check(build(NEWEST, server, "-m", "elsewhere", name="b", has_sources=False))["ok"]
+
+
 def test_damaged_pex(build, tmp_path):
     packed = build(NEWEST, "--layout=packed", "torch", name="packed.pex")
     next(packed.glob(".deps/torch-*")).unlink()
@@ -133,7 +176,7 @@ def test_damaged_pex(build, tmp_path):
 @pytest.mark.parametrize("mode", ["zipapp", "venv-symlinks"])
 def test_host_libraries_reach_the_launcher(build, wheels, tmp_path, mode):
     convolver = wheels.convolver("nvidia-cudnn-cu12", "libcudnn.so.9")
-    files = [wheel.pack(convolver.root, tmp_path), "torchld"]
+    files = [wheel.pack(convolver.root, tmp_path), "torchld", "packaging"]
     arguments = (
         NEWEST,
         *MODES[mode],

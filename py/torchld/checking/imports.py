@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import platform
 import sys
 from typing import TYPE_CHECKING
@@ -31,6 +32,8 @@ def _obstacle(request: Request) -> str:
     """Return why a request allows no import on this machine, or else an empty text."""
     if request.live is False:
         return "the check was told only to read"
+    if sys.platform == "linux" and not os.path.exists("/proc/self/maps"):
+        return "/proc is not mounted, and only it shows which files an import has loaded"
     from torchld.live import sandbox
 
     try:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import platform
 import re
+import shutil
 import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -104,7 +105,17 @@ class Reading(ExitStack):
             install = interpreter + install
         if lock and not version and install.python:
             version = interpreters.version(install.python)
+        if not (image or python or lock):
+            install += Install(python=self._python_of_this_machine(install))
         return _Named(install if lock else _with_python(install, host), host, version)
+
+    def _python_of_this_machine(self, install: Install) -> str | None:
+        """Return the interpreter that a built program names, if it is built for this machine."""
+        names = [each.name for each in install.start if each.is_python and not each.file]
+        if not names or install.tars or sys.platform != "linux":
+            return None
+        is_for_here = self._machine(install) == platforms.MACHINES.get(platform.machine())
+        return shutil.which(names[0]) if is_for_here else None
 
     def is_sound(self) -> bool:
         return "_store" not in vars(self) or self._store.is_sound()

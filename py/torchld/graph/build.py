@@ -134,7 +134,7 @@ def build(
         if not (path in scope.host_files and path in policy.host)
         if (lacking := list(binding.unresolved(scope, path)))
     }
-    program = ProgramImports(install.mains, settings.imports, roots, catalog, packages.modules)
+    program = ProgramImports(install, settings.imports, roots, catalog, packages.modules)
     return Graph(
         install,
         target,

@@ -72,6 +72,8 @@ class Install(Record):
     # Where the program's own code starts: the paths of Python files, or the names of modules.
     mains: tuple[str, ...] = ()
     overrides: tuple[Override, ...] = ()  # Those of its lock or its PEX.
+    # Further folders that hold the program's own modules. No library is searched for in them.
+    source_roots: tuple[str, ...] = ()
 
     def __add__(self, other: Install) -> Install:  # type: ignore[override]
         return Install(
@@ -97,6 +99,7 @@ class Install(Record):
             self.in_image + other.in_image,
             self.mains + other.mains,
             self.overrides + other.overrides,
+            self.source_roots + other.source_roots,
         )
 
     def as_given(self, text: str) -> str:

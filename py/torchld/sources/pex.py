@@ -9,19 +9,24 @@ from __future__ import annotations
 import json
 import os
 import shutil
+from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from torchld.errors import InputError
-from torchld.formats import platforms
+from torchld.formats import platforms, scripts
 from torchld.runtime import disk
 from torchld.runtime.model import settings as launch_settings
 from torchld.sources import overrides, pex_layout, wheels
 from torchld.sources.install import Install
 
 _MAX_INFO_BYTES = 16 << 20
+# From a wheel's root: in a loose PEX, and once unpacked from a pre-installed or a published wheel.
+_SCRIPT_FOLDERS = (".prefix/bin", "../data/bin", "../scripts")
+_NAMES_OF_PEX_ITSELF = {"", "PEX-INFO", "__main__", "__pex__", "__pycache__", "pex"}
 
 
 def info(pex: Path) -> dict[str, Any]:
@@ -37,6 +42,10 @@ def info(pex: Path) -> dict[str, Any]:
             "env": {key: str(value) for key, value in dict(data.get("inject_env", {})).items()},
             "is_venv": bool(data.get("venv")),
             "overrides": tuple(overrides.from_pex(data)),
+            "module": str(data.get("entry_point") or "").partition(":")[0].strip(),
+            "script": os.path.basename(str(data.get("script") or "")),
+            "imports_from_outside": bool(data.get("pex_path") or data.get("pex_paths"))
+            or data.get("inherit_path") in (True, "prefer", "fallback"),
         }
     except InputError:
         raise
@@ -80,7 +89,7 @@ def unpack(pex: Path, installer: wheels.Installer, platform: str | None) -> Inst
         roots = [
             _loose(path, installer) if path.is_dir() else installer.wheel(path) for path in paths
         ]
-        return Install((*roots, str(pex)))
+        return Install((*roots, str(pex)), mains=_mains(pex, roots, str(pex)))
     roots = []
     with wheels.opened(pex, "PEX") as archive:
         members = set(archive.namelist())
@@ -93,7 +102,35 @@ def unpack(pex: Path, installer: wheels.Installer, platform: str | None) -> Inst
                 shutil.copyfileobj(source, target)
             roots.append(installer.wheel(inner))
             inner.unlink()
-        return Install((*roots, installer.own_code(pex, archive)))
+        own = installer.own_code(pex, archive)
+        return Install((*roots, own), mains=_mains(pex, roots, own))
+
+
+def _mains(pex: Path, wheel_roots: Sequence[str], own_root: str) -> tuple[str, ...]:
+    """Return the module of its entry point, or the file of the wheel's script that it runs.
+
+    For a console script, PEX has already written the entry point. A PEX that is only a part of a
+    program has no main. It may import from its host or from other PEX files. Or it may hold only
+    the wheels or only the sources, which Pants can package apart for the layers of an image.
+    """
+    facts = info(pex)
+    if facts["imports_from_outside"] or not wheel_roots:
+        return ()
+    if module := facts["module"]:
+        has_sources = bool(_top_level_names(own_root) - _NAMES_OF_PEX_ITSELF)
+        is_in_a_wheel = any(module.partition(".")[0] in _top_level_names(x) for x in wheel_roots)
+        return (module,) if has_sources or is_in_a_wheel else ()
+    for root, folder in product(wheel_roots, _SCRIPT_FOLDERS):
+        script = Path(os.path.normpath(os.path.join(root, folder, facts["script"])))
+        if script.is_file():
+            with script.open("rb") as file:
+                is_python = scripts.is_python(file.read(scripts.FIRST_LINE_BYTES))
+            return (str(script),) if is_python else ()
+    return ()
+
+
+def _top_level_names(root: str) -> set[str]:
+    return {name.partition(".")[0] for name in disk.listdir(root)}
 
 
 def _loose(wheel: Path, installer: wheels.Installer) -> str:

@@ -14,8 +14,6 @@ from torchld.runtime.model.folders import has_distributions, walk
 from torchld.sources import bootstraps, venv_links
 from torchld.sources.install import Install, Unreachable, descend, is_interpreter, sites_of
 
-_MAIN = ".torchld.py"
-
 
 def of_files(runfiles: Runfiles, imports: Sequence[str], files: Sequence[str]) -> Install:
     """A Bazel program, from its import folders and its files, all named from the tree's top."""
@@ -58,6 +56,29 @@ def of_files(runfiles: Runfiles, imports: Sequence[str], files: Sequence[str]) -
     )
 
 
+def source_roots(runfiles: Runfiles, imports: Sequence[str]) -> tuple[str, ...]:
+    """Return the folders from which a program can import modules that belong to no wheel.
+
+    Besides its `imports`, a bootstrap may put each repository and the top of the tree on the path.
+    """
+    tops = {name.partition("/")[0] for name in runfiles.listed} or listdir(runfiles.tree)
+    names = [x for x in (*imports, *sorted(tops), "") if not _is_wheel_repository(x)]
+    if runfiles.listed:
+        # With only a manifest, a folder's sources and its generated files are in different places.
+        starts = [f"{name}/".lstrip("/") for name in names]
+        found = [
+            path.removesuffix(name[len(start) :])
+            for name, path in runfiles.listed.items()
+            if not _is_wheel_repository("/".join(name.split("/", 2)[:2]))
+            for start in starts
+            if name.startswith(start) and path.endswith(f"/{name[len(start) :]}")
+        ]
+    else:
+        found = list(map(runfiles.locate, names))
+    folders = dict.fromkeys(map(os.path.normpath, found))
+    return tuple(x for x in folders if os.path.isdir(x) and not has_distributions(x))
+
+
 def is_tree(folder: Path) -> bool:
     is_of_a_zip = folder.name == "runfiles" and os.path.exists(folder.with_name("__main__.py"))
     return folder.suffix == ".runfiles" or is_of_a_zip or os.path.exists(folder / "_repo_mapping")
@@ -77,7 +98,11 @@ def of_tree(tree: Path) -> Install:
         if manifest.is_file():
             runfiles = Runfiles(str(tree), read_manifest(str(manifest)))
             listed = list(runfiles.listed)
-            return of_files(runfiles, [], listed) + _launcher(tree, map(os.path.basename, listed))
+            imports = bootstraps.listed_imports(runfiles)
+            install = of_files(runfiles, imports or [], listed)
+            if imports is not None:
+                install += _own_code(runfiles, imports)
+            return install + _launcher(tree, map(os.path.basename, listed))
     wheels: list[str] = []
     files: list[str] = []
     venvs: list[Path] = []
@@ -97,15 +122,25 @@ def of_tree(tree: Path) -> Install:
         wheels = _import_path(tree, starts[0], wheels, is_whole=not lost)
         unused = tuple(f"{x.partition('/')[0]}/" for x in repositories if x not in wheels)
         files = [name for name in files if not name.startswith(unused)]
-    install = of_files(Runfiles(str(tree), {}), wheels, files)
+    runfiles = Runfiles(str(tree), {})
+    install = of_files(runfiles, wheels, files)
+    if len(starts) == 1:
+        site = [starts[0].site.relative_to(tree).as_posix()] if starts[0].site else []
+        install += _own_code(runfiles, [*site, *starts[0].imports])
     install += Install(unreachable=tuple(dict.fromkeys(lost)), start=bootstraps.commands(tree))
+    install += Install(python=bootstraps.own_python(tree))
     return install + _launcher(tree, seen)
+
+
+def _own_code(runfiles: Runfiles, imports: Sequence[str]) -> Install:
+    return Install(mains=bootstraps.mains(runfiles), source_roots=source_roots(runfiles, imports))
 
 
 def _launcher(tree: Path, names: Iterable[str]) -> Install:
     """The rules generate a main for each program. One in the `data` of another does not count."""
     names, program = set(names), tree.stem.removesuffix(".exe")
-    mains = [name.removesuffix(_MAIN) for name in names if name.endswith(_MAIN)]
+    suffix = bootstraps.GENERATED_MAIN
+    mains = [name.removesuffix(suffix) for name in names if name.endswith(suffix)]
     return Install(has_launcher=program in mains or (bool(mains) and tree.stem not in names))
 
 

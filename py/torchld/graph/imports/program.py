@@ -22,7 +22,7 @@ from torchld.runtime.model import folders
 from torchld.runtime.model.roots import Roots
 from torchld.sources.catalog import Catalog
 from torchld.sources.distributions import Distribution
-from torchld.sources.install import descend
+from torchld.sources.install import Install, descend
 
 # After a statement with one of these, a file's imports may find other modules or never be run.
 _CHANGES_LATER_IMPORTS = re.compile(
@@ -42,13 +42,17 @@ class ProgramImport(NamedTuple):
 class ProgramImports:
     def __init__(
         self,
-        mains: Sequence[str],
+        install: Install,
         declared: Sequence[str],
         roots: Roots,
         catalog: Catalog,
         modules: Modules,
     ) -> None:
-        self._mains, self._declared = mains, declared
+        self._mains, self._source_roots, self._declared = (
+            install.mains,
+            install.source_roots,
+            declared,
+        )
         self._roots, self._catalog, self._modules = roots, catalog, modules
         self._found: dict[str, ProgramImport] = {}
         self._read: set[str] = set()
@@ -73,7 +77,7 @@ class ProgramImports:
     def _with_scripts(self) -> Modules:
         """Finds modules as a script does, which also sees those in its own folder."""
         scripts = (each for each in self._mains if each.endswith(".py") and os.path.isabs(each))
-        homes = [os.path.dirname(each) for each in scripts]
+        homes = [*self._source_roots, *map(os.path.dirname, scripts)]
         if set(homes) <= set(self._roots.folders):
             return self._modules
         return Modules(Roots([*self._roots.folders, *homes]), self._catalog)
@@ -158,7 +162,8 @@ class ProgramImports:
 
     def _imports_in(self, module: Module) -> Iterator[tuple[str, str]]:
         """Yield each name that a module imports, the packages above it first, and its own file."""
-        if not (file := module.file) or not file.endswith(".py") or file in self._read:
+        file = module.file or ""
+        if not (file.endswith(".py") or file in self._mains) or file in self._read:
             return
         self._read.add(file)
         is_predictable = True
