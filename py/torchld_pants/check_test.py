@@ -20,6 +20,7 @@ from torchld_pants.target_types import (
     DriverField,
     GpusField,
     ImageField,
+    LiveField,
     PlatformField,
     SettingsField,
     StrictField,
@@ -60,10 +61,13 @@ async def generate_check(request: GenerateCheck, unions: UnionMembership) -> Gen
     command = ["exec", address.target_name]
     command += ["--has-settings"] if settings else []
     command += ["--strict"] if check[StrictField].value else []
+    if (live := check[LiveField].value) is not None:
+        command.append("--live" if live else "--no-live")
     command += ["--platform", platform] if platform else []
     command += ["--has-image"] if image else []
     command += [f"--gpu={gpu}" for gpu in check[GpusField].value or ()]
     command += [f"--driver={driver}"] if driver else []
+    command += [f"--timeout={timeout}"] if (timeout := check[TimeoutField].value) else []
     test = _CommandTest(
         {
             **{key: request.template.get(key) for key in ("tags", "description")},
@@ -73,7 +77,7 @@ async def generate_check(request: GenerateCheck, unions: UnionMembership) -> Gen
                 *filter(None, [settings, image]),
             ],
             "runnable_dependencies": [checker.address.spec],
-            "timeout": check[TimeoutField].value,
+            "timeout": timeout,
             "workdir": "/",
         },
         address.create_generated("test"),

@@ -26,6 +26,7 @@ from pants.engine.target import (
     StringField,
     StringSequenceField,
     TargetGenerator,
+    TriBoolField,
     ValidNumbers,
 )
 
@@ -113,6 +114,14 @@ class StrictField(BoolField):
     help = "Whether warnings are errors."
 
 
+class LiveField(TriBoolField):
+    alias = "live"
+    help = (
+        "Whether to import the wheels. By default the check imports them wherever that is possible."
+        " With `False` it only reads them. With `True` it fails if it can import nothing."
+    )
+
+
 class PlatformField(StringField):
     alias = "platform"
     help = "The oldest host, such as `manylinux_2_28_x86_64`. By default the wheels' highest tag."
@@ -150,7 +159,7 @@ class TimeoutField(IntField):
     alias = "timeout"
     default = 900
     valid_numbers = ValidNumbers.positive_only
-    help = "How many seconds the check may take. Most go to decompressing the wheels."
+    help = "How many seconds the check may take. One import may take 40% of them."
 
 
 class TorchCheckTest(TargetGenerator):
@@ -160,6 +169,7 @@ class TorchCheckTest(TargetGenerator):
         BinariesField,
         SettingsField,
         StrictField,
+        LiveField,
         PlatformField,
         ImageField,
         GpusField,
@@ -170,7 +180,7 @@ class TorchCheckTest(TargetGenerator):
     moved_fields = (PythonResolveField, InterpreterConstraintsField)
     help = (
         "A test, with no GPU, that every required native library of some PEX binaries will load."
-        " It reads the wheels that they ship, and runs none of their code.\n\n"
+        " It reads the wheels that they ship, and imports them in a sandbox.\n\n"
         "`resolve` and `interpreter_constraints` are the checker's own. That resolve needs a"
         " `python_requirement` for `torchld`."
     )

@@ -29,6 +29,9 @@ def repository(pristine_stack, module_folder):
     lossy.library("lossy/ops.so", needs=["libc10.so", "libcudart.so.12", "libcufft.so.11"])
     more = small.Wheels(scratch)
     more.zipper()
+    # Only an import of this submodule shows the name of the library.
+    opens = "import ctypes; ctypes.CDLL('1.os.dcba3210-enogbil'[::-1])"
+    more.add("wrapper").text("wrapper/extra.py", opens)
     more.add("embedder", "torchvision").text("embedder/__init__.py", "import torchvision")
     more.convolver("nvidia-curand-cu12", "libcurand.so.10")
     more.add("nvidia-curand-cu12", code=False)  # An empty wheel, as teams lock to save room.
@@ -126,6 +129,21 @@ def test_settings_reach_the_launcher(goal, repository, wheels):
 def test_check(goal):
     status, log = goal("test", "--output=all", ":check", ":check-waived")
     assert status == 0 and log.count(": 0 errors, 0 warnings") == 3, log
+    assert log.count("Imported 3 wheels.") == 2  # They are torch, torchvision and torchld.
+
+
+def test_check_imports_unless_it_is_told_not_to(goal):
+    status, log = goal("run", ":wrapping")
+    assert status and "libgone-0123abcd.so.1" in log, log
+    status, log = goal("test", ":check-wrapping")
+    assert status and "`import wrapper.extra` needs libgone-0123abcd.so.1" in log, log
+    status, log = goal("test", "--output=all", ":check-read")
+    assert status == 0 and "Nothing was imported, because the check was told only" in log, log
+
+
+def test_module_that_no_requirement_has(goal):
+    status, log = goal("test", ":check-serving")
+    assert status and "serving.py imports uvicorn" in log and "requirement's `modules`" in log, log
 
 
 def test_lock_that_pants_has_made(repository):

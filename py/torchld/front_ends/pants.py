@@ -13,12 +13,18 @@ from torchld import settings, sources
 from torchld.checking import checks
 from torchld.checking.request import Request
 from torchld.errors import InputError, exit_status
+from torchld.front_ends import build_tools
 from torchld.report import text, wording
 from torchld.rules import fixes
 from torchld.sources import pex
 
 _RELOCK = "and run `pants generate-lockfiles`."
 _WORDING: wording.FixWording = {
+    **build_tools.WORDING,
+    fixes.AddModule: lambda fix: (
+        f"Add the project that has `{fix.module}` to the resolve, {_RELOCK} If the resolve has it"
+        " already, name that module in the requirement's `modules`, so that Pants can infer it."
+    ),
     fixes.AddRequirements: lambda fix: f"Add {wording.quoted(fix.pins)} to the resolve, {_RELOCK}",
     fixes.ChangePins: lambda fix: f"Pin {wording.quoted(fix.pins)}, {_RELOCK}",
     fixes.UseEnvStrategy: lambda fix: 'Set `strategy="env"` on the `torch_pex_binary`.',
@@ -29,10 +35,12 @@ def main() -> int:
     parser = argparse.ArgumentParser()
     parser.add_argument("--has-settings", action="store_true")
     parser.add_argument("--strict", action="store_true")
+    parser.add_argument("--live", action=argparse.BooleanOptionalAction)
     parser.add_argument("--platform")
     parser.add_argument("--has-image", action="store_true")
     parser.add_argument("--gpu", dest="gpus", action="append")
     parser.add_argument("--driver")
+    parser.add_argument("--timeout", type=float)
     with tempfile.TemporaryDirectory(prefix="torchld-") as store:
         return exit_status(lambda: _check(parser.parse_args(), Path(store)))
 
@@ -61,7 +69,14 @@ def _check(options: argparse.Namespace, store: Path) -> int:
     status = 0
     for binary in binaries:
         request = Request(
-            [str(binary)], chosen, shares_settings=True, wording=_WORDING, store=store
+            [str(binary)],
+            chosen,
+            live=options.live,
+            import_seconds=build_tools.import_seconds(options.timeout),
+            is_test=True,
+            shares_settings=True,
+            wording=_WORDING,
+            store=store,
         )
         report = checks.check(request)
         print(f"{binary}\n{text.render(report)}")
