@@ -15,7 +15,7 @@ load("//rules/private:macro_attributes.bzl", "shared_with_check")
 
 torch_audit = _torch_audit
 
-def py_torch_binary(name, strategy = None, opens = {}, check = True, settings = None, dll_folders = [], py_rule = py_binary, image = None, gpus = [], driver = "", **kwargs):
+def py_torch_binary(name, strategy = None, opens = {}, check = True, settings = None, dll_folders = [], py_rule = py_binary, image = None, gpus = [], driver = "", live = None, **kwargs):
     """A `py_binary` whose native libraries come from its locked wheels, and `NAME.check`.
 
     Args:
@@ -29,14 +29,17 @@ def py_torch_binary(name, strategy = None, opens = {}, check = True, settings = 
       image: For `NAME.check`, as for `torch_check_test`.
       gpus: For `NAME.check`, as for `torch_check_test`.
       driver: For `NAME.check`, as for `torch_check_test`.
+      live: For `NAME.check`, as for `torch_check_test`.
       **kwargs: Passed on to `py_rule`.
     """
     launch = {"dll_folders": dll_folders, "opens": opens, "strategy": strategy}
-    where = {"driver": driver, "gpus": gpus, "image": image}
+    where = {"driver": driver, "gpus": gpus, "image": image, "live": live}
     launched(py_rule, name, launch, check, settings, where, kwargs)
 
 def py_torch_test(name, strategy = None, opens = {}, check = True, settings = None, dll_folders = [], py_rule = py_test, image = None, gpus = [], driver = "", gpu_count = 0, **kwargs):
     """A `py_test` whose native libraries come from its locked wheels, and `NAME.check`.
+
+    That check only reads the wheels, since the test itself imports them.
 
     Args:
       name: The test's name.
@@ -53,7 +56,7 @@ def py_torch_test(name, strategy = None, opens = {}, check = True, settings = No
       **kwargs: Passed on to `py_rule`.
     """
     launch = {"dll_folders": dll_folders, "opens": opens, "strategy": strategy}
-    where = {"driver": driver, "gpus": gpus, "image": image}
+    where = {"driver": driver, "gpus": gpus, "image": image, "live": False}
     launched(py_rule, name, launch, check, settings, where, dict(kwargs, testonly = True), is_test = True, gpu_count = gpu_count)
 
 def torch_check_test(
@@ -65,13 +68,13 @@ def torch_check_test(
         strategy = None,
         opens = {},
         dll_folders = [],
-        live = False,
+        live = None,
         image = None,
         gpus = [],
         driver = "",
         hub = "",
         **kwargs):
-    """A test, with no GPU, that every required native library of some Python targets will load.
+    """A test, with no GPU, that reads the wheels of some Python targets and imports them in a sandbox.
 
     Args:
       name: The test's name.
@@ -82,7 +85,7 @@ def torch_check_test(
       strategy: In place of the targets' own.
       opens: Added to the targets' own.
       dll_folders: Added to the targets' own.
-      live: Whether to load each file too. Such a test is never served from a cache.
+      live: False to only read. True to fail if nothing can be imported. By default it imports where it can.
       image: The container image that they will run in, such as an `oci_image` or a tar.
       gpus: The GPUs that they must run on, such as "H100" or "sm_90".
       driver: The oldest NVIDIA driver that they must run with, such as "535.104.05".
@@ -93,7 +96,7 @@ def torch_check_test(
     where = {"driver": driver, "gpus": gpus, "image": image, "platform": platform}
     check_test(name, kwargs, targets = targets, settings = settings, strict = strict, live = live, hub = hub, **(launch | where))
 
-def torch_image_layers(name, binary, exclude = [], check = True, settings = None, image = None, gpus = [], driver = "", **kwargs):
+def torch_image_layers(name, binary, exclude = [], check = True, settings = None, image = None, gpus = [], driver = "", live = None, **kwargs):
     """The layers of a container image that runs a program as `/app/BINARY`, and `NAME.check`.
 
     Args:
@@ -105,11 +108,12 @@ def torch_image_layers(name, binary, exclude = [], check = True, settings = None
       image: The base image, for `NAME.check`.
       gpus: For `NAME.check`, as for `torch_check_test`.
       driver: For `NAME.check`, as for `torch_check_test`.
+      live: For `NAME.check`, as for `torch_check_test`.
       **kwargs: Attributes that all rules have, such as `visibility`.
     """
     image_layers(name = name, binary = binary, exclude = exclude, **kwargs)
     if check:
-        where = {"driver": driver, "gpus": gpus, "image": image}
+        where = {"driver": driver, "gpus": gpus, "image": image, "live": live}
         check_test(name + ".check", shared_with_check(kwargs) | {"size": "medium"}, targets = [name], settings = settings, **where)
 
 def torch_cc_library(name, torch, libraries = ["c10", "torch", "torch_cpu"], **kwargs):

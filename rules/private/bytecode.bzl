@@ -6,31 +6,18 @@ A `.pyc` file for each module would add thousands of links to every runfiles tre
 load("@bazel_skylib//rules:common_settings.bzl", "BuildSettingInfo")
 load("@rules_python//python:py_info.bzl", "PyInfo")
 load(":files.bzl", "runfiles_path", "wheel_sources")
-load(":tool.bzl", "PYTHON_TOOLCHAIN")
+load(":providers.bzl", "PythonInfo")
+load(":python.bzl", "ANY_PYTHON", "runtime_of")
 
 _ArchivesInfo = provider("The bytecode of a target and its `deps`.", fields = {"files": "A depset."})
-_PythonInfo = provider("A Python toolchain.", fields = {"runtime": "None if the platform has none."})
 
-_ANY_PYTHON = [config_common.toolchain_type(PYTHON_TOOLCHAIN, mandatory = False)]
 _COMPILER_ATTRS = {
     "_python": attr.label(default = ":python", cfg = "exec"),
     "_script": attr.label(default = "//:_compiler", allow_single_file = True),
 }
 
-def _runtime(ctx):
-    return getattr(ctx.toolchains[PYTHON_TOOLCHAIN], "py3_runtime", None)
-
-def _python_impl(ctx):
-    return [_PythonInfo(runtime = _runtime(ctx))]
-
-python = rule(
-    doc = "With `cfg = \"exec\"`, the target's release of Python for the machine that builds.",
-    implementation = _python_impl,
-    toolchains = _ANY_PYTHON,
-)
-
 def _compiled(ctx, files):
-    runtime = ctx.attr._python[_PythonInfo].runtime
+    runtime = ctx.attr._python[PythonInfo].runtime
     sources = [file for file in files if file.extension == "py"]
     if not (runtime and sources):
         return []
@@ -57,14 +44,14 @@ def _of_wheels_impl(_, ctx):
 _of_wheels = aspect(implementation = _of_wheels_impl, attr_aspects = ["deps"], attrs = _COMPILER_ATTRS)
 
 def _base_bytecode_impl(ctx):
-    standard = getattr(_runtime(ctx), "files", None) or depset()
+    standard = getattr(runtime_of(ctx), "files", None) or depset()
     return [_ArchivesInfo(files = depset(_compiled(ctx, ctx.files.launcher + standard.to_list())))]
 
 base_bytecode = rule(
     doc = "That of the launcher, and of the standard library if the toolchain brings one.",
     implementation = _base_bytecode_impl,
     attrs = _COMPILER_ATTRS | {"launcher": attr.label()},
-    toolchains = _ANY_PYTHON,
+    toolchains = ANY_PYTHON,
 )
 
 def _relative(path, start):

@@ -1,7 +1,7 @@
-"""The two forms of a check. The runfiles of each are the part of the targets' that it reads.
+"""The two forms of a check. Both have the same listing and files, and run the same code.
 
 `torchld_check_test` runs the checker of the execution platform, so any machine can check any
-target. `check_main` generates the main of a `py_test`, which runs on the target's own Python.
+target. `check_main` generates the main of a `py_test`, for a check that needs what only that rule has.
 """
 
 load("@bazel_skylib//lib:shell.bzl", "shell")
@@ -24,7 +24,8 @@ _ATTRS = LAUNCH_ATTRS | LISTING_ATTRS | {
     "gpus": attr.string_list(),
     "hub": attr.string(),
     "image": attr.label(default = "//rules:image", allow_files = True),
-    "live": attr.bool(),
+    "is_live_set": attr.bool(doc = "If not, the check imports where it can, and elsewhere only reads."),
+    "live": attr.bool(default = True),
     "platform": attr.string(),
     "settings": attr.label(default = "//rules:settings", allow_files = True),
     "strict": attr.bool(),
@@ -34,15 +35,15 @@ _ATTRS = LAUNCH_ATTRS | LISTING_ATTRS | {
 def _inputs(ctx, more):
     """The listing's place in the runfiles, and those runfiles with the files in `more`."""
     settings = ctx.files.settings[:1]
-    image = None if ctx.attr.live else image_file(ctx.attr.image)
+    image = image_file(ctx.attr.image)
     options = {
         "declared": {name: getattr(ctx.attr, name) for name in ("driver", "gpus", "platform", "strict")},
         "image": runfiles_path(ctx, image) if image else "",
         "launch": launch_attributes(ctx),
-        "live": ctx.attr.live,
+        "live": ctx.attr.live if ctx.attr.is_live_set else None,
         "settings": runfiles_path(ctx, settings[0]) if settings else "",
     }
-    listing, files = write_listing(ctx, ctx.label.name + ".listing", ctx.attr.targets, options)
+    listing, files = write_listing(ctx, ctx.label.name + ".listing", ctx.attr.targets, options, may_import = ctx.attr.live)
     runfiles = ctx.runfiles([listing] + settings + more + (ctx.files.image if image else []), transitive_files = files)
     if image:  # Its layers may be links to other outputs.
         runfiles = runfiles.merge(ctx.attr.image[DefaultInfo].default_runfiles)
@@ -90,8 +91,8 @@ torchld_hub_check_test = _test_rule(_IN_HUB)
 def _check_main_impl(ctx):
     listing, runfiles = _inputs(ctx, [])
     write_main(ctx, "torchld.front_ends.bazel.check_test", listing = listing)
-    whole = [ctx.attr._runtime, ctx.attr._rest] + (ctx.attr.targets if ctx.attr.live else [])
-    return [DefaultInfo(runfiles = runfiles.merge_all([t[DefaultInfo].default_runfiles for t in whole]))]
+    torchld = [each[DefaultInfo].default_runfiles for each in (ctx.attr._runtime, ctx.attr._rest)]
+    return [DefaultInfo(runfiles = runfiles.merge_all(torchld))]
 
 _MAIN_ATTRS = _ATTRS | MAIN_ATTRS | {"_rest": attr.label(default = "//:_checker")}
 

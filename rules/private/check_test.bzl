@@ -23,26 +23,25 @@ _OF_ANY_TEST = [
 ]
 _LINUX_OR_WINDOWS = Label(":linux_or_windows")
 
-def check_test(name, kwargs, **check_attrs):
+def check_test(name, kwargs, live = None, **check_attrs):
     """Declares a test that runs the checker.
 
     Args:
       name: The test's name.
       kwargs: The attributes that any test or a `py_test` takes.
+      live: Whether to import the wheels. None means wherever that is possible.
       **check_attrs: Those of the check itself.
     """
     kwargs = dict(kwargs, testonly = True)
-    is_live = check_attrs.get("live")
-    if is_live and check_attrs.get("image"):
-        fail("{}: a live check runs on this host, so it takes no `image`".format(name))
-
-    # What a live check finds depends on the host, which no cache key holds.
-    kwargs["tags"] = extended(kwargs.get("tags"), ["torchld-check"] + (["external", "no-cache"] if is_live else []))
+    check_attrs |= {"is_live_set": live != None, "live": live}
+    kwargs["tags"] = extended(kwargs.get("tags"), ["torchld-check"])
     kwargs["target_compatible_with"] = extended(kwargs.get("target_compatible_with"), [_LINUX_OR_WINDOWS])
-    is_long = is_live or check_attrs.get("image") or type(check_attrs["targets"]) == "select" or len(check_attrs["targets"]) > 10
+    is_long = live != False or check_attrs.get("image") or type(check_attrs["targets"]) == "select" or len(check_attrs["targets"]) > 10
     kwargs.setdefault("size", "medium" if is_long else "small")
     test_rule, main_rule = (torchld_hub_check_test, hub_check_main) if check_attrs.get("hub") else (torchld_check_test, check_main)
-    if not is_live and all([attr in _OF_ANY_TEST for attr in kwargs]):
+
+    # Bazel runs a `py_test` on a machine of the target platform, and `live = True` needs one.
+    if not live and all([attr in _OF_ANY_TEST for attr in kwargs]):
         test_rule(name = name, **(check_attrs | kwargs))
         return
     main = name + ".torchld.py"

@@ -39,6 +39,7 @@ def _checker_impl(ctx):
         DefaultInfo(files = depset([folder])),
         CheckerInfo(
             folder = folder,
+            interpreter = runtime.interpreter,
             own_python = runfiles_path(ctx, runtime.interpreter) if runtime.interpreter else "",
             host_python = runtime.interpreter_path or "",
             is_windows = ctx.target_platform_has_constraint(ctx.attr._windows[platform_common.ConstraintValueInfo]),

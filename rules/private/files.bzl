@@ -4,6 +4,10 @@ def runfiles_path(ctx, file):
     path = file.short_path
     return path[len("../"):] if path.startswith("../") else ctx.workspace_name + "/" + path
 
+def sources_named(srcs, name):
+    """Returns the sources that `py_binary` would take for a `main` of this name."""
+    return [src for src in srcs if ("/" + src.short_path).endswith("/" + name)]
+
 def wheel_sources(files):
     """Those of a target's own files that are the Python of a wheel.
 

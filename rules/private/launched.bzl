@@ -19,7 +19,7 @@ def launched(py_rule, name, launch, check, settings, where, kwargs, is_test = Fa
       launch: The attributes `strategy`, `opens` and `dll_folders`.
       check: See `py_torch_binary`.
       settings: See `py_torch_binary`.
-      where: The attributes `image`, `gpus` and `driver`.
+      where: The attributes `live`, `image`, `gpus` and `driver`, which are for the check.
       kwargs: The attributes for `py_rule`.
       is_test: Whether `py_rule` declares a test.
       gpu_count: See `py_torch_test`.

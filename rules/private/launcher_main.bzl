@@ -4,7 +4,7 @@ It is a rule, and not part of the macro, so that `main` and `srcs` may be a `sel
 """
 
 load("@bazel_skylib//rules:common_settings.bzl", "BuildSettingInfo")
-load(":files.bzl", "runfiles_path")
+load(":files.bzl", "runfiles_path", "sources_named")
 load(":generated_main.bzl", "MAIN_ATTRS", "write_main")
 load(":launch_attributes.bzl", "LAUNCH_ATTRS", "launch_attributes")
 load(":main_validator.bzl", "validations")
@@ -19,7 +19,7 @@ def _real_main(ctx):
     if len(ctx.files.main) == 1 and ctx.files.main[0] in ctx.files.srcs:
         return ctx.files.main[0]
     name = ctx.attr.main.label.name if ctx.attr.main else ctx.attr.program + ".py"
-    matches = [src for src in ctx.files.srcs if ("/" + src.short_path).endswith("/" + name)]
+    matches = sources_named(ctx.files.srcs, name)
     alone = ctx.files.main or ctx.files.srcs
     if ctx.attr.is_lenient and not matches and len(alone) == 1:
         return alone[0]
@@ -58,7 +58,7 @@ def _launcher_main_impl(ctx):
     own = ctx.runfiles([file for file in (main, stored) if file])
     return [
         DefaultInfo(runfiles = own.merge(ctx.attr._runtime[DefaultInfo].default_runfiles)),
-        LaunchInfo(attributes = launch_attributes(ctx), stored = stored),
+        LaunchInfo(attributes = launch_attributes(ctx), main = main, main_module = ctx.attr.main_module, stored = stored),
         OutputGroupInfo(_validation = validations(ctx, ctx.attr.validator, main, str(ctx.label).removesuffix(".torchld"))),
     ]
 

@@ -13,7 +13,16 @@ def _line(file):
 def _are_tars(files):
     return files and all([file.extension in ("tar", "tgz") or file.basename.rpartition(".")[0].endswith(".tar") for file in files])
 
-def write_listing(ctx, name, targets, options = {}):
+def _python(ctx, shipped):
+    """Returns where a test finds a target's interpreter, and a depset of the files that it needs."""
+    runtime, checker = shipped.runtime, shipped.checker
+    if not runtime.interpreter:
+        return {"path": runtime.interpreter_path, "runfile": ""}, depset()
+    if runtime.interpreter == checker.interpreter:  # The checker's copy is one link, and not thousands.
+        return {"path": checker.own_python, "runfile": runfiles_path(ctx, checker.folder)}, depset([checker.folder])
+    return {"path": "", "runfile": runfiles_path(ctx, runtime.interpreter)}, depset([runtime.interpreter], transitive = [runtime.files])
+
+def write_listing(ctx, name, targets, options = {}, may_import = False):
     """Writes that description.
 
     Args:
@@ -21,6 +30,7 @@ def write_listing(ctx, name, targets, options = {}):
       name: The listing's file name.
       targets: Tars, and Python targets to which `shipped_files` was applied.
       options: Those of a test.
+      may_import: Whether the check needs the targets' whole wheels and their interpreters.
 
     Returns:
       The listing, and a depset of the files that it names.
@@ -29,15 +39,22 @@ def write_listing(ctx, name, targets, options = {}):
     lines.add("workspace " + ctx.workspace_name)
     lines.add("platform " + ctx.attr._platform_tag[PlatformTagInfo].tag)
     lines.add("options " + json.encode(options))
-    stored, files = [], []
+    stored, files, interpreters = [], [], []
     for target in targets:
         lines.add("target " + str(target.label).lstrip("@"))
         if ShippedInfo in target and target[ShippedInfo].imports != None:
             shipped = target[ShippedInfo]
-            files.append(shipped.files)
+            files.append(depset(transitive = [shipped.files, shipped.files_to_import]) if may_import else shipped.files)
             launch = shipped.launch
             lines.add_all(["program"] if shipped.is_program else [])
             lines.add_all(shipped.imports, format_each = "import %s")
+            lines.add_all(shipped.folders, format_each = "folder %s")
+            lines.add_all(["main " + file.short_path for file in shipped.main_files])
+            lines.add_all(["module " + shipped.main_module] if shipped.main_module else [])
+            if may_import and shipped.runtime:
+                place, needed = _python(ctx, shipped)
+                lines.add("python " + json.encode(place))
+                interpreters.append(needed)
         elif _are_tars(target[DefaultInfo].files.to_list()):
             files.append(target[DefaultInfo].files)
             launch = target[LayersInfo].launch if LayersInfo in target else None
@@ -51,4 +68,4 @@ def write_listing(ctx, name, targets, options = {}):
         lines.add_all(files[-1], map_each = _line, expand_directories = False)
     listing = ctx.actions.declare_file(name)
     ctx.actions.write(listing, lines)
-    return listing, depset(stored, transitive = files)
+    return listing, depset(stored, transitive = files + interpreters)

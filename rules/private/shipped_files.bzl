@@ -1,4 +1,4 @@
-"""Picks, from all that a Python target ships, the few hundred files that a check reads.
+"""Gathers what a check needs of a Python target: its files, its mains and its interpreter.
 
 It is an aspect so that each wheel's 20,000 files are gone through once, however many programs
 use it. Being applied to the built target, it sees the wheels of that target's `python_version`.
@@ -6,17 +6,24 @@ use it. Being applied to the built target, it sees the wheels of that target's `
 
 load("@bazel_skylib//lib:paths.bzl", "paths")
 load("@rules_python//python:py_info.bzl", "PyInfo")
-load(":files.bzl", "wheel_sources", "write_places")
-load(":providers.bzl", "LaunchInfo")
-load(":tool.bzl", "TOOL_ATTRS", "run_tool")
+load(":chosen_files.bzl", "choose_files")
+load(":files.bzl", "sources_named")
+load(":providers.bzl", "CheckerInfo", "LaunchInfo", "PythonInfo")
+load(":tool.bzl", "TOOL_ATTRS")
 
 ShippedInfo = provider(
     "What a check needs to know of a target.",
     fields = {
-        "files": "A depset.",
+        "checker": "The CheckerInfo for its release of Python.",
+        "files": "A depset of the files that every check reads.",
+        "files_to_import": "A depset of the further files that an import of its wheels may read.",
+        "folders": "A depset of the short paths of its folders of first-party data.",
         "imports": "A depset of its import roots, or None if it is no Python target.",
         "is_program": "Whether it is a binary or a test.",
         "launch": "Its LaunchInfo, or None if it has no launcher.",
+        "main_files": "The Python files in which its own code starts.",
+        "main_module": "The module in which it starts, or an empty string.",
+        "runtime": "The runtime of its Python toolchain, or None.",
     },
 )
 
@@ -31,37 +38,6 @@ _SUMS_OF_THEIR_PARTS = [
     "_py_venv",
     "_py_venv_lib",
 ]
-
-def _is_library(file):
-    name = file.basename
-    return name.endswith(".so") or ".so." in name or file.extension.lower() in ("dll", "pyd")
-
-def _of_interest(files):
-    libraries = [file for file in files if file.is_directory or _is_library(file)]
-
-    # Metadata, programs, and the header that says which compilers nvcc takes.
-    bare = [file for file in files if "." not in file.basename or file.basename == "host_config.h"]
-    if not any([file.basename == "METADATA" for file in bare]):
-        bare = []
-
-    # One module in each folder above a library shows that the library is its package's own.
-    folders = {}
-    for parts in [file.dirname.split("/") for file in libraries]:
-        folders |= {"/".join(parts[:end + 1]): None for end in range(len(parts))}
-    for file in files if libraries else []:
-        if file.dirname in folders and file.extension == "py" and file.basename[0] != "_":
-            folders[file.dirname] = file
-    return libraries + bare + [file for file in folders.values() if file]
-
-def _packed_sources(ctx, files):
-    """The wheels' Python tells how much each library matters. It travels as one archive."""
-    sources = wheel_sources(files)
-    if not sources:
-        return []
-    archive = ctx.actions.declare_file(ctx.label.name + ".torchld-sources.zip")
-    places = write_places(ctx, archive.basename + ".places", sources)
-    run_tool(ctx, "sources", [places.path], [places] + sources, archive)
-    return [archive]
 
 def _all_files(target):
     info = target[DefaultInfo]
@@ -86,27 +62,57 @@ def _imports(target, ctx, deps):
     below = [each[ShippedInfo].imports for each in deps if ShippedInfo in each]
     return depset(own, transitive = [each for each in below if each])
 
+def _main_files(ctx, launch, is_program, first_party):
+    """Returns a binary's main, or all the sources of a test or a library."""
+    if not is_program or ctx.rule.kind.endswith("_test"):
+        srcs = {file: None for file in getattr(ctx.rule.files, "srcs", [])}
+        return [file for file in first_party if file in srcs and not file.basename.endswith(".torchld.py")]
+    if launch:
+        return [launch.main] if launch.main else []
+    if getattr(ctx.rule.attr, "main_module", ""):
+        return []
+    given = getattr(ctx.rule.files, "main", [])
+    if len(given) == 1 and given[0] in first_party:
+        return given
+    matches = sources_named(first_party, given[0].owner.name if given else ctx.label.name + ".py")
+    return matches if len(matches) == 1 else []
+
 def _shipped_files_impl(target, ctx):
     # A C++ graph is deep, so only its top is looked at, by the target above it.
     if ctx.rule.kind.startswith("cc_") or LaunchInfo in target:
         return []
     deps, data = _targets(ctx, *_DEPS), _targets(ctx, "data")
     launches = [each[LaunchInfo] for each in data if LaunchInfo in each]
-    own, below = [], []
+    launch = launches[0] if launches else None
+    own, below, data_files = [], [], []
     if ctx.rule.kind in _SUMS_OF_THEIR_PARTS:
         own += ctx.rule.files.srcs
+        data_files = getattr(ctx.rule.files, "data", [])
         for each in deps + data:
             if ShippedInfo in each:
-                below.append(each[ShippedInfo].files)
+                below.append(each[ShippedInfo])
             elif LaunchInfo not in each:
                 own += _all_files(each)
     else:
         own = _all_files(target)
+    chosen = choose_files(ctx, own, data_files)
+    is_program = bool(target[DefaultInfo].files_to_run.executable) and "library" not in ctx.rule.kind
+    main_files = _main_files(ctx, launch, is_program, chosen.first_party)
     return [ShippedInfo(
-        files = depset(_of_interest(own) + _packed_sources(ctx, own), transitive = below),
+        checker = ctx.attr._checker[CheckerInfo],
+        files = depset(chosen.to_read + main_files, transitive = [each.files for each in below]),
+        files_to_import = depset(chosen.to_import, transitive = [each.files_to_import for each in below]),
+        folders = depset(chosen.folders, transitive = [each.folders for each in below]),
         imports = _imports(target, ctx, deps),
-        is_program = bool(target[DefaultInfo].files_to_run.executable) and "library" not in ctx.rule.kind,
-        launch = launches[0] if launches else None,
+        is_program = is_program,
+        launch = launch,
+        main_files = main_files,
+        main_module = launch.main_module if launch else getattr(ctx.rule.attr, "main_module", ""),
+        runtime = ctx.attr._python[PythonInfo].runtime,
     )]
 
-shipped_files = aspect(implementation = _shipped_files_impl, attr_aspects = _DEPS + ["data"], attrs = TOOL_ATTRS)
+shipped_files = aspect(
+    implementation = _shipped_files_impl,
+    attr_aspects = _DEPS + ["data"],
+    attrs = TOOL_ATTRS | {"_python": attr.label(default = ":python")},
+)

@@ -28,7 +28,13 @@ def test_the_sandbox_hides_the_checkout(sealed):
 def test_programs_and_checks_pass(sealed):
     names = "main main.check own_settings.check by_name.check zipper.check shared waived"
     status, log = sealed("test", *(f"//:{name}" for name in names.split()))
-    assert status == 0 and "7 tests pass" in log, log
+    assert status == 0 and "7 tests pass" in log and "/proc is not mounted" in log, log
+
+
+def test_declared_inputs_are_enough_for_an_import(sealed):
+    flags = ["--sandbox_add_mount_pair=/proc", "--nocache_test_results"]
+    status, log = sealed("test", *flags, "//:own_settings.check")
+    assert status == 0 and "0 warnings" in log and "Imported 2 wheels." in log, log
 
 
 def test_lost_wheel_fails_the_check_and_the_audit(sealed):

@@ -122,7 +122,8 @@ def test_this_machine_checks_a_target_of_another(user):
         file.write_text(file.read_text().replace("x86_64", "aarch64"))
     user.must("build", *flags, "//...")
     assert_checks_work(user, *flags)
-    assert "_aarch64" in user.test(*flags, "//:whole.check")[1]
+    log = user.test(*flags, "//:whole.check")[1]
+    assert "_aarch64" in log and "Nothing was imported, because the wheels are for aarch64" in log
     append(user, "torchld.toml", 'platform = "manylinux_2_28_x86_64"')
     append(user, "BUILD.bazel", 'exports_files(["torchld.toml"])')
     settings = "--@rules_pytorch//rules:settings=//:torchld.toml"

@@ -76,6 +76,7 @@ def test_program_runs_and_its_check_passes(workspace, package, tmp_path, flags):
     assert any("/wheels/torch-" in name and name.endswith("-bytecode") for name in files)
     status, log = workspace.test(*flags, "//shipping:layers.check")
     assert status == 0 and "99-code.tar" in log and "nvidia-cudnn-cu12" in log, log
+    assert "Imported 2 wheels." in log
     for given in (
         ["/app/train", "--image", tmp_path / "root"],
         ["--image", tmp_path / "root"],
@@ -166,7 +167,7 @@ py_runtime(
 )
 py_runtime_pair(name = "pair", py3_runtime = ":runtime")
 toolchain(name = "own", toolchain = "pair", toolchain_type = "@rules_python//python:toolchain_type")
-py_torch_binary(name = "train", srcs = ["train.py"], check = False)
+py_torch_binary(name = "train", srcs = ["train.py"], image = "base.tar")
 torch_image_layers(name = "layers", binary = "train", image = "base.tar")
 """
 MODULE = """
@@ -188,8 +189,10 @@ def test_toolchains_own_interpreter_gets_a_layer(tmp_path):
     shutil.copy(images.debian("trixie", "bash", "python3"), folder / "base.tar")
     override = MODULE.format(tools.REPOSITORY)
     with bazel.Workspace(folder, tmp_path, tmp_path / "output", override) as workspace:
-        status, log = workspace.test("--extra_toolchains=//:own", "//:layers", "//:layers.check")
-        assert status == 0 and "0 warnings" in log, log
+        status, log = workspace.test("--extra_toolchains=//:own", "//:all")
+        assert status == 0 and log.count("0 warnings") == log.count(" Imported ") == 2, log
+        manifest = (folder / "bazel-bin/train.check.runfiles_manifest").read_text()
+        assert "/os.py" not in manifest  # The check shares the checker's copy of the interpreter.
     tars = sorted(folder.glob("bazel-bin/layers/*.tar"))
     assert (
         tars[0].name == "00-python.tar" and tars[0].stat().st_size > 20e6 > tars[1].stat().st_size

@@ -49,10 +49,14 @@ def test_repository_settings_reach_checks_and_audits(workspace):
     assert workspace.logged("build", *AUDIT, flag, "//:plain_dropped")[0] == 0
 
 
-def test_many_binaries_share_a_check_that_holds_only_what_it_reads(workspace):
+def test_many_binaries_share_a_check(workspace):
     status, log = workspace.test("//:shared")
     assert status == 0 and log.count("OK: 0 errors") == 4, log
-    manifest = (workspace.folder / "bazel-bin/shared.runfiles_manifest").read_text()
+
+
+def test_check_that_only_reads_holds_only_what_it_reads(workspace):
+    workspace.must("build", "//:main.check")
+    manifest = (workspace.folder / "bazel-bin/main.check.runfiles_manifest").read_text()
     assert "torch/lib/libc10.so" in manifest and "torch/include" not in manifest
 
 
@@ -61,11 +65,11 @@ def test_binary_with_no_launcher_is_judged_without_one(workspace):
     assert status and "plain Python does not find" in log and "py_torch_binary" in log, log
 
 
-def test_live_check_is_never_cached(workspace):
+def test_live_check_imports_and_is_cached(workspace):
     for _ in range(2):
-        status, log = workspace.logged("test", "//:live", "//:preload.check")
-        assert status == 0, log
-    assert "Executed 1 out of 2 tests" in log
+        status, log = workspace.test("//:live")
+        assert status == 0 and "Imported 2 wheels." in log, log
+    assert "(cached) PASSED" in log
 
 
 def test_operator_gets_the_wheels_abi(workspace):

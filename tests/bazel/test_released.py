@@ -36,6 +36,8 @@ torch_check_test(
     LAUNCH
 )
 
+torch_check_test(name = "live", targets = [":binary"], live = True, env = {"A": "b"}, data = [])
+
 torch_cc_library(name = "cc", torch = "@pypi//torch", libraries = ["c10"])
 
 # The miniature stack has no compiler. `examples/run custom_op` builds one of these.
@@ -59,7 +61,7 @@ def test_released_names(workspace):
     (folder / "main.py").write_text("import torch; print('marks', *set(torch.marks().values()))")
     (folder / "kernel.cu").touch()
     status, log = workspace.test("//released:all")
-    assert status == 0 and "marks 1\n" in log and "4 tests pass" in log, log
+    assert status == 0 and "marks 1\n" in log and "5 tests pass" in log, log
     assert "manylinux_2_36_x86_64" in log and "A100" in log
     flag = "--@rules_pytorch//rules:settings=//:torchld.toml"
     workspace.must("build", flag, *AUDIT, "//released:binary")

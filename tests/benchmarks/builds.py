@@ -1,4 +1,4 @@
-"""What the macros add to the time that Bazel takes to build 500 targets."""
+"""What the macros add to the time that Bazel takes to build 50 binaries and 450 tests."""
 
 import os
 import shutil
@@ -8,13 +8,15 @@ from concurrent.futures import ThreadPoolExecutor
 from benchmarks.measure import compare
 from harness import bazel, mini, stacks
 
-_COUNT, _BATCH = 500, 50
+_COUNT, _BATCH, _BINARIES = 500, 50, 50
+_MIX = f"{_BINARIES} binaries and {_COUNT - _BINARIES} tests"
 _PROGRAMS = """
-load("@rules_python//python:defs.bzl", "py_binary")
-load("@rules_pytorch//rules:defs.bzl", "py_torch_binary")
+load("@rules_python//python:defs.bzl", "py_binary", "py_test")
+load("@rules_pytorch//rules:defs.bzl", "py_torch_binary", "py_torch_test")
 
-[{rule}(name = "t%d" % number, srcs = ["job.py"], main = "job.py", deps = ["//wheels:whole"])
- for number in range({count})]
+[({rules}_test if number % {step} else {rules}_binary)(
+    name = "t%d" % number, srcs = ["job.py"], main = "job.py", deps = ["//wheels:whole"],
+) for number in range({count})]
 """
 _WHEELS = """
 load("@rules_python//python:defs.bzl", "py_library")
@@ -59,9 +61,10 @@ def torch_workspace(scratch):
 
 def _with_programs(folder, scratch):
     (folder / "BUILD.bazel").touch()
-    for package, rule in {"peer": "py_binary", "ours": "py_torch_binary"}.items():
+    for package, rules in {"peer": "py", "ours": "py_torch"}.items():
         (folder / package).mkdir()
-        (folder / package / "BUILD.bazel").write_text(_PROGRAMS.format(count=_COUNT, rule=rule))
+        text = _PROGRAMS.format(count=_COUNT, step=_COUNT // _BINARIES, rules=rules)
+        (folder / package / "BUILD.bazel").write_text(text)
         (folder / package / "job.py").touch()
     return bazel.Workspace(folder, scratch, scratch / "output")
 
@@ -87,8 +90,22 @@ def builds(scratch):
                 with ThreadPoolExecutor(16) as pool:  # Deleting mostly waits for the disk.
                     list(pool.map(shutil.rmtree, (built / package).glob("*.runfiles")))
     ours, peer = (lambda: (seconds["ours"], 0)), (lambda: (seconds["peer"], 0))
-    what = f"{_COUNT} `py_torch_binary` of torch, a check each"
-    yield compare(what, ours, "`py_binary`", peer, pairs=1, warm_up=False, memory=False)
+    what = f"{_MIX} of torch, a check each"
+    yield compare(what, ours, "plain rules", peer, pairs=1, warm_up=False, memory=False)
+
+
+def unlinked_builds(scratch):
+    """The same build with `--nobuild_runfile_links`, which makes no runfiles trees."""
+    with _with_programs(torch_workspace(scratch), scratch) as workspace:
+
+        def build(package):
+            workspace.must("clean")
+            workspace.must("build", "--nobuild_runfile_links", "//wheels:whole")
+            return _timed(workspace, "--nobuild_runfile_links", f"//{package}:all"), 0
+
+        what = f"{_MIX} of torch, a check each, with `--nobuild_runfile_links`"
+        ours, peer = (lambda: build("ours")), (lambda: build("peer"))
+        yield compare(what, ours, "plain rules", peer, pairs=3, warm_up=False, memory=False)
 
 
 def small_builds(scratch):
@@ -105,6 +122,6 @@ def small_builds(scratch):
             workspace.must("clean")
             return _timed(workspace, f"//{package}:all"), 0
 
-        what = f"{_COUNT} `py_torch_binary` of 1,000 files, a check each"
+        what = f"{_MIX} of 1,000 files, a check each"
         ours, peer = (lambda: build("ours")), (lambda: build("peer"))
-        yield compare(what, ours, "`py_binary`", peer, pairs=5, memory=False)
+        yield compare(what, ours, "plain rules", peer, pairs=5, memory=False)

@@ -3,7 +3,7 @@
 import os
 import shutil
 
-from benchmarks.builds import builds, small_builds
+from benchmarks.builds import builds, small_builds, unlinked_builds
 from benchmarks.bytecode import bytecode
 from benchmarks.imports import imports
 from benchmarks.jobs import example, idle, jax, tensorflow, vllm
@@ -189,5 +189,5 @@ def roots(scratch):
 
 _OF_THE_CHECK = (imports, check, gpus, image, wheels, layers, scale, cold_locks, warm_locks, extras)
 _OF_THE_LAUNCHER = (example, tensorflow, jax, vllm, idle, toolkit, roots)
-_OF_BAZEL = (bytecode, builds, small_builds)
+_OF_BAZEL = (bytecode, builds, unlinked_builds, small_builds)
 GROUPS = {each.__name__: each for each in (*_OF_THE_CHECK, *_OF_THE_LAUNCHER, *_OF_BAZEL)}

@@ -32,6 +32,7 @@ _ABI_HEADER = """\
 def main(job: str, *arguments: str) -> int:
     jobs: dict[str, Callable[..., int]] = {
         "abi": _abi,
+        "archive": _archive,
         "audit": _audit,
         "code layer": layers.write_code,
         "headers": wheel_folders.copy_headers,
@@ -39,7 +40,6 @@ def main(job: str, *arguments: str) -> int:
         "libraries": wheel_folders.link_libraries,
         "nvcc": nvcc.compile_one,
         "settings": _settings,
-        "sources": _sources,
         "validation": _validation,
     }
     if job == "test":
@@ -47,7 +47,7 @@ def main(job: str, *arguments: str) -> int:
     return exit_status(lambda: jobs[job](Path(arguments[0]), *arguments[1:]))
 
 
-def _sources(output: Path, places_file: str) -> int:
+def _archive(output: Path, places_file: str) -> int:
     layout.pack(output, layout.read_places(places_file))
     return 0
 
@@ -80,8 +80,8 @@ def _audit(
     (target,) = listed.targets
     is_bare = target.is_program and not target.launch
     target.is_program &= not is_bare  # The audit tells what a launcher would make of it.
-    with layout.laid_out(layout.read_places(places_file)) as runfiles:
-        ((_, report),) = listing.reports(listed, runfiles, chosen, image)
+    with layout.laid_out(layout.read_places(places_file), target.folders) as runfiles:
+        ((_, report),) = listing.reports(listed, runfiles, chosen, image, live=False)
     needs_launcher = any(each.code == "repaired" for each in report.findings)
     is_unserved = needs_launcher and is_bare
     text = listing.render(target, report) + _NEEDS_LAUNCHER * is_unserved

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -29,7 +28,7 @@ def from_script(tree: str, listing: str, *_: str) -> int:
 
 
 def _check_listed(runfiles: Runfiles, listing: str) -> int:
-    targets = listings.read(runfiles.locate(listing))
+    targets = listings.read(runfiles.locate(listing), runfiles.locate)
     return _check(runfiles, targets, **targets.options)
 
 
@@ -41,19 +40,17 @@ def _check(
     launch: str,
     image: str,
     declared: dict[str, Any],
-    live: bool,
+    live: bool | None,
 ) -> int:
     stored = (
         settings_files.load(runfiles.locate(settings)) if settings else settings_files.Settings()
     )
     chosen, status = stored.overridden(**declared), 0
     places = {name: runfiles.locate(name) for name in targets.files}
-    with nullcontext(runfiles) if live else layout.laid_out(places) as tree:
-        reports = list(
-            listings.reports(
-                targets, tree, chosen, image and runfiles.locate(image), launch, live=live
-            )
-        )
+    folders = {name for each in targets.targets for name in each.folders}
+    image = image and runfiles.locate(image)
+    with layout.laid_out(places, folders) as tree:
+        reports = list(listings.reports(targets, tree, chosen, image, launch, live=live))
     for target, report in reports:
         print(listings.render(target, report, verbose="--verbose" in sys.argv[1:]))
         if outputs := os.environ.get("TEST_UNDECLARED_OUTPUTS_DIR"):

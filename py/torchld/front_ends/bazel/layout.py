@@ -1,6 +1,7 @@
-"""Lays out the part of some targets' runfiles that a check reads, in a scratch folder.
+"""Lays out the part of some targets' runfiles that a check needs, in a scratch folder.
 
-Each wheel's Python comes as one archive. As files, it would add thousands of links to every check.
+A wheel's many small files come in archives. As files, they would add thousands of links to every
+check. `rules/private/chosen_files.bzl` decides which files those are.
 """
 
 from __future__ import annotations
@@ -10,13 +11,13 @@ import posixpath
 import sys
 import tempfile
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from torchld.runtime.launcher.entry.runfiles import Runfiles
 
-_SOURCES = ".torchld-sources.zip"
+_ARCHIVE = ".torchld.zip"
 
 
 def read_places(file: str) -> dict[str, str]:
@@ -33,17 +34,21 @@ def pack(archive: Path, places: Mapping[str, str]) -> None:
 
 
 @contextmanager
-def laid_out(places: Mapping[str, str]) -> Iterator[Runfiles]:
+def laid_out(places: Mapping[str, str], folders: Iterable[str]) -> Iterator[Runfiles]:
+    """Make a runfiles tree that has these files, and these folders even if they are empty."""
     with tempfile.TemporaryDirectory(prefix="torchld-") as tree:
         if sys.platform == "win32":  # It may not allow symlinks, but has no sandbox to hide files.
             yield Runfiles(tree, {name: path.replace(os.sep, "/") for name, path in places.items()})
             return
         # The links come last, so that nothing is unpacked through one.
-        for name, path in sorted(places.items(), key=lambda each: not each[0].endswith(_SOURCES)):
-            if name.endswith(_SOURCES):
+        for name, path in sorted(places.items(), key=lambda each: not each[0].endswith(_ARCHIVE)):
+            if name.endswith(_ARCHIVE):
                 with zipfile.ZipFile(path) as archive:
                     archive.extractall(tree)
             elif not (link := Path(tree, name)).exists():
                 link.parent.mkdir(parents=True, exist_ok=True)
                 link.symlink_to(path)
+        for name in folders:
+            if not (folder := Path(tree, name)).exists():
+                folder.mkdir(parents=True)
         yield Runfiles(tree, {})
