@@ -116,6 +116,8 @@ OPENS = {
     "by name": "ctypes.CDLL('lib' + '{stem}' + '.so.2')",
     "search": "if not ctypes.util.find_library('{stem}'):\n raise OSError('no luck')",
     "search, then a use": "ctypes.CDLL(ctypes.util.find_library('{stem}')).{stem}_start",
+    "search, another load, then a use": "own = ctypes.CDLL(ctypes.util.find_library('{stem}'))\n"
+    "ctypes.CDLL('libc.so.6'), own.start_it",
     "after another that it can do without": """
 try:
     ctypes.CDLL('libax25.so.0')

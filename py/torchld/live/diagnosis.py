@@ -105,15 +105,12 @@ def _failed_load(graph: Graph, attempt: Attempt, load: Load) -> Failure:
 def _best_name(attempt: Attempt, load: Load) -> str:
     """Return a missing library's name on Linux. A package often tries its name on each system."""
 
-    def word(name: str) -> str:
-        return re.split(r"[^a-z]", re.sub(r"^(lib)+", "", name.lower()))[0]
-
     def likeness_to_a_soname(name: str) -> tuple[bool, bool, bool]:
         return is_so_name(name), known_hosts.is_usual(name), ".so." in name
 
     own = _file_name(load)
     tried = (_file_name(x) for x in attempt.loads if x.error and x.caller == load.caller)
-    return max([own, *(x for x in tried if word(x) == word(own))], key=likeness_to_a_soname)
+    return max([own, *(x for x in tried if _word(x) == _word(own))], key=likeness_to_a_soname)
 
 
 def _in_loaders_words(graph: Graph, text: str, file: str) -> Failure | None:
@@ -180,10 +177,15 @@ def _caught_load(graph: Graph, attempt: Attempt, wheels: Sequence[Distribution])
     own = [x for x in attempt.loads if x.caller and graph.catalog.owner(x.caller) in wheels[:1]]
     # Importing the standard library's modules is no sign that the wheel has got what it wanted.
     own = [x for x in own if x.kind in ("library", "search") or graph.search.roots.holds(x.name)]
-    if not (own and own[-1].error):
+    failed = list(takewhile(lambda each: each.error, reversed(own)))
+    if not failed:  # It has gone on to load others. Then only its error can show the connection.
+        text = attempt.exceptions[0].text.lower()
+        uses_none = "undefined symbol" in text or "'nonetype'" in text
+        earlier = (each for each in reversed(own) if each.error)
+        failed = [x for x in earlier if uses_none or _word(_file_name(x)) in text]
+    if not failed:
         return None
     # A file that is there and does not load tells more than a name that leads nowhere.
-    failed = list(takewhile(lambda each: each.error, reversed(own)))
     load = next((each for each in failed if os.path.isfile(each.name)), failed[0])
     if load.kind == "initialiser":
         return _withheld(load.error) or Failure(Cause.INITIALISER, _one_line(load.error), load.name)
@@ -191,6 +193,11 @@ def _caught_load(graph: Graph, attempt: Attempt, wheels: Sequence[Distribution])
     if failure.cause is Cause.MISSING_LIBRARY:
         return failure._replace(text=_one_line(attempt.exceptions[0].text))
     return failure
+
+
+def _word(library: str) -> str:
+    """Return what a library's names on all systems have in common, such as "gobject"."""
+    return re.split(r"(?<=...)[^a-z]", re.sub(r"^(lib)+", "", library.lower()))[0].partition(".")[0]
 
 
 def _file_name(load: Load) -> str:

@@ -97,7 +97,7 @@ def unpack(
 
 
 def _may_be_secret(path: str) -> bool:
-    """Tell whether a file must stay out of the cache: a credential, or a hidden file such as `.env`.
+    """Tell whether a file must stay out of the cache, as a credential or a hidden file must.
 
     A hidden folder may also hold programs, as `.venv` does.
     """
