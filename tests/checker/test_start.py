@@ -5,13 +5,13 @@ import shutil
 import pytest
 
 from harness import images, tools
-from harness.commands import faults
+from harness.commands import check, faults, torchld
 from harness.images import LIBRARIES
 
 SCRIPT = """#!/usr/bin/env bash
 STAGE2_BOOTSTRAP="main.py"
 PYTHON_BINARY='python3'
-PYTHONPATH=$0.runfiles/app/site-packages exec $PYTHON_BINARY -c "import app"
+PYTHONPATH=$0.runfiles/app/site-packages exec $PYTHON_BINARY $0.runfiles/_main/main.py
 """
 
 
@@ -26,12 +26,13 @@ def root(whole, tmp_path):
     return tmp_path / "root"
 
 
-def program(wheels, tmp_path, code="import ctypes", mode=0o755):
+def program(wheels, tmp_path, code="import ctypes", mode=0o755, script=SCRIPT):
     """The tar of a program that is laid out as Bazel's are."""
     (app := wheels.add("app")).text("app/__init__.py", f"from . import core\n{code}")
     app.extension("app.core")
     members = {
-        "app/train": SCRIPT,
+        "app/train": script,
+        "app/train.runfiles/_main/main.py": "import app",
         **images.below("app/train.runfiles/app/site-packages", app.root),
     }
     (tmp_path / "app.tar").write_bytes(images.layer(members, mode))
@@ -125,9 +126,52 @@ def test_python_that_needs_a_newer_glibc(wheels, tmp_path, whole):
     assert not runs and "python3 needs GLIBC_2.3" in found[0]["message"]
 
 
-def test_wheels_alone_need_only_the_loader(wheels, tmp_path, root):
+def test_wheels_alone_need_the_images_python_to_start(wheels, root):
     wheels.add("app").extension("app.core")
-    (root / "usr/bin/python3.11").unlink()
     assert not faults(*wheels.roots, "--image", root)
     (root / "lib64/ld-linux-x86-64.so.2").unlink()
-    assert [each["code"] for each in faults(*wheels.roots, "--image", root)] == ["cannot-start"]
+    (fault,) = faults(*wheels.roots, "--image", root)
+    assert fault["code"] == "cannot-start" and "/lib64/ld-linux-x86-64.so.2" in fault["message"]
+
+
+def test_loader_only_at_the_path_that_programs_name(wheels, tmp_path, root):
+    """So it is in an image of what `ldd` lists. libc needs the loader, which is loaded already."""
+    (root / "lib/x86_64-linux-gnu/ld-linux-x86-64.so.2").rename(root / "lib64/ld-linux-x86-64.so.2")
+    assert verdicts(root, program(wheels, tmp_path)) == (True, [])
+
+
+def test_python_without_its_standard_library(wheels, tmp_path, root):
+    shutil.rmtree(root / "usr/lib/python3.11")
+    runs, (found,) = verdicts(root, program(wheels, tmp_path))
+    assert not runs and found["code"] == "cannot-start" and "encodings" in found["message"]
+
+
+def test_bootstrap_that_needs_more_than_a_minimal_python(wheels, tmp_path, root):
+    script = """#!/usr/bin/env python3
+import os, sys, uuid
+python_imports = 'app/site-packages'
+tree = sys.argv[0] + ".runfiles"
+os.environ["PYTHONPATH"] = f"{tree}/{python_imports}"
+os.execv(sys.executable, [sys.executable, f"{tree}/_main/main.py"])
+"""
+    tar = program(wheels, tmp_path, script=script)
+    assert check(tar, "--image", root)["start"] == {"checked": True, "reason": None}
+    assert not faults(tar, "--image", root)
+    (root / "usr/lib/python3.11/uuid.py").unlink()
+    runs, (found,) = verdicts(root, tar)
+    assert not runs and "No module named 'uuid'" in found["message"]
+    assert found["fix"].startswith("Install the whole of Python")
+
+
+def test_last_line_says_whether_the_start_was_checked(wheels, tmp_path, root):
+    given = ("check", program(wheels, tmp_path), "--image", root)
+    assert torchld(*given).stdout.endswith(" It starts. Imported 1 wheel.\n")
+    assert "The start was not checked, because nothing" in torchld(*given, "--no-live").stdout
+
+
+def test_without_an_image_this_machine_stands_in_for_the_base(wheels, tmp_path):
+    python = str(tools.python())
+    tar = program(wheels, tmp_path, script=SCRIPT.replace("'python3'", "'/opt/nowhere/python3'"))
+    report = check(tar, "--python", python)
+    assert report["ok"] and "cannot stand in for a base image" in report["start"]["reason"]
+    assert not check(program(wheels, tmp_path, script=SCRIPT.replace("exec", "exit 1;")))["ok"]

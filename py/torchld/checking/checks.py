@@ -144,6 +144,7 @@ def report_of(graph: Graph, request: Request) -> tuple[Report, list[Graded]]:
         assumed_libraries=assumptions.host_libraries(graph, graded, asked["libraries"]),
         needs_launcher=assumptions.needs_launcher(graph),
         not_checked=assumptions.not_checked(graph, graded, found),
+        start=import_summary.start(graph, reword),
         imports=import_summary.summary(graph, reword),
     )
     return report, found

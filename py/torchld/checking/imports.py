@@ -57,15 +57,15 @@ def added(graph: Graph, request: Request, launch: LaunchSettings) -> Graph:
     from torchld.graph.build import with_observed
     from torchld.graph.observed import Observed
 
-    if not (why_none := _obstacle(request)):
-        from torchld.live import interpreter, observe
+    observed = Observed(_obstacle(request))
+    if not observed.why_none:
+        from torchld.live import observe
 
         try:
-            return with_observed(graph, observe.observe(graph, launch, request.import_seconds))
-        except interpreter.CannotImport as error:
-            why_none = str(error)
+            observed = observe.observe(graph, launch, request.import_seconds)
         except OSError as error:
-            why_none = _unable(error)
-    if request.live:
-        raise InputError(graph.install.as_given(f"nothing can be imported, because {why_none}"))
-    return with_observed(graph, Observed(why_none))
+            observed = Observed(_unable(error))
+    if request.live and observed.why_none and not any(each.error for each in observed.starts):
+        text = f"nothing can be imported, because {observed.why_none}"
+        raise InputError(graph.install.as_given(text))
+    return with_observed(graph, observed)

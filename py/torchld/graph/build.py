@@ -11,7 +11,7 @@ from torchld.graph import gpu_builds, scopes, start
 from torchld.graph.framework_builds import FrameworkBuilds
 from torchld.graph.imports.packages import Packages
 from torchld.graph.imports.program import ProgramImports
-from torchld.graph.observed import Observed
+from torchld.graph.observed import Observed, Start
 from torchld.graph.requirements import Requirements
 from torchld.graph.roles import Role
 from torchld.graph.strings import Strings
@@ -152,7 +152,7 @@ def build(
         strings,
         Usages(loads, search, catalog, files, requirements, packages, binding, program),
         unaided,
-        list(start.gaps(host, install, search, tables.elf)) if host and host.root else (),
+        list(start.gaps(host, install, search)) if host and host.root else (),
         program,
         Observed(),
     )
@@ -160,10 +160,11 @@ def build(
 
 def with_observed(graph: Graph, observed: Observed) -> Graph:
     """Return the graph with what the imports have shown, in place of what was predicted."""
+    graph = with_started_main(graph, observed.starts)
     if not observed.results:
         return replace(graph, observed=observed)
     loads = [_with_observed_providers(graph, scope, observed) for scope in graph.scopes]
-    usages = graph.usages.with_observed(loads, observed)
+    usages = graph.usages.with_observed(loads, graph.program, observed)
     unresolved = {}
     for path, lacking in graph.unresolved.items():
         if path in observed.mapped and observed.fully_bound.intersection(usages.with_users([path])):
@@ -173,6 +174,14 @@ def with_observed(graph: Graph, observed: Observed) -> Graph:
         if lacking:
             unresolved[path] = lacking
     return replace(graph, scopes=loads, usages=usages, unresolved=unresolved, observed=observed)
+
+
+def with_started_main(graph: Graph, starts: Sequence[Start]) -> Graph:
+    """Count what a real start has run as a part of the program, if that Python has its wheels."""
+    for each in starts:
+        if each.has_wheels:
+            return replace(graph, program=graph.program.with_start(each))
+    return graph
 
 
 def _with_observed_providers(graph: Graph, scope: scopes.Scope, observed: Observed) -> scopes.Scope:

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from torchld.sources.distributions import Distribution
+from torchld.sources.install import Command
 
 
 class Load(NamedTuple):
@@ -68,6 +69,19 @@ class Result(NamedTuple):
     failure: Failure | None
 
 
+class Start(NamedTuple):
+    """What became of a command that a container would run."""
+
+    command: Command
+    error: str = ""  # What it printed, if it cannot start.
+    why_unchecked: str = ""  # If it has neither failed nor got to a Python: a clause that says why.
+    python: str = ""  # The first Python that it starts, as it names that.
+    script: str = ""  # What that Python is told to run: a file, or else these modules.
+    modules: tuple[str, ...] = ()
+    import_path: tuple[str, ...] = ()
+    has_wheels: bool = False  # The wheels that are checked are on that import path.
+
+
 @dataclass(frozen=True)
 class Observed:
     why_none: str | None = None  # If nothing was imported: the rest of a sentence after "because".
@@ -75,6 +89,7 @@ class Observed:
     loads: Sequence[Load] = ()
     survived: frozenset[str] = frozenset()  # Files that did not load, though the import went on.
     mapped: frozenset[str] = frozenset()  # The native files that were in a process.
+    starts: Sequence[Start] = ()
 
     @cached_property
     def failures(self) -> dict[str, Failure]:
@@ -99,3 +114,9 @@ class Observed:
         """The files whose load has proved that neither they nor their libraries lack a symbol."""
         loads = (x for x in self.loads if x.kind in ("module", "library"))
         return frozenset(each.name for each in loads if not (each.error or each.is_lazy))
+
+
+def error_line(output: str) -> str:
+    """Return the line of a failed program's output that best says why it has failed."""
+    lines = [line.strip() for line in output.splitlines() if line.strip()]
+    return next((line for line in reversed(lines) if "Error" in line), "".join(lines[-1:]))

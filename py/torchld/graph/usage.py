@@ -63,9 +63,11 @@ class Usages:
         self._program, self._observed = program, observed or Observed()
         self.own = cache(self._own)  # Whatever else links the file.
 
-    def with_observed(self, scopes: Sequence[Scope], observed: Observed) -> Usages:
+    def with_observed(
+        self, scopes: Sequence[Scope], program: ProgramImports, observed: Observed
+    ) -> Usages:
         parts = (self._search, self._catalog, self._files, self._requirements, self._packages)
-        return Usages(scopes, *parts, self._binding, self._program, observed)
+        return Usages(scopes, *parts, self._binding, program, observed)
 
     def of(self, paths: Iterable[str]) -> Usage:
         """That of the most important file that fails with these."""

@@ -1,6 +1,6 @@
 """Runs one command in the sandbox, and leaves none of its processes behind.
 
-This file is a script that needs only the standard library. `sandbox.py` starts it with the path of
+This file is a script that needs no installed package. `sandbox.py` starts it with the path of
 a plan, and sends it SIGTERM to stop the command. There are three processes:
 
     this script -> the first process of the new PID namespace -> the command
@@ -25,6 +25,9 @@ import signal
 import struct
 import sys
 import warnings  # noqa: F401
+
+sys.path.append(os.path.abspath(f"{__file__}/../../.."))
+from torchld.live import first_python
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -126,7 +129,27 @@ def _become_command(plan: dict[str, Any]) -> NoReturn:
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.chdir(plan["folder"])
-    os.execvpe(plan["command"][0], plan["command"], plan["variables"])
+    program = plan.get("executable", plan["command"][0])
+    try:
+        os.execvpe(program, plan["command"], plan["variables"])
+    except OSError as error:
+        os.write(2, os.fsencode(f"{program}: {error.strerror}\n"))
+        os._exit(127)
+
+
+def _in_place_of_first_python(plan: dict[str, Any]) -> dict[str, Any]:
+    """Run the plan's command up to its first Python. Return a plan to run that with our script."""
+    python = first_python.run(_call, lambda: _become_command(plan), plan["bootstrap"])
+    if isinstance(python, int):
+        os._exit(_shell_status(python))
+    report = ("python", python.options[0], python.folder, python.kind, python.main)
+    os.write(plan["reports"], ascii(report).encode() + b"\n")
+    return {
+        "executable": python.executable,
+        "command": [*python.options, *plan["script"]],
+        "variables": python.variables | {"_TORCHLD_REPORT": str(plan["reports"])},
+        "folder": python.folder,
+    }
 
 
 def _be_first_process(plan: dict[str, Any]) -> NoReturn:
@@ -135,6 +158,8 @@ def _be_first_process(plan: dict[str, Any]) -> NoReturn:
     _build_root(plan["root"], plan["mounts"])
     _start_loopback()
     _drop_capabilities()
+    if plan["script"]:
+        plan = _in_place_of_first_python(plan)
     if (command := os.fork()) == 0:
         _become_command(plan)
     while (ended := os.wait())[0] != command:
@@ -192,7 +217,7 @@ def _main() -> NoReturn:
     except OSError as error:
         subject = f"{os.fsdecode(error.filename)}: " if error.filename else ""
         os.write(2, os.fsencode(f"{subject}{error.strerror}\n"))
-        os._exit(127)
+        os._exit(125)
 
 
 if __name__ == "__main__":

@@ -44,7 +44,7 @@ def diagnose(graph: Graph, attempt: Attempt) -> Failure:
     failure = (
         _raised_by_loader(graph, attempt)
         or _missing_module(graph, attempt, wheels)
-        or _withheld("\n".join(each.text for each in attempt.exceptions))
+        or withheld("\n".join(each.text for each in attempt.exceptions))
         or _raised_by_initialiser(attempt)
         or _caught_load(graph, attempt, wheels)
         or Failure(Cause.PYTHON_ERROR, _one_line(attempt.exceptions[0].text))
@@ -66,7 +66,7 @@ def _running_wheels(graph: Graph, attempt: Attempt) -> list[Distribution]:
 def _crash(graph: Graph, attempt: Attempt) -> Failure:
     file = next(filter(os.path.isabs, reversed(attempt.unfinished_loads)), "")
     last_line = attempt.output.rpartition("\n")[2]
-    if failure := _withheld(attempt.output) or _in_loaders_words(graph, last_line, file):
+    if failure := withheld(attempt.output) or _in_loaders_words(graph, last_line, file):
         return failure
     said = f", after it printed: {_one_line(last_line)}" if last_line else ""
     return Failure(Cause.CRASH, attempt.crash + said, file)
@@ -157,7 +157,8 @@ def _missing_module(
     return Failure(Cause.MISSING_MODULE, text, file, name)
 
 
-def _withheld(text: str) -> Failure | None:
+def withheld(text: str) -> Failure | None:
+    """Return a failure if an error complains of something that the sandbox withholds."""
     for cause, pattern in _WITHHELD.items():
         if match := re.search(f"(?i).*({pattern}).*", text):
             return Failure(cause, _one_line(match[0]))
@@ -188,7 +189,7 @@ def _caught_load(graph: Graph, attempt: Attempt, wheels: Sequence[Distribution])
     # A file that is there and does not load tells more than a name that leads nowhere.
     load = next((each for each in failed if os.path.isfile(each.name)), failed[0])
     if load.kind == "initialiser":
-        return _withheld(load.error) or Failure(Cause.INITIALISER, _one_line(load.error), load.name)
+        return withheld(load.error) or Failure(Cause.INITIALISER, _one_line(load.error), load.name)
     failure = _failed_load(graph, attempt, load)
     if failure.cause is Cause.MISSING_LIBRARY:
         return failure._replace(text=_one_line(attempt.exceptions[0].text))

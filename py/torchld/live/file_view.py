@@ -86,6 +86,10 @@ class FileView:
     def add_scratch(self, path: str) -> None:
         self._put(path, _Folder(is_scratch=True))
 
+    def add_folder(self, path: str) -> None:
+        if not os.path.isdir(self.outside(path)) or self.outside(path) == path:
+            self._folder_at(path)
+
     def add_link(self, path: str, text: str) -> None:
         self._put(path, _Link(text))
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from torchld.graph.observed import Load
+from torchld.graph.observed import Load, error_line
 from torchld.live import sandbox
 from torchld.live.interpreter import CannotImport
 from torchld.live.setup import Setup
@@ -18,6 +18,14 @@ from torchld.runtime import disk
 
 _PATH = re.compile(r"(?<![\w.])/[^\s:'\"`(),]+")
 _START_SECONDS = 120
+
+
+class PythonFailed(CannotImport):
+    """The interpreter has ended before the first import."""
+
+    def __init__(self, output: str) -> None:
+        super().__init__(f"Python did not start ({error_line(output)})")
+        self.output = output
 
 
 class Raised(NamedTuple):
@@ -53,7 +61,7 @@ def run(setup: Setup, modules: Sequence[str], seconds: float) -> list[Attempt]:
     attempts: list[Attempt] = []
     with sandbox.Process(setup.command(modules)) as process:
         process.allow(_START_SECONDS)
-        for kind, *values in _reports(process):
+        for kind, *values in reports(process):
             is_due = len(attempts) < len(modules) and (not attempts or attempts[-1].is_finished)
             if kind == "importing" and is_due:
                 attempts.append(Attempt(modules[len(attempts)]))
@@ -64,16 +72,15 @@ def run(setup: Setup, modules: Sequence[str], seconds: float) -> list[Attempt]:
                 except (ValueError, TypeError, AttributeError):
                     continue  # Any imported code can write to the descriptor.
     if not attempts:
-        cause = _with_outside_paths(process.last_line, setup) or _ending(process.status)
-        raise CannotImport(f"Python did not start ({cause})")
+        raise PythonFailed(with_outside_paths(process.output, setup) or _ending(process.status))
     if not (last := attempts[-1]).is_finished:
         last.is_timed_out = process.is_timed_out
         last.crash = "" if process.is_timed_out else _ending(process.status)
-        last.output = _with_outside_paths(process.output, setup)
+        last.output = with_outside_paths(process.output, setup)
     return attempts
 
 
-def _reports(process: sandbox.Process) -> Iterator[tuple[Any, ...]]:
+def reports(process: sandbox.Process) -> Iterator[tuple[Any, ...]]:
     for line in process.lines():
         try:
             report = ast.literal_eval(line.decode("ascii"))
@@ -90,13 +97,13 @@ def _record(attempt: Attempt, setup: Setup, kind: str, values: list[Any]) -> Non
     elif kind == "load":
         how, name, caller, error, is_lazy = values
         del attempt.unfinished_loads[-1:]
-        error = _with_outside_paths(error, setup)
+        error = with_outside_paths(error, setup)
         attempt.loads.append(Load(how, outside(name), outside(caller), error, is_lazy))
     elif kind == "imported":
         exceptions, mapped, read = values
         attempt.mapped = list(map(outside, mapped))
         attempt.exceptions = [
-            Raised(_with_outside_paths(text, setup), absent, list(map(outside, files)), is_native)
+            Raised(with_outside_paths(text, setup), absent, list(map(outside, files)), is_native)
             for text, absent, files, is_native in exceptions
         ]
         attempt.is_finished = True
@@ -116,7 +123,7 @@ def _note_for_cache(paths: Sequence[str], setup: Setup) -> None:
                 disk.noted(folder)
 
 
-def _with_outside_paths(text: str, setup: Setup) -> str:
+def with_outside_paths(text: str, setup: Setup) -> str:
     return _PATH.sub(lambda match: setup.outside(match[0]), text)
 
 

@@ -11,20 +11,22 @@ import platform
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from torchld.formats import platforms
-from torchld.graph.build import Graph
-from torchld.graph.observed import Cause, Clash, Failure, Observed, Result
-from torchld.live import importer, interpreter, sandbox, setup
+from torchld.graph.build import Graph, with_started_main
+from torchld.graph.observed import Cause, Clash, Failure, Observed, Result, Start
+from torchld.live import importer, interpreter, sandbox, setup, start
 from torchld.live.diagnosis import diagnose
 from torchld.live.importer import Attempt
-from torchld.live.interpreter import CannotImport
+from torchld.live.interpreter import CannotImport, Interpreter
 from torchld.runtime import disk
 from torchld.runtime.formats.names import is_library_name
 from torchld.runtime.model.settings import LaunchSettings
 from torchld.runtime.model.walk import soname
 from torchld.sources.distributions import Distribution
+from torchld.sources.install import Command
 
 # No earlier import in the same process can bring these about.
 _REGARDLESS_OF_ORDER = (
@@ -45,29 +47,43 @@ _MAY_COME_FROM_SPLITTING = (
 
 
 def observe(graph: Graph, launch: LaunchSettings, seconds: float) -> Observed:
-    """Import the wheels: in the sandbox, or in an ordinary child if there can be no sandbox.
-
-    Raises `CannotImport` if they cannot run on this machine.
-    """
-    _require_runnable(graph)
-    if not (modules := _modules(graph)):
-        return Observed()
-    obstacle = sandbox.obstacle()
-    python = interpreter.choose(graph)
+    """Start the program and import its wheels: in the sandbox, or else in an ordinary child."""
+    is_sandboxed, starts = not sandbox.obstacle(), []
     with tempfile.TemporaryDirectory(prefix="torchld-") as scratch:
 
-        def make_setup(merged: Sequence[str]) -> setup.Setup:
+        def make_setup(way: Interpreter | Command, merged: Sequence[str] = ()) -> setup.Setup:
             folder = Path(os.path.realpath(tempfile.mkdtemp(dir=scratch)))
-            return setup.Setup(
-                graph, python, launch, folder, merged=merged, is_sandboxed=not obstacle
-            )
+            return setup.Setup(graph, way, launch, folder, merged=merged, is_sandboxed=is_sandboxed)
 
-        merged, roots = setup.roots_to_merge(graph), setup.wheel_roots(graph)
-        session = _Session(graph, modules, make_setup(merged), seconds)
-        session.import_all()
-        if len(roots) > 1 and merged != roots and not (obstacle or python.environment):
-            session.try_merged(lambda: make_setup(roots))
-        return session.observed()
+        try:
+            _require_runnable(graph)
+            for attempt, own in start.attempts(graph, make_setup, seconds) if is_sandboxed else ():
+                starts.append(attempt)
+                if attempt.has_wheels:
+                    session = _Session(with_started_main(graph, starts), own, seconds)
+                    session.import_all()
+                    return replace(session.observed(), starts=starts)
+            return replace(_with_chosen_python(graph, make_setup, seconds), starts=starts)
+        except CannotImport as error:
+            host = graph.target.host
+            is_known = any(each.error for each in starts)
+            if isinstance(error, importer.PythonFailed) and host and host.root and not is_known:
+                starts.append(Start(Command("the image's Python"), error.output))
+            return Observed(str(error), starts=starts)
+
+
+def _with_chosen_python(
+    graph: Graph, make_setup: Callable[..., setup.Setup], seconds: float
+) -> Observed:
+    if not _modules(graph):
+        return Observed()
+    python = interpreter.choose(graph)
+    merged, roots = setup.roots_to_merge(graph), setup.wheel_roots(graph)
+    session = _Session(graph, make_setup(python, merged), seconds)
+    session.import_all()
+    if len(roots) > 1 and merged != roots and not (sandbox.obstacle() or python.environment):
+        session.try_merged(lambda: make_setup(python, roots))
+    return session.observed()
 
 
 def _require_runnable(graph: Graph) -> None:
@@ -109,14 +125,11 @@ def _native_wheels(graph: Graph) -> Iterator[Distribution]:
 
 
 class _Session:
-    def __init__(
-        self,
-        graph: Graph,
-        modules: dict[str, Distribution | None],
-        own: setup.Setup,
-        seconds: float,
-    ) -> None:
-        self._graph, self._modules, self._setup, self._seconds = graph, modules, own, seconds
+    """The imports of one check, with the further tries that explain each failure."""
+
+    def __init__(self, graph: Graph, own: setup.Setup, seconds: float) -> None:
+        self._graph, self._setup, self._seconds = graph, own, seconds
+        self._modules = _modules(graph)
         self._attempts: dict[str, Attempt] = {}  # The one that counts for each module.
         self._failures: dict[str, Failure] = {}
 

@@ -163,18 +163,22 @@ def _exceptions(last: BaseException) -> list[tuple[str, str, list[str], bool]]:
     return described
 
 
-def _set_import_path(job: dict[str, Any]) -> None:
+def _set_import_path(job: dict[str, Any]) -> list[str]:
+    """Add the wheels that are not on the import path yet, and return the path as it was."""
     import site
 
     if sys.path[:1] == [os.path.dirname(os.path.realpath(__file__))]:
         del sys.path[0]
-    new = [root for root in job["roots"] if root not in sys.path]
+    before = list(map(os.path.abspath, sys.path))
+    present = set(map(os.path.realpath, before))
+    new = [root for root in job["roots"] if os.path.realpath(root) not in present]
     # A wheel must not hide the standard library, but comes before the interpreter's own packages.
     place = next((n for n, each in enumerate(sys.path) if "-packages" in each), len(sys.path))
     sys.path[place:place] = new
     for root in new:
         if root in job["sites"]:
             site.addsitedir(root)
+    return before
 
 
 def _start_launcher(job: dict[str, Any]) -> None:
@@ -195,12 +199,13 @@ def _main() -> None:
     global _descriptor
     with open(sys.argv[1], "rb") as file:
         job = eval(file.read())
-    _set_import_path(job)
+    started_with = _set_import_path(job)
     sys.addaudithook(_note_read_file)
     if job["launcher"] is not None:
         _start_launcher(job)
     _descriptor = int(os.environ.pop("_TORCHLD_REPORT"))
     os.set_inheritable(_descriptor, False)
+    _report("ready", *started_with)
     del sys.argv[1:]
     _watch_extension_modules()
     for name in _FUNCTIONS:

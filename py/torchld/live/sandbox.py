@@ -29,6 +29,9 @@ class Command(NamedTuple):
     variables: Mapping[str, str]
     folder: str  # The working folder.
     view: FileView | None  # With none, the command is an ordinary child process.
+    # If given, the first Python that the command starts gets these arguments in place of its main.
+    script: Sequence[str] = ()
+    bootstrap: str = ""  # The name of the script that starts the program, if Bazel has built it.
 
 
 def add_special_folders(view: FileView) -> None:
@@ -77,19 +80,28 @@ class Process(contextlib.ExitStack):
         return self
 
     def _start(self, scratch: Path, reports: int) -> subprocess.Popen[bytes]:
-        arguments, variables, folder, view = self._command
+        arguments, variables, folder, view, script, bootstrap = self._command
         (scratch / "root").mkdir()
         plan = {
             "command": list(arguments),
             "variables": {**variables, REPORT_VARIABLE: str(reports)},
             "folder": folder,
+            "script": list(script),
+            "bootstrap": bootstrap,
+            "reports": reports,
             "root": str(scratch / "root"),
             "mounts": list(map(tuple, view.mounts())) if view else None,
         }
         (scratch / "plan").write_bytes(marshal.dumps(plan))
-        script = Path(__file__).with_name("confine.py")
         return subprocess.Popen(
-            [sys.executable, "-I", "-S", "-B", script, scratch / "plan"],
+            [
+                sys.executable,
+                "-I",
+                "-S",
+                "-B",
+                Path(__file__).with_name("confine.py"),
+                scratch / "plan",
+            ],
             # Some interpreters do not start without this variable.
             env={name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"},
             stdin=subprocess.DEVNULL,

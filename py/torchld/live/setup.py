@@ -13,6 +13,7 @@ from torchld.live.file_view import FileView
 from torchld.runtime import disk
 from torchld.runtime.model import folders
 from torchld.runtime.model.settings import LaunchSettings
+from torchld.sources.install import Command
 from torchld.targets.real_hosts import USUAL_PATH
 
 _LOADER_VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD", "GLIBC_TUNABLES")
@@ -38,49 +39,64 @@ def roots_to_merge(graph: Graph) -> list[str]:
 
 
 class Setup:
-    """All that the processes of one check have in common. `scratch` must be an empty folder."""
+    """All that the processes of one check have in common. `scratch` must be an empty folder.
+
+    The wheels are imported either by an interpreter that the check has chosen, or by the first
+    Python that the program's own command starts.
+    """
 
     def __init__(
         self,
         graph: Graph,
-        python: interpreter.Interpreter,
+        way: interpreter.Interpreter | Command,
         launch: LaunchSettings,
         scratch: Path,
         *,
-        merged: Sequence[str],
-        is_sandboxed: bool,
+        merged: Sequence[str] = (),
+        is_sandboxed: bool = True,
     ) -> None:
-        self._graph, self._python, self._scratch = graph, python, scratch
+        self._graph, self._way, self._scratch = graph, way, scratch
+        self.wheel_roots = wheel_roots(graph)
         host = graph.target.host
         self._image = host if host and host.root else None
-        self._layers = [*graph.install.tars, self._image.root] if self._image else []
-        self._venv = scratch / "venv"
-        self._site = f"{self._venv}/lib/python{python.version}/site-packages"
+        # A program's tars are laid over the image, or else over this machine's own folders.
+        self._tars = graph.install.tars if self._image or isinstance(way, Command) else ()
+        self._venv, self._job = scratch / "venv", scratch / "job"
         # Only mounts can merge wheels. Without a sandbox, the launcher stands in for that.
-        self._launch = (
-            launch if graph.target.has_launcher or (merged and not is_sandboxed) else None
-        )
+        has_launcher = graph.target.has_launcher or (merged and not is_sandboxed)
+        self._launch = launch if has_launcher else None
         self._merged = list(merged) if is_sandboxed else []
-        self._job = scratch / "job"
         self._job.touch()
-        self._make_venv()
+        os.mkdir(self._home)
+        self._site = "" if isinstance(way, Command) else self._make_venv(way)
         self._view = self._file_view() if is_sandboxed else None
 
     def command(self, modules: Sequence[str]) -> sandbox.Command:
-        roots = wheel_roots(self._graph)
+        """Return the command that imports these modules. With none, it only starts Python."""
+        roots, launch = (self.wheel_roots, self._launch) if modules else ([], None)
         places = [self._site if root in self._merged else self._inside(root) for root in roots]
         job = {
             "modules": list(modules),
             "roots": list(dict.fromkeys(places)),
             "sites": [x for root, x in zip(roots, places) if x == self._site or _is_site(root)],
             "torchld": os.path.dirname(_PACKAGE),
-            "launcher": self._launch.text() if self._launch else None,
-            "strategy": self._launch.strategy if self._launch else "",
+            "launcher": launch.text() if launch else None,
+            "strategy": launch.strategy if launch else "",
         }
         self._job.write_text(ascii(job))
-        python = self._inside(self._python.environment or str(self._venv / "bin/python"))
-        arguments = [python, "-B", "-s", _PROBE, str(self._job)]
-        return sandbox.Command(arguments, self._variables(python), self._home, self._view)
+        way, script = self._way, ["-B", _PROBE, str(self._job)]
+        if isinstance(way, Command):
+            arguments = [self._inside(way.arguments[0]), *way.arguments[1:]]
+            scripts = (
+                x.name for x in self._graph.install.start if disk.isdir(f"{x.file}.runfiles")
+            )
+            variables = self._variables(USUAL_PATH)
+            bootstrap = next(scripts, "")
+            return sandbox.Command(arguments, variables, way.folder, self._view, script, bootstrap)
+        python = self._inside(way.environment or str(self._venv / "bin/python"))
+        variables = self._variables(f"{os.path.dirname(python)}:{USUAL_PATH}")
+        variables = {name: x for name, x in variables.items() if not name.startswith("PYTHON")}
+        return sandbox.Command([python, "-s", *script], variables, self._home, self._view)
 
     def outside(self, path: str) -> str:
         """Return where a path that the command has reported is on this machine."""
@@ -94,46 +110,55 @@ class Setup:
         return path.startswith((str(self._scratch), "/proc", "/dev", "/sys")) or path == "/tmp"
 
     def _inside(self, path: str) -> str:
-        layer = next((each for each in self._layers if path.startswith(f"{each}/")), "")
+        layers = (*self._tars, self._image.root if self._image else "")
+        layer = next((each for each in layers if path.startswith(f"{each}/")), "")
         return path[len(layer) :]
 
     @property
     def _home(self) -> str:
         return str(self._scratch / "home")
 
-    def _make_venv(self) -> None:
+    def _make_venv(self, python: interpreter.Interpreter) -> str:
         """Make a venv with no packages, so that the interpreter's own cannot hide a lost wheel."""
-        for folder in (self._home, self._site, self._venv / "bin"):
-            os.makedirs(folder)
-        base = self._inside(self._python.base)
+        site, base = (
+            f"{self._venv}/lib/python{python.version}/site-packages",
+            self._inside(python.base),
+        )
+        os.makedirs(site)
+        os.mkdir(self._venv / "bin")
         (self._venv / "bin/python").symlink_to(base)
         text = f"home = {os.path.dirname(base)}\ninclude-system-site-packages = false\n"
         (self._venv / "pyvenv.cfg").write_bytes(os.fsencode(text))
+        return site
 
-    def _variables(self, python: str) -> dict[str, str]:
-        variables = {"PATH": f"{os.path.dirname(python)}:{USUAL_PATH}", "LANG": "C.UTF-8"}
+    def _variables(self, search_path: str) -> dict[str, str]:
+        variables = {"PATH": search_path, "LANG": "C.UTF-8"}
         if self._image:
-            theirs = self._image.variables.items()
-            variables |= {name: value for name, value in theirs if not name.startswith("PYTHON")}
+            variables |= self._image.variables
         elif self._graph.target.is_read:
             variables |= {x: os.environ[x] for x in _LOADER_VARIABLES if x in os.environ}
-        variables |= {"HOME": self._home, "TMPDIR": "/tmp" if self._view else self._home}
-        return variables
+        return variables | {"HOME": self._home, "TMPDIR": "/tmp" if self._view else self._home}
 
     def _file_view(self) -> FileView:
         view = FileView()
+        python = None if isinstance(self._way, Command) else self._way
         if self._image:
-            for layer in (self._image.whole_root or self._image.root, *self._graph.install.tars):
-                view.merge(layer, "/", is_layer=True)
-        sandbox.add_special_folders(view)
-        if not self._image:
-            for path in system_files.of_this_machine(self._graph, self._python):
+            view.merge(self._image.whole_root or self._image.root, "/", is_layer=True)
+        else:
+            for path in system_files.of_this_machine(self._graph, python):
                 view.show(path)
-        for path, may_have_links in self._program_files():
+        for layer in self._tars:
+            view.merge(layer, "/", is_layer=True)
+        for path, text in self._graph.install.outer_links if self._tars else ():
+            view.add_link(path, text)
+        sandbox.add_special_folders(view)
+        for path, may_have_links in (*self._program_files(), *_interpreter_files(python)):
             if self._inside(path) == path:
                 (view.show_with_link_targets if may_have_links else view.show)(path)
         view.show(str(self._scratch))
         view.add_scratch(self._home)
+        if isinstance(self._way, Command):
+            view.add_folder(self._way.folder)  # A container's runtime makes it too.
         for root in reversed(self._merged):
             self._merge(view, root)
         return view
@@ -142,30 +167,37 @@ class Setup:
         """Yield each path to show, and whether it is worth searching for links to other places."""
         for name in ("__init__.py", "runtime", "live/probe.py"):
             yield f"{_PACKAGE}/{name}", True
-        for root in wheel_roots(self._graph):
+        for root in self.wheel_roots:
             if not (root in self._merged and root.startswith(self._graph.install.unpacked)):
                 yield root, True
                 data = _data_of(root)
                 yield from ((path, len(data) == 1) for path in data)
-        for python in filter(None, (self._python.base, self._python.environment)):
-            prefix = os.path.dirname(os.path.dirname(python))
-            if not system_files.is_systems(prefix):
-                is_linked = os.path.islink(f"{prefix}/lib/python{self._python.version}/os.py")
-                yield python, False
-                yield from ((f"{prefix}/{x}", is_linked) for x in ("lib", "lib64", "pyvenv.cfg"))
+        if isinstance(self._way, Command) and self._way.file:
+            yield from ((self._way.file, False), (f"{self._way.file}.runfiles", True))
 
     def _merge(self, view: FileView, root: str) -> None:
         base = folders.data_base(root)
         if base and folders.is_prefix(base):
             for path in _data_of(root):
-                name = os.path.basename(path)
                 if disk.isdir(path) and not os.path.islink(path):
-                    view.merge(path, f"{self._venv}/{name}")
-            if root == f"{base}/lib/python{self._python.version}/site-packages":
+                    view.merge(path, f"{self._venv}/{os.path.basename(path)}")
+            if root[len(base) :] == self._site[len(str(self._venv)) :]:
                 return
         elif base and disk.isdir(base):
             view.merge(base, str(self._venv))
         view.merge(root, self._site)
+
+
+def _interpreter_files(python: interpreter.Interpreter | None) -> Iterator[tuple[str, bool]]:
+    """Yield each path to show for an interpreter, and whether it is a tree of links."""
+    if python is None:
+        return
+    for program in filter(None, (python.base, python.environment)):
+        prefix = os.path.dirname(os.path.dirname(program))
+        if not system_files.is_systems(prefix):
+            is_linked = os.path.islink(f"{prefix}/lib/python{python.version}/os.py")
+            yield program, False
+            yield from ((f"{prefix}/{name}", is_linked) for name in ("lib", "lib64", "pyvenv.cfg"))
 
 
 def _is_site(root: str) -> bool:

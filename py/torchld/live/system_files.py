@@ -29,14 +29,15 @@ def is_systems(prefix: str) -> bool:
     return prefix.rstrip("/") in _PREFIXES
 
 
-def of_this_machine(graph: Graph, python: Interpreter) -> Iterator[str]:
+def of_this_machine(graph: Graph, python: Interpreter | None) -> Iterator[str]:
     yield from (f"{prefix}/{part}" for prefix in _PREFIXES for part in _PARTS)
     yield from _STORES
     for pattern in _CONFIGURATION.split():
         yield from glob.glob(f"/etc/{pattern}")
     cached = glibc_host.read_cache(disk.noted("/etc/ld.so.cache")).values()
     yield from dict.fromkeys(folder for folders in cached for folder in folders)
-    yield from _libraries_of_python(graph, python)
+    if python:
+        yield from _libraries_of_python(graph, python)
     if graph.target.is_read:
         preloads = os.environ.get("LD_PRELOAD", "").replace(":", " ").split()
         yield from filter(os.path.isabs, preloads)

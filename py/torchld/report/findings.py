@@ -61,6 +61,7 @@ class Result(NamedTuple):
     not_checked: Mapping[str, int] = {}
     installs: Sequence[Any] = ()  # If several were checked, the result for each.
     imports: Mapping[str, Any] = {"imported": [], "not_imported": {}, "skipped": None}
+    start: Mapping[str, Any] | None = None
 
     @property
     def status(self) -> int:

@@ -1,4 +1,4 @@
-"""Says which wheels were imported, and why any were not."""
+"""Says which wheels were imported, and why any were not. It says the same of the start."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from torchld.graph.build import Graph
-from torchld.graph.observed import Cause
+from torchld.graph.observed import Cause, error_line
+from torchld.rules import start as start_rules
 
 _REASONS = {
     Cause.MISSING_LIBRARY: "a library is missing",
@@ -38,3 +39,19 @@ def summary(graph: Graph, reword: Callable[[str], str]) -> dict[str, Any]:
         "not_imported": reasons,
         "skipped": observed.why_none and reword(observed.why_none),
     }
+
+
+def start(graph: Graph, reword: Callable[[str], str]) -> dict[str, Any] | None:
+    """Return the value of the key `start`, or None if there is no command to start."""
+    host, starts = graph.target.host, graph.observed.starts
+    has_command = any(each.arguments for each in graph.install.start)
+    if not (has_command and (graph.install.tars or (host and host.root))):
+        return None
+    for each in reversed(starts):
+        if each.error and start_rules.is_left_to_the_base(graph, each):
+            why = f"this machine cannot stand in for a base image ({error_line(each.error)})"
+            return {"checked": False, "reason": reword(why)}
+        if each.error or each.python:
+            return {"checked": True, "reason": None}
+    why = starts[0].why_unchecked if starts else "nothing could be run"
+    return {"checked": False, "reason": reword(why)}

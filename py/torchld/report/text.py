@@ -104,7 +104,7 @@ def verdict(report: Result, paint: _Paint = _plain, *, verbose: bool = True) -> 
     tally = ", ".join(_count(counts[severity], severity) for severity in SEVERITIES)
     tally += " (--verbose shows notes)" if counts["note"] and not verbose else ""
     word = paint(*_VERDICTS[report.status]) + _conditions(report) * report.ok
-    return f"{word}: {tally}.{_imports(report)}{_not_checked(report)}"
+    return f"{word}: {tally}.{_start(report)}{_imports(report)}{_not_checked(report)}"
 
 
 def _body(report: Result, paint: _Paint, verbose: bool) -> list[str]:
@@ -165,6 +165,13 @@ def _conditions(report: Result) -> str:
     if report.needs_launcher:
         conditions.append("if it is started with the launcher, as by `torchld run`")
     return printable(f" {', and '.join(conditions)}") if conditions else ""
+
+
+def _start(report: Result) -> str:
+    if report.start and not report.start["checked"]:
+        return printable(f" The start was not checked, because {report.start['reason']}.")
+    has_started = report.start and all(each.code != "cannot-start" for each in report.findings)
+    return " It starts." if has_started else ""
 
 
 def _imports(report: Result) -> str:

@@ -34,6 +34,10 @@ MESSAGES = {
     "cannot-preload/soname": _NOT_FOUND + "its SONAME is {soname}.",
     "cannot-preload/underlinked": _NOT_FOUND + "{by} takes {symbol} from a file it does not link.",
     "cannot-start": "To start, {needer} needs {name}, but {cause}",
+    "cannot-start/observed": "The check has run {command}, and it did not get to the program's"
+    " code. The error is: {error}",
+    "cannot-start/python": "The program's main imports {module}, but {command} runs it with"
+    " {python}, which does not have the packages of the checked environment.",
     "cannot-start/permission": "The program needs {needed}, but the image's user {user} may not use"
     " {path} (mode {mode:03o}, owner {owner}, group {group}).",
     "cannot-start/user": "The image's USER is {user}, but it has no user or group {name}.",

@@ -4,37 +4,95 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from pathlib import Path
 
 from torchld.graph import knowledge
+from torchld.graph import start as start_graph
 from torchld.graph.build import Graph
+from torchld.graph.imports.modules import Modules
+from torchld.graph.observed import Start, error_line
 from torchld.graph.roles import Role
 from torchld.graph.start import Gap
 from torchld.rules import host_packages
 from torchld.rules.faults import Fault
 from torchld.rules.fixes import Advice
+from torchld.runtime.model.roots import Roots
 from torchld.targets.real_hosts import RealHost
+
+_FIXES = {
+    "entry": "Put it on the image's PATH, or give its whole path. A script must start with #!.",
+    "program": "Install {} in the image, where it is looked for.",
+    "loader": "Install glibc's loader at that path, or fix the link that should lead to it.",
+    "version": "Take a newer base image, or a Python that was built for this one.",
+    "package": "Install the whole of Python in the image, and not its minimal package.",
+}
 
 
 def faults(graph: Graph) -> Iterator[Fault]:
-    """Each module of a Python that does not start would fail for the same cause."""
-    host, gaps = graph.target.host, [each for each in graph.start_gaps if not each.barrier]
-    fatal = {gap.name for gap in gaps if not (gap.module or gap.is_default)}
-    for gap in gaps:
-        if host and not (gap.module and gap.name in fatal):
-            cause, fix = _cause(host, gap)
-            yield Fault(
-                "missing-library/standard" if gap.module else "cannot-start",
-                (fix,),
-                needs=gap.name if gap.kind == "library" else None,
-                facts={
-                    "name": gap.name,
-                    "needer": gap.needer,
-                    "module": gap.module,
-                    "cause": cause,
-                },
-                group=("start", gap.name),
-                costs=costs(graph, gap),
+    for each in graph.observed.starts:
+        if each.error:
+            yield from _failed(graph, each)
+        elif each.python and not each.has_wheels:
+            yield from _without_wheels(graph, each)
+    if (host := graph.target.host) is None:
+        return
+    for gap in (each for each in graph.start_gaps if not each.barrier):
+        yield _fault(host, "missing-library/standard", gap, costs(graph, gap))
+
+
+def _fault(host: RealHost, kind: str, gap: Gap, role: Role) -> Fault:
+    cause, fix = _cause(host, gap)
+    facts = {"name": gap.name, "needer": gap.needer, "module": gap.module, "cause": cause}
+    library = gap.name if gap.kind == "library" else None
+    return Fault(kind, (fix,), None, library, facts, ("start", gap.name), costs=role)
+
+
+def _role(start: Start) -> Role:
+    """`docker run` can replace an image's CMD, so a fault in that is only a warning."""
+    return Role.USED if start.command.field == "CMD" else Role.REQUIRED
+
+
+def _failed(graph: Graph, start: Start) -> Iterator[Fault]:
+    if is_left_to_the_base(graph, start):
+        return
+    host = graph.target.host
+    if host and host.root and (gap := start_graph.cause(host, graph.install, start.error)):
+        yield _fault(host, "cannot-start", gap, _role(start))
+        return
+    fix = Advice("Add to the image what that error names.")
+    if "ModuleNotFoundError" in start.error:
+        fix = Advice(_FIXES["package"])
+    facts = {"command": _name(start), "error": error_line(start.error)}
+    yield Fault("cannot-start/observed", (fix,), facts=facts, costs=_role(start))
+
+
+def is_left_to_the_base(graph: Graph, start: Start) -> bool:
+    """Tell whether a start with no image has failed only for something that an image may have."""
+    host = graph.target.host
+    if host and host.root:
+        return False
+    gap = start_graph.cause(RealHost("", "", {}), graph.install, start.error)
+    if gap and gap.kind == "library":
+        return not any(next(Path(each).rglob(gap.name), None) for each in graph.install.tars)
+    return bool(gap and gap.kind != "mode")
+
+
+def _name(start: Start) -> str:
+    field = start.command.field
+    return f"the image's {field}" if field else start.command.name
+
+
+def _without_wheels(graph: Graph, start: Start) -> Iterator[Fault]:
+    """Yield a fault if the main imports one of the wheels, and its Python does not have them."""
+    theirs = Modules(Roots(start.import_path), graph.catalog)
+    for module, _, _ in graph.program.with_start(start, alone=True).imports:
+        if graph.program.wheel_of(module) and not theirs.find(module.partition(".")[0]):
+            fix = Advice(
+                "Start the environment's own Python: put its `bin` first on the image's PATH."
             )
+            facts = {"command": _name(start), "python": start.python, "module": module}
+            yield Fault("cannot-start/python", (fix,), facts=facts, costs=_role(start))
+            return
 
 
 def _cause(host: RealHost, gap: Gap) -> tuple[str, Advice]:
@@ -44,15 +102,8 @@ def _cause(host: RealHost, gap: Gap) -> tuple[str, Advice]:
     if gap.kind == "mode":
         fix = Advice("Run `chmod +x` on it, and pack it with a tool that keeps the modes of files.")
         return "that file is not executable.", fix
-    fixes = {
-        "entry": "Put it on the image's PATH, or give its whole path. A script must start with #!.",
-        "program": f"Install {os.path.basename(gap.name)} in the image, where it is looked for.",
-        "loader": "Install glibc's loader at that path, or mend the link that should lead to it.",
-        "version": "Take a newer base image, or a Python that was built for this one.",
-        "package": "Install the whole of Python in the image, and not its minimal package.",
-    }
     lack = "has no such program" if gap.kind == "entry" else "does not have it"
-    return f"the image {lack}.", Advice(fixes[gap.kind])
+    return f"the image {lack}.", Advice(_FIXES[gap.kind].format(os.path.basename(gap.name)))
 
 
 def costs(graph: Graph, gap: Gap) -> Role:

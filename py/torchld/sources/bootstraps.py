@@ -86,7 +86,8 @@ def commands(tree: Path) -> tuple[Command, ...]:
     script = tree.with_suffix("")
     if not (tree.suffix and (text := _text(script)).startswith("#!")):
         return ()
-    return (Command(script.name, str(script)), *_interpreters(tree, text))
+    own = Command(script.name, str(script), arguments=(str(script),))
+    return (own, *_interpreters(tree, text))
 
 
 def own_python(tree: Path) -> str | None:

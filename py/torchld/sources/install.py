@@ -38,6 +38,10 @@ class Command(Record):
     is_python: bool = False  # It is the one that imports.
     is_zip: bool = False  # It may be given to a Python, in place of being run.
     field: str = ""  # "ENTRYPOINT" or "CMD", if it runs because the image says so.
+    # The whole command line, if this is what a container runs. A part of the program is named by
+    # its path on this machine.
+    arguments: tuple[str, ...] = ()
+    folder: str = "/"  # The working folder.
 
 
 class Install(Record):
@@ -68,6 +72,9 @@ class Install(Record):
     built_for: str | None = None  # The tag of the platform, if it comes from a cross build.
     start: tuple[Command, ...] = ()  # Known for a built program, and for a venv that is shipped.
     tars: tuple[str, ...] = ()  # The scratch folders of tars, which may be layers of an image.
+    outer_links: tuple[
+        tuple[str, str], ...
+    ] = ()  # The path and text of each link that leaves them.
     in_image: tuple[str, ...] = ()  # Where the PATHs that lie in an image are on this machine.
     # Where the program's own code starts: the paths of Python files, or the names of modules.
     mains: tuple[str, ...] = ()
@@ -96,6 +103,7 @@ class Install(Record):
             self.built_for or other.built_for,
             self.start + other.start,
             self.tars + other.tars,
+            self.outer_links + other.outer_links,
             self.in_image + other.in_image,
             self.mains + other.mains,
             self.overrides + other.overrides,

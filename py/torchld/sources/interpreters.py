@@ -79,6 +79,7 @@ def of_prefix(prefix: Path, top: Path | None = None) -> Install:
     is_expected = (home := home_of(str(prefix))) or os.path.lexists(pythons[0])
     # A link that leads out of an archive is not unpacked.
     command = Command(f"{home}/{sites[0].parent.name}", python or "", is_python=True)
+    command = command._replace(arguments=(pythons[0],))
     return Install(
         python=python,
         python_abi=abi and f"3{abi[1]}",

@@ -95,8 +95,11 @@ def _assumed(system: System, policy: Policy, real: RealHost | None) -> Callable[
     """Tells the host's libraries that need not be found."""
     if real is None or system is windows.SYSTEM:
         return policy.host.__contains__
-    # The driver is mounted when a container starts, and an interpreter finds its own library.
-    return lambda name: name in policy.driver or name.startswith("libpython3")
+    # The driver is mounted when a container starts, an interpreter finds its own library, and the
+    # loader is in the process before any search.
+    return lambda name: (
+        name in policy.driver or name.startswith(("libpython3", "ld-linux", "ld64."))
+    )
 
 
 def target(

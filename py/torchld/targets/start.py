@@ -44,19 +44,20 @@ def programs(host: RealHost, install: Install) -> Iterator[Program]:
             commands += [own] if locate(host, install, own.name) else []
     for command in commands:
         if not (command.is_zip and any(each.is_python for each in commands)):
-            yield from _followed(host, install, command, "", _MOST_SCRIPTS)
+            yield from followed(host, install, command)
 
 
-def _followed(
-    host: RealHost, install: Install, command: Command, asker: str, room: int
+def followed(
+    host: RealHost, install: Install, command: Command, asker: str = "", room: int = _MOST_SCRIPTS
 ) -> Iterator[Program]:
+    """Yield a command's program, and then the interpreters that its first line leads to."""
     path = command.file or locate(host, install, command.name)
     path = path if path and os.path.isfile(path) else None
     if path and command.field and not _start_of(path).startswith((b"#!", _ELF)):
         path = None  # A shell would run it, but a container's runtime does not.
     yield Program(command, path, asker)
     for name in scripts.interpreters(_start_of(path)) if path and room else ():
-        yield from _followed(
+        yield from followed(
             host, install, Command(name, field=command.field), command.name, room - 1
         )
 

@@ -17,6 +17,7 @@ from typing import NamedTuple
 from torchld.graph import knowledge
 from torchld.graph.imports import parsing
 from torchld.graph.imports.modules import UNIMPORTED_NAMES, Module, Modules, name_of, source
+from torchld.graph.observed import Start
 from torchld.runtime import disk
 from torchld.runtime.model import folders
 from torchld.runtime.model.roots import Roots
@@ -48,15 +49,22 @@ class ProgramImports:
         catalog: Catalog,
         modules: Modules,
     ) -> None:
-        self._mains, self._source_roots, self._declared = (
-            install.mains,
-            install.source_roots,
-            declared,
-        )
+        self._mains, self._source_roots = install.mains, install.source_roots
+        self._declared = declared
         self._roots, self._catalog, self._modules = roots, catalog, modules
         self._found: dict[str, ProgramImport] = {}
         self._read: set[str] = set()
         self._own_names: set[str] = set()
+
+    def with_start(self, start: Start, *, alone: bool = False) -> ProgramImports:
+        """Return the imports with those of the main that a start has run, or with those `alone`."""
+        own = tuple(each for each in start.import_path if "/lib/python3" not in each)
+        install = Install(mains=(start.script,) if start.script else (), source_roots=own)
+        declared = [*start.modules]
+        if not alone:
+            install += Install(mains=self._mains, source_roots=self._source_roots)
+            declared += self._declared
+        return ProgramImports(install, declared, self._roots, self._catalog, self._modules)
 
     @cached_property
     def imports(self) -> list[ProgramImport]:
@@ -76,7 +84,7 @@ class ProgramImports:
     @cached_property
     def _with_scripts(self) -> Modules:
         """Finds modules as a script does, which also sees those in its own folder."""
-        scripts = (each for each in self._mains if each.endswith(".py") and os.path.isabs(each))
+        scripts = (each for each in self._mains if os.path.isabs(each) and disk.isfile(each))
         homes = [*self._source_roots, *map(os.path.dirname, scripts)]
         if set(homes) <= set(self._roots.folders):
             return self._modules

@@ -34,7 +34,7 @@ class Layer(NamedTuple):
 class Config(NamedTuple):
     variables: dict[str, str]
     user: str = ""
-    start: tuple[Command, ...] = ()  # The program of its ENTRYPOINT, or else of its CMD.
+    start: tuple[Command, ...] = ()  # Its ENTRYPOINT and CMD, as one command.
 
 
 class Image(NamedTuple):
@@ -193,12 +193,16 @@ def _image(config: Any, tags: tuple[str, ...], layers: list[Layer]) -> Iterator[
 
 def _config(fields: Any) -> Config:
     variables = dict(each.partition("=")[::2] for each in fields.get("Env") or ())
-    start = []
-    for key in ("Entrypoint", "Cmd"):
-        if name := (fields.get(key) or [""])[0]:
-            folder = f"/{(fields.get('WorkingDir') or '').lstrip('/')}" if "/" in name else ""
-            start.append(Command(posixpath.join(folder, name), field=key.upper()))
-    return Config(variables, str(fields.get("User") or ""), tuple(start[:1]))
+    user, folder = str(fields.get("User") or ""), f"/{(fields.get('WorkingDir') or '').lstrip('/')}"
+    entry_point, default = (list(map(str, fields.get(x) or ())) for x in ("Entrypoint", "Cmd"))
+    entry_point = entry_point if any(entry_point[:1]) else []  # `ENTRYPOINT [""]` clears it.
+    if not any((arguments := (*entry_point, *default))[:1]):
+        return Config(variables, user)
+    name = posixpath.join(folder if "/" in arguments[0] else "", arguments[0])
+    field = "ENTRYPOINT" if entry_point else "CMD"
+    return Config(
+        variables, user, (Command(name, field=field, arguments=arguments, folder=folder),)
+    )
 
 
 def _blob(descriptor: Any) -> str:

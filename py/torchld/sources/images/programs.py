@@ -86,7 +86,7 @@ class Archives:
         if self.depth > 1:
             raise InputError(f"{files[0]}: it is inside two other archives; unpack the outer one")
         top = self._folder() / "files"
-        self._write(files, top)
+        links = self._write(files, top)
         name = "+".join(file.name for file in files) if len(files) < 3 else "layers"
         own = Install(names=((str(top), name),))
         paths = [str(top / each) for each in inside] or [str(top)]
@@ -94,13 +94,15 @@ class Archives:
             own += Install(unreachable=(Unreachable("zip", str(top)),))
         install = replace(self, depth=self.depth + 1)._resolve(paths, top, own)
         if archive_names.is_tar(files[0].name):
-            install += Install(tars=(str(top),))
+            install += Install(tars=(str(top),), outer_links=links)
         else:  # What starts a zip is its own first line, or a Python that it is given to.
             install = install._replace(start=())
         # Wheel files are not a program yet. Anything else has a launcher only if one is found.
         return install if install.unpacked else install + Install(has_launcher=False)
 
-    def _write(self, files: Sequence[Path], top: Path) -> None:
+    def _write(self, files: Sequence[Path], top: Path) -> tuple[tuple[str, str], ...]:
+        """Unpack the files. Return the links that lead to nothing in them, and so were left out."""
+
         def add(layers: Layers) -> None:
             for file in files:
                 if archive_names.is_tar(file.name):
@@ -112,12 +114,14 @@ class Archives:
 
         contents = top.with_name("contents")
         with naming(f"{' and '.join(map(str, files))}: cannot unpack it"):
-            laid(contents, lambda: Unpacker(self._is_kept_whole), add).write(top)
+            layers = laid(contents, lambda: Unpacker(self._is_kept_whole), add)
+            layers.write(top)
         shutil.rmtree(contents)
         if set(os.listdir(top)) & {"manifest.json", "oci-layout"} or not os.listdir(top):
             with files[0].open("rb") as source:
                 if archive_names.is_tar(files[0].name) and formats.starts_as_an_image(source):
                     raise InputError(f"{files[0]}: it is an image, so give it with --image")
+        return tuple((f"/{path}", text) for path, text in layers.tree.broken_links())
 
     def _is_kept_whole(self, path: str) -> bool:
         return self.whole or path.endswith((".whl", ".pex", ".pyz"))

@@ -99,9 +99,9 @@ class Tree:
                 yield above + name, node.permission
 
     def _leaves(self, folder: Node, above: tuple[str, ...]) -> Iterator[tuple[Sequence[str], Node]]:
-        """An import root counts even if it is empty."""
+        """Yield each file, link and empty folder."""
         for name, node in folder.children.items():
-            path, is_leaf = (*above, name), name == "site-packages" and not node.children
+            path, is_leaf = (*above, name), not node.children
             yield from (
                 self._leaves(node, path) if node.is_folder and not is_leaf else [(path, node)]
             )

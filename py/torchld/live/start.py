@@ -1,0 +1,85 @@
+"""Really starts a program in the sandbox, up to the Python that would run its main."""
+
+from __future__ import annotations
+
+import ast
+import os
+from collections.abc import Callable, Iterator
+
+from torchld.graph.build import Graph
+from torchld.graph.imports import parsing
+from torchld.graph.observed import Start
+from torchld.live import diagnosis, importer, sandbox
+from torchld.live.setup import Setup
+from torchld.runtime import disk
+from torchld.sources.install import Command
+
+_WRAPPER_SECONDS = 30
+_CANNOT_RUN = (126, 127)  # As a shell, `env`, tini and the loader end if a program cannot be run.
+_SANDBOX_FAILED = 125
+
+
+def commands(graph: Graph) -> list[Command]:
+    """Return the commands to try: the image's own, and then the program's."""
+    install, host = graph.install, graph.target.host
+    if not (install.tars or (host and host.root)):
+        return []
+    runnable = [each for each in install.start if each.arguments]
+    own = [each for each in runnable if not each.field]
+    return [*(each for each in runnable if each.field), *own[:1]]
+
+
+def attempts(
+    graph: Graph, make_setup: Callable[[Command], Setup], seconds: float
+) -> Iterator[tuple[Start, Setup]]:
+    """Try each command, until one fails or leads to a Python that has the program's wheels."""
+    for command in commands(graph):
+        setup = make_setup(command)
+        start = _run(graph, command, setup, min(seconds, _WRAPPER_SECONDS))
+        yield start, setup
+        if start.has_wheels or (start.error and command.field != "CMD"):
+            return
+
+
+def _run(graph: Graph, command: Command, setup: Setup, seconds: float) -> Start:
+    start, is_ready = Start(command), False
+    with sandbox.Process(setup.command([])) as process:
+        process.allow(seconds)
+        for kind, *values in importer.reports(process):
+            if kind == "python" and not start.python:
+                start = _with_python(start, setup, *map(str, values[:4]))
+            elif kind == "ready" and start.python:
+                paths = tuple(setup.outside(str(each)) for each in values)
+                start, is_ready = start._replace(import_path=start.import_path + paths), True
+    output = importer.with_outside_paths(process.output, setup)
+    if is_ready:
+        if start.script and not disk.exists(start.script):
+            return start._replace(error=f"{start.script}: No such file or directory")
+        seen = set(map(disk.identity, start.import_path))
+        return start._replace(has_wheels=any(disk.identity(x) in seen for x in setup.wheel_roots))
+    name, last_line = os.path.basename(command.name), output.rpartition("\n")[2]
+    if process.is_timed_out:
+        return start._replace(why_unchecked=f"{name} started no Python in {seconds:g} seconds")
+    is_own = not command.field  # The user's own wrapper may need a database, a secret or a GPU.
+    has_failed = start.python or process.status in _CANNOT_RUN or (is_own and process.status)
+    if has_failed and process.status != _SANDBOX_FAILED and not diagnosis.withheld(last_line):
+        return start._replace(error=output or f"it ended with status {process.status}")
+    ending = f"ended with status {process.status}" if process.status else "ended"
+    said = f" ({last_line})" if last_line and process.status else ""
+    return start._replace(why_unchecked=f"{name} {ending} before it started a Python{said}")
+
+
+def _with_python(
+    start: Start, setup: Setup, python: str, folder: str, kind: str, main: str
+) -> Start:
+    """Note which Python was started, and what it was told to run."""
+    start = start._replace(python=python)
+    if kind == "script":
+        return start._replace(script=setup.outside(os.path.join(folder, main)))
+    modules = [main] if kind == "m" else []
+    for statement in parsing.statements(main) if kind == "c" else ():
+        if isinstance(statement, ast.Import):
+            modules += (alias.name for alias in statement.names)
+        elif isinstance(statement, ast.ImportFrom) and statement.module and not statement.level:
+            modules.append(statement.module)
+    return start._replace(modules=tuple(modules), import_path=(setup.outside(folder),))
