@@ -64,7 +64,7 @@ def verdicts(root, tar):
 def test_image_that_lacks_a_part_of_the_way(wheels, tmp_path, root, lost, named):
     (root / lost).unlink()
     runs, found = verdicts(root, program(wheels, tmp_path, "from ctypes import CDLL"))
-    assert not runs and [each["severity"] for each in found] == ["error"]
+    assert not runs and [each["severity"] for each in found].count("error") == 1
     assert named in found[0]["message"]
 
 

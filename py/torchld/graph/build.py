@@ -185,7 +185,7 @@ def with_started_main(graph: Graph, starts: Sequence[Start]) -> Graph:
 
 
 def _with_observed_providers(graph: Graph, scope: scopes.Scope, observed: Observed) -> scopes.Scope:
-    """Meet each need with the locked file that has really met it, as after a package's preload.
+    """Meet each need with the file that has really met it, as after a package's preload.
 
     A file of an unrelated wheel does not count, since the program may not import that wheel.
     """
@@ -194,9 +194,10 @@ def _with_observed_providers(graph: Graph, scope: scopes.Scope, observed: Observ
         if need.is_missing and need.link.needer in observed.mapped:
             owner = graph.catalog.owner(need.link.needer)
             related = [owner, *graph.requirements.closure(owner)] if owner else []
-            files = (path for each in related for path in graph.files.of(each))
-            loaded = (path for path in files if path in observed.mapped)
-            for path in (each for each in loaded if soname(graph.search, each) == need.link.name):
-                need = need._replace(provider=path, is_missing=False)
+            for path in (x for x in observed.mapped if soname(graph.search, x) == need.link.name):
+                if graph.catalog.owner(path) in related:
+                    need = need._replace(provider=path, is_missing=False)
+                elif graph.target.is_read and not graph.search.roots.holds(path):
+                    need = need._replace(is_missing=False)  # As when a wrapper sets a variable.
         needs.append(need)
     return replace(scope, needs=tuple(needs))

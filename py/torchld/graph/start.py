@@ -23,7 +23,7 @@ _LACKS_LIBRARY = re.compile(r"([^/\n]+): error while loading shared libraries: (
 _LACKS_VERSION = re.compile(r"([^/\n]+): \S*/([^/\s]+): version `([^']+)' not found")
 # How shells, `env`, tini and the sandbox itself name a program that they could not run.
 _NOT_RUN = re.compile(
-    r"(?m)(?:^|: |exec )['‘]?([^:\n'‘’]+?)['’]?(?: failed)?: (?:(?:command )?not found"  # noqa: RUF001
+    r"(?m)(?:^|: )['‘]?([^:\n'‘’]+?)['’]?(?: failed)?: (?:(?:command )?not found"  # noqa: RUF001
     r"|No such file or directory|Permission denied|Exec format error|cannot execute"
     r"|bad interpreter)"
 )
@@ -110,7 +110,8 @@ def cause(host: RealHost, install: Install, output: str) -> Gap | None:
     if match := _LACKS_VERSION.search(output):
         return Gap("version", f"{match[3]} of {match[2]}", match[1])
     programs = list(start.programs(host, install))
-    for name in _NOT_RUN.findall(output)[-1:]:
+    for words in _NOT_RUN.findall(output)[-1:]:
+        name = words.rpartition("exec ")[2]
         inside = next(
             (name[len(x) :] for x in (*install.tars, host.root) if name.startswith(x)), name
         )

@@ -159,7 +159,15 @@ def _python_error(result: Result, file: NamedFile) -> Fault:
     """The sandbox may have caused such an error, as by lacking a variable. So it proves nothing."""
     fix = Advice("Import it where the program runs, to see whether it fails there too.")
     costs = Role.USED if result.is_programs else Role.OPTIONAL
-    return Fault("live-failure/python", (fix,), file, "", group=file.owner, costs=costs)
+    return Fault(
+        "live-failure/python",
+        (fix,),
+        file,
+        "",
+        group=file.owner,
+        costs=costs,
+        repeats=(file.owner,),
+    )
 
 
 def _loaded_with(graph: Graph, path: str) -> tuple[Hashable, ...]:
