@@ -45,7 +45,7 @@ def venv(app, wheels, tmp_path):
 def layers(venv, *options, status=0, name="out"):
     done = torchld("layers", venv, "--output", venv.with_name(name), *options)
     assert done.returncode == status, done.stdout + done.stderr
-    return sorted(venv.with_name(name).iterdir()), done.stdout
+    return sorted(venv.with_name(name).glob("*.tar")), done.stdout
 
 
 def names(tars):
@@ -156,7 +156,9 @@ def test_next_run_deletes_what_a_killed_run_left(venv, tmp_path):
     assert list(tmp_path.glob("out/.*"))
     (tmp_path / "python").replace(python)
     images.root_folder(tmp_path / "out", {".torchld-settings/notes.txt": "the user's own"})
-    assert [x.name for x in layers(venv)[0] if x.suffix != ".tar"] == [".torchld-settings"]
+    tars, _ = layers(venv)
+    others = set((tmp_path / "out").iterdir()).difference(tars)
+    assert {each.name for each in others} == {".torchld-settings", "Dockerfile"}
 
 
 def test_folder_that_another_run_is_writing_is_refused(venv, tmp_path):
@@ -168,7 +170,8 @@ def test_folder_that_another_run_is_writing_is_refused(venv, tmp_path):
     finally:
         os.close(descriptor)
     assert draft.exists()
-    assert draft not in layers(venv)[0]
+    layers(venv)
+    assert not draft.exists()
 
 
 def members_with_the_secret(tars):
@@ -306,7 +309,7 @@ def test_file_that_a_bazel_program_wrote_into_its_runfiles_is_left_out(app, whee
     links["_main/copied.txt"] = sources / "copied.txt"
     (tree / "MANIFEST").write_text("".join(f"{name} {path}\n" for name, path in links.items()))
     done = torchld("layers", script, "--output", tmp_path / "out")
-    tars = sorted(tmp_path.glob("out/*"))
+    tars = sorted(tmp_path.glob("out/*.tar"))
     assert members_with_the_secret(tars) == []
     assert listed_below("Left out", done.stdout) == ["_main/wandb/"]
     assert {"train.py", "copied.txt", "table.bin"} < set(map(os.path.basename, names(tars)))
@@ -461,6 +464,17 @@ def test_report_names_what_could_go(app, wheels, tmp_path):
         "triton",
     ]
     assert "10.0 MB  the base image's own CUDA" in savings and "torch.compile on a GPU" in savings
+
+
+def test_report_names_a_large_file_in_the_codes_layer(venv):
+    assert "Large files" not in layers(venv)[1]  # That of `dep` is in a wheel's layer.
+    files = {"mine/__init__.py": "", "mine/weights.bin": LARGE}
+    images.root_folder(venv / "lib/python3.11/site-packages", files)
+    section = layers(venv)[1].partition("Large files in the code's layer")[2].partition("\n\n")[0]
+    assert section.splitlines()[1:] == [
+        f"     10.0 MB  /{SITE}/mine/weights.bin",
+        "              Install them as a wheel of their own, or add them to the image yourself.",
+    ]
 
 
 def test_json_report_is_that_of_the_check(venv):

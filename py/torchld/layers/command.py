@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
+import shlex
 import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +18,7 @@ from torchld.checking.request import Request
 from torchld.errors import InputError
 from torchld.layers import (
     bytecode,
+    dockerfile,
     exclusion,
     output_folder,
     plan,
@@ -25,7 +27,7 @@ from torchld.layers import (
     venvs,
     weight,
 )
-from torchld.layers.entries import TOP, Entry
+from torchld.layers.entries import TOP, Entry, Part
 from torchld.layers.unlisted import Unlisted
 from torchld.report.report import Report
 from torchld.runtime import disk
@@ -37,6 +39,7 @@ class _Program(NamedTuple):
     entries: list[Entry]
     command: str  # What starts it in the image.
     python: str | None  # The interpreter that is to compile its bytecode.
+    venv: str = ""  # Where its venv lies in the image, if it is one.
 
 
 def run(path: str, output: str, exclude: Sequence[str], request: Request) -> tuple[str, Report]:
@@ -56,17 +59,42 @@ def run(path: str, output: str, exclude: Sequence[str], request: Request) -> tup
     store = Store(cache_folder.path(), Path(os.devnull))
     write = partial(_write, python=program.python, store=store)
     workers = min(os.cpu_count() or 1, 8)
+    recipe = _dockerfile(program, files)
     with output_folder.writing(folder, files), ThreadPoolExecutor(workers) as pool:
         list(pool.map(write, files, (each.entries for each in layers)))
+        written = output_folder.write_dockerfile(folder, recipe)
     store.trim()
     sizes = {file.name: file.stat().st_size for file in files}
     kept = (entry for layer in layers for entry in layer.entries)
-    items = [weight.Item(x.name, x.size, x.wheel.name if x.wheel else "") for x in kept]
+    items = [
+        weight.Item(x.name, x.size, x.wheel.name if x.wheel else "", x.part is Part.CODE)
+        for x in kept
+    ]
     request = request._replace(given=list(map(str, files)))
     text, report = checks.with_graph(
         request, lambda x: (weight.render(sizes, items, x), checks.report_of(x, request)[0])
     )
-    return f"{text}{unlisted.render()}In the image, start it with {program.command}.\n\n", report
+    text += f"{unlisted.render()}In the image, start it with {program.command}.\n"
+    return f"{text}{_how_to_build(output, written)}\n\n", report
+
+
+def _dockerfile(program: _Program, files: Sequence[Path]) -> str:
+    names = [file.name for file in files]
+    if not (venv := program.venv):
+        return dockerfile.render(names, [program.command], {})
+    variables = {"VIRTUAL_ENV": venv}
+    return dockerfile.render(names, [program.command], variables, first_on_path=[f"{venv}/bin"])
+
+
+def _how_to_build(output: str, written: Path | None) -> str:
+    """Return the sentence that says how to build the image with the Dockerfile that was written."""
+    if not written:
+        return "No Dockerfile was written, since Dockerfile and torchld.Dockerfile are your own."
+    command = ["docker", "build", "--build-arg", "BASE=IMAGE"]
+    if written.name == "Dockerfile":
+        return f"To build the image, run: {shlex.join([*command, output])}"
+    command += ["--file", os.path.join(output, written.name), output]
+    return f"Your own Dockerfile was left as it is. To use torchld's, run: {shlex.join(command)}"
 
 
 def _program(path: str, output: str, unlisted: Unlisted) -> _Program:
@@ -83,7 +111,7 @@ def _program(path: str, output: str, unlisted: Unlisted) -> _Program:
     if tree.endswith(".runfiles"):
         return _of_bazel(script, tree, unlisted)
     entries = venvs.placed(tree, unlisted)
-    return _Program(entries, f"/{venvs.VENV}/bin/python", f"{tree}/bin/python")
+    return _Program(entries, f"/{venvs.VENV}/bin/python", f"{tree}/bin/python", f"/{venvs.VENV}")
 
 
 def _of_bazel(script: str, tree: str, unlisted: Unlisted) -> _Program:

@@ -15,11 +15,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from torchld.errors import InputError
-from torchld.layers import plan, tars
+from torchld.layers import dockerfile, plan, tars
 
 _SCRATCH_PREFIX = ".torchld-"
 _SCRATCH_NAME = re.compile(re.escape(_SCRATCH_PREFIX) + r"[a-z0-9_]{8}")
 _COMPILED_NAME = re.compile(r"[\d.]+")  # `bytecode` numbers the files that it compiles.
+_DOCKERFILES = ("Dockerfile", "torchld.Dockerfile")  # The second, if the first is the user's.
 
 
 @contextlib.contextmanager
@@ -38,6 +39,20 @@ def writing(folder: Path, files: Sequence[Path]) -> Iterator[None]:
         yield
         for outdated in filter(_is_our_layer, set(folder.iterdir()).difference(files)):
             outdated.unlink()
+
+
+def write_dockerfile(folder: Path, text: str) -> Path | None:
+    """Write the Dockerfile under a name that the user has not taken, and return its path."""
+    files = [folder / name for name in _DOCKERFILES]
+    free = [each for each in files if not os.path.lexists(each) or _is_our_dockerfile(each)]
+    if not free:
+        return None
+    with scratch_folder(folder) as scratch:
+        (draft := Path(scratch, _DOCKERFILES[0])).write_bytes(text.encode())
+        draft.replace(free[0])
+    for outdated in free[1:]:
+        outdated.unlink(missing_ok=True)
+    return free[0]
 
 
 def scratch_folder(folder: Path) -> tempfile.TemporaryDirectory[str]:
@@ -73,7 +88,12 @@ def _is_our_layer(file: Path) -> bool:
     return is_plain and plan.is_file_name(file.name) and tars.has_mark(file)
 
 
+def _is_our_dockerfile(file: Path) -> bool:
+    return file.is_file() and not file.is_symlink() and dockerfile.is_unedited(file.read_bytes())
+
+
 def _is_our_scratch_folder(path: Path) -> bool:
     if not _SCRATCH_NAME.fullmatch(path.name) or path.is_symlink() or not path.is_dir():
         return False
-    return all(plan.is_file_name(x) or _COMPILED_NAME.fullmatch(x) for x in os.listdir(path))
+    names = set(os.listdir(path)).difference(_DOCKERFILES)
+    return all(plan.is_file_name(name) or _COMPILED_NAME.fullmatch(name) for name in names)

@@ -25,6 +25,9 @@ class Layer(NamedTuple):
         return f"{self.number:02}-{title}.tar"
 
 
+CODE_FILE = Layer(_NUMBERS[Part.CODE], Part.CODE.value, []).file_name
+
+
 def is_file_name(name: str) -> bool:
     """Whether some program could have a layer with this file name."""
     of_a_wheel = re.fullmatch(r"(\d\d)-.*-.*\.tar", name)

@@ -15,6 +15,8 @@ from torchld.graph.build import Graph
 from torchld.report.text import printable, wrap
 
 _WORTH_NAMING = 100_000  # Bytes.
+_LARGE_FOR_CODE = 1_000_000
+_MOST_LARGE_FILES = 10
 
 
 class Item(NamedTuple):
@@ -23,6 +25,7 @@ class Item(NamedTuple):
     name: str  # Its path in the image.
     size: int
     wheel: str = ""  # The name of its project.
+    is_code: bool = False  # It is in the code's layer.
 
 
 class _Saving(NamedTuple):
@@ -39,6 +42,7 @@ def render(layers: Mapping[str, int], items: Sequence[Item], graph: Graph) -> st
     lines = [f"Layers, {_megabytes(sum(layers.values()))} in all:"]
     lines += (_row(size, name) for name, size in layers.items())
     lines += ["", "Wheels:", *(_row(size, name) for name, size in wheels.most_common())]
+    lines += _large_files_in_code(items)
     savings = sorted(_savings(items, wheels, graph), reverse=True)
     lines += ["", "What could go:"] if savings else []
     for size, what, patterns, loss in savings:
@@ -46,6 +50,23 @@ def render(layers: Mapping[str, int], items: Sequence[Item], graph: Graph) -> st
         if patterns:
             lines.append(" " * 14 + printable(f"exclude: {shlex.join(patterns)}"))
     return "\n".join([*lines, "", ""])
+
+
+def _large_files_in_code(items: Sequence[Item]) -> list[str]:
+    """Return the lines that name the large files which each edit of the code would send again."""
+    large = [each for each in items if each.is_code and each.size >= _LARGE_FOR_CODE]
+    if not large:
+        return []
+    large.sort(key=lambda each: (-each.size, each.name))
+    lines = ["", "Large files in the code's layer, which every edit of the code sends again:"]
+    lines += (_row(each.size, f"/{each.name}") for each in large[:_MOST_LARGE_FILES])
+    if others := large[_MOST_LARGE_FILES:]:
+        lines.append(_row(sum(each.size for each in others), f"and {len(others)} more"))
+    if any(".runfiles/" in each.name for each in large):
+        advice = "Name their targets in `data_layers` of `torch_image_layers`."
+    else:
+        advice = "Install them as a wheel of their own, or add them to the image yourself."
+    return [*lines, " " * 14 + advice]
 
 
 def _megabytes(size: int) -> str:

@@ -44,8 +44,9 @@ def _listed(listing: str) -> Iterator[runfiles.Runfile]:
 def weights(files: Sequence[str], graph: Graph) -> str:
     sizes, items = {}, []
     for file in files:
+        is_code = os.path.basename(file) == plan.CODE_FILE
         with tarfile.open(file, "r:") as tar:
-            own = [weight.Item(each.name, each.size, _project(each.name)) for each in tar]
+            own = [weight.Item(x.name, x.size, _project(x.name), is_code) for x in tar]
         name, wheels = os.path.basename(file), {each.wheel for each in own} - {""}
         sizes[f"{name} ({wheels.pop()})" if "-wheel.tar" in name and wheels else name] = (
             os.path.getsize(file)
