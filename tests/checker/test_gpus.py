@@ -90,8 +90,10 @@ def test_bad_driver_is_refused(wheels, text):
 @pytest.mark.parametrize(
     ("entries", "runs", "fails"),
     [
-        ("sm_80", "8.0,8.6,8.9", "7.5,8.7,9.0"),
-        ("sm_86", "8.6,8.9", "8.0,8.7"),
+        ("sm_80", "8.0,8.6,8.9", "7.5,9.0"),
+        ("sm_70", "7.0,7.5", "7.2"),
+        ("sm_86", "8.6,8.9", "8.0"),
+        ("sm_89", "8.9", "8.7"),
         ("sm_87", "8.7", "8.9"),
         ("sm_120", "12.0,12.1", "10.0"),
         ("sm_90a", "9.0", "10.0"),
@@ -106,6 +108,26 @@ def test_which_code_runs_where(wheels, entries, runs, fails):
     assert not faults(*roots, "--gpu", runs)
     found = [(f["code"], f["severity"], f["distribution"]) for f in faults(*roots, "--gpu", fails)]
     assert found == [("no-gpu-code", "error", "app")] * len(fails.split(","))
+
+
+@pytest.mark.parametrize("entries", ["sm_80", "sm_86 sm_90"])
+def test_ampere_code_may_run_on_a_jetson_orin(wheels, entries):
+    fault = only_fault(*build(wheels, core=entries), "--gpu=Jetson AGX Orin", "--no-live")
+    assert (fault["code"], fault["severity"]) == ("no-gpu-code", "warning")
+    assert "may not run" in fault["message"] and "sm_87" in fault["fix"]
+
+
+def test_file_that_cannot_run_on_an_orin_beside_one_that_may(wheels):
+    found = faults(*build(wheels, core="sm_80", extra="sm_90"), "--gpu=Orin", "--no-live")
+    assert [fault["severity"] for fault in found] == ["warning", "warning"]
+    assert sorted("may not run" in fault["message"] for fault in found) == [False, True]
+
+
+@pytest.mark.parametrize(("code", "severity"), [("sm_80", "warning"), ("sm_75", "error")])
+def test_orin_may_not_need_the_ptx_that_its_driver_cannot_compile(wheels, code, severity):
+    roots = build(wheels, core=f"{code} compute_75@8.7")
+    fault = only_fault(*roots, "--gpu=Orin", "--driver=540", "--no-live")
+    assert (fault["code"], fault["severity"]) == ("driver-too-old", severity)
 
 
 def test_fix_says_which_way_to_go(wheels):

@@ -54,6 +54,11 @@ class GpuFile:
         totals = accumulate(count for _, count in needs)
         return next((driver for (driver, _), n in zip(needs, totals) if n >= enough), None)
 
+    def may_run_on(self, gpu: gpus.Gpu) -> bool:
+        """Tell whether it has machine code that runs on this Jetson with some JetPack releases."""
+        built_for = {code.architecture for code in self.usual_code if not code.isa}
+        return not built_for.isdisjoint(gpu.architecture.may_run)
+
     def needs_zstd(self, gpu: int | None) -> bool:
         """Whether it runs there, or with None anywhere, only if the driver unpacks zstd."""
         usable = [

@@ -13,6 +13,7 @@ from torchld.formats.text_files import parse_toml
 
 _NUMBERED = re.compile(r"\b(?:sm|compute)[_ -]?(\d{2,3})[af]?\b")
 _DOTTED = re.compile(r"(\d{1,2})\.(\d)[af]?")
+_CONSUMER_MODEL = re.compile(r"(?i)geforce|titan|gtx|rtx\W?\d0[5-9]0")
 # What may stand beside a model without making it another: brands, forms, memory and partitions.
 _QUALIFIER = re.compile(
     r"nvidia|geforce|tesla|quadro|grid|jetson|gpu|gtx|rtx|ti|super|laptop|mobile|embedded|sff|with"
@@ -30,6 +31,7 @@ class Architecture(NamedTuple):
     dropped_by: Mapping[str, str] = {}
     arm_only: bool = False
     tegra: bool = False
+    may_run: Sequence[int] = ()
     data_centre: Sequence[str] = ()
     other: Sequence[str] = ()
 
@@ -41,6 +43,11 @@ class Gpu(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.model} (sm_{self.number})" if self.model else f"sm_{self.number}"
+
+    @property
+    def is_consumer(self) -> bool:
+        """Tell whether the model's name shows it to be a GeForce or a Titan."""
+        return bool(_CONSUMER_MODEL.search(self.model))
 
     @property
     def architecture(self) -> Architecture:

@@ -101,6 +101,8 @@ MESSAGES = {
     "no-gpu-code/cpu": "{file.owner} was built without CUDA, so it cannot use {gpu}.",
     "no-gpu-code/cuda": "{build} was built for CUDA {cuda}, which does not support {gpu}.",
     "no-gpu-code/dropped": "{file.owner} does not support {gpu}. Release {release} dropped it.",
+    "no-gpu-code/jetson": "{build} may not run on {gpu}. It has code for {has}, but none for that"
+    " Jetson. Before CUDA 13.2, a Jetson does not always accept the code of other GPUs.",
     "no-gpu-code/part": "{file} has no code that runs on {gpu}, though other files of that"
     " distribution have. It has code for {has}.",
     "no-variant-loads": "{package} loads one of {count} variants, but each lacks a library."

@@ -86,7 +86,8 @@ def _too_old_for_ptx(target: Target, gpu: Gpu, build: GpuBuild) -> Iterator[Faul
     if late and _runs_at_all(target, build, driver):
         costs = Role.OPTIONAL
         if (build.driver_on(gpu.number) or 0) > driver:
-            costs = Role.REQUIRED
+            may_not_need_ptx = any(each.may_run_on(gpu) for each in build.files)
+            costs = Role.USED if may_not_need_ptx else Role.REQUIRED
         elif build.driver_for_all_on(gpu.number) > driver:
             costs = Role.USED
         first, *others = late

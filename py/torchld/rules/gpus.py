@@ -90,7 +90,10 @@ class _Fleet:
                 yield Fault("no-gpu-code/cuda", (fix,), build.file, "", facts, gpu)
 
     def _without_code(self, gpu: Gpu, build: GpuBuild) -> Iterator[Fault]:
-        if lost := [each for each in build.files if each.driver_on(gpu.number) is None]:
+        unsupported = [each for each in build.files if each.driver_on(gpu.number) is None]
+        if doubtful := [each for each in unsupported if each.may_run_on(gpu)]:
+            yield _doubt_on_jetson(gpu, build, doubtful)
+        if lost := [each for each in unsupported if not each.may_run_on(gpu)]:
             kind, costs = "no-gpu-code", Role.REQUIRED
             if len(lost) < len(build.files):
                 kind = "no-gpu-code/part"
@@ -105,6 +108,17 @@ class _Fleet:
             return True
         owner = build.file.owner
         return bool(owner and any(self.packages.mentions(owner, x) for x in _ASKS_FOR_THE_GPU))
+
+
+def _doubt_on_jetson(gpu: Gpu, build: GpuBuild, files: Sequence[GpuFile]) -> Fault:
+    """Warn of machine code that runs on a Jetson only with some releases of JetPack."""
+    facts = {"build": build.name, "gpu": gpu, "has": _listed(files)}
+    fix = Advice(
+        f"Run one of its kernels on the device. If that fails, take a build of {build.project} for"
+        f" your JetPack, or build it from source for sm_{gpu.number}."
+    )
+    kind, others = "no-gpu-code/jetson", _names(files[1:])
+    return Fault(kind, (fix,), files[0].file, "", facts, costs=Role.USED, also_needed_by=others)
 
 
 def _names(files: Iterable[GpuFile]) -> tuple[str, ...]:
