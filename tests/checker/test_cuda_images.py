@@ -3,7 +3,7 @@
 import pytest
 
 from harness import fat_binaries
-from harness.commands import check, faults, only_fault, output, torchld
+from harness.commands import check, errors, faults, only_error, only_fault
 from harness.images import LIBRARIES, glibc, layout, link
 from harness.wheel import compile_elf
 
@@ -20,7 +20,20 @@ def in_image(wheels, tmp_path):
     app.extension("app.core", source=source, needs=["libcudart.so.13"], runpath="$ORIGIN")
 
     def arguments(files, *variables):
-        return app.root, "--image", layout(tmp_path / "image", glibc(), files, variables=variables)
+        image = layout(tmp_path / "image", glibc(), files, variables=variables)
+        return app.root, "--no-live", "--image", image
+
+    return arguments
+
+
+@pytest.fixture
+def any_driver_in_image(wheels, tmp_path):
+    """The arguments that check, in an image, a wheel that asks nothing of the driver."""
+    wheels.add("app").extension("app.core")
+
+    def arguments(files, *variables):
+        image = layout(tmp_path / "image", glibc(), files, variables=variables)
+        return *wheels.roots, "--no-live", "--image", image
 
     return arguments
 
@@ -30,25 +43,31 @@ def libcuda(tmp_path):
     return compile_elf(tmp_path / LIBCUDA)
 
 
+@pytest.fixture
+def libcuda_with_list(tmp_path):
+    """A libcuda whose ELF note says that it works over driver 545."""
+    section = '__attribute__((section(".note.cuda.fwd_compatibility"), used))'
+    source = f'{section} const char note[] = "{{\\"driver\\":[545,580]}}";'
+    return compile_elf(tmp_path / LIBCUDA, source=f'{source} const char big[1 << 20] = "x";')
+
+
 def test_compat_serves_only_data_centre_gpus(in_image, libcuda):
     options = (*in_image({f"{COMPAT}/{LIBCUDA}": libcuda, **USUAL_LINK}), "--driver=535")
     assert not faults(*options, "--gpu=A100")
-    assert only_fault(*options, "--gpu=RTX 3090")["severity"] == "error"
+    of_the_wheel, of_the_image = errors(*options, "--gpu=RTX 3090")
+    assert "built for CUDA 13" in of_the_wheel["message"] and "804" in of_the_image["message"]
     assert only_fault(*options)["severity"] == "warning"
 
 
 def test_compat_works_only_over_the_drivers_of_its_release(in_image, libcuda):
     options = (*in_image({f"{COMPAT}/{LIBCUDA}": libcuda, **USUAL_LINK}), "--gpu=A100")
-    assert "does not work over driver 525" in only_fault(*options, "--driver=525")["fix"]
+    assert "does not work over driver 525" in only_error(*options, "--driver=525")["fix"]
 
 
-def test_compat_that_lists_its_drivers(in_image, tmp_path):
-    section = '__attribute__((section(".note.cuda.fwd_compatibility"), used))'
-    source = f'{section} const char note[] = "{{\\"driver\\":[545,580]}}";'
-    libcuda = compile_elf(tmp_path / LIBCUDA, source=f'{source} const char big[1 << 20] = "x";')
-    options = (*in_image({f"{COMPAT}/{LIBCUDA}": libcuda, **USUAL_LINK}), "--gpu=A100")
+def test_compat_that_lists_its_drivers(in_image, libcuda_with_list):
+    options = (*in_image({f"{COMPAT}/{LIBCUDA}": libcuda_with_list, **USUAL_LINK}), "--gpu=A100")
     assert not faults(*options, "--driver=545")
-    assert only_fault(*options, "--driver=535")["severity"] == "error"
+    assert "built for CUDA 13" in only_error(*options, "--driver=535")["message"]
 
 
 @pytest.mark.parametrize(
@@ -64,6 +83,66 @@ def test_compat_that_lists_its_drivers(in_image, tmp_path):
 def test_compat_must_be_where_the_loader_looks(in_image, libcuda, folder, library_path, is_used):
     options = in_image({f"{folder}/{LIBCUDA}": libcuda}, f"LD_LIBRARY_PATH={library_path}")
     assert bool(faults(*options, "--gpu=A100", "--driver=535")) != is_used
+
+
+@pytest.mark.parametrize(
+    ("gpus", "driver", "expected"),
+    [
+        ("RTX 4090", 570, ("error", "804")),
+        ("RTX 4090", 545, ("error", "804")),
+        ("RTX 4090", 580, None),
+        ("RTX 4090", 590, None),
+        ("RTX A6000", 570, ("warning", "804")),
+        ("A100,RTX A6000,RTX 4090", 570, ("error", "804")),
+        ("A100", 570, None),
+        ("A100", 545, ("warning", "803")),
+        ("Jetson AGX Orin", 540, None),
+    ],
+)
+def test_toolkit_turns_compat_on_for_any_gpu(any_driver_in_image, libcuda, gpus, driver, expected):
+    files = {f"{COMPAT}/{LIBCUDA}": libcuda, **USUAL_LINK}
+    options = any_driver_in_image(files, "NVIDIA_DISABLE_REQUIRE=1")
+    arguments = (*options, f"--gpu={gpus}", f"--driver={driver}")
+    if expected is None:
+        assert not faults(*arguments)
+    else:
+        fault, (severity, number) = only_fault(*arguments), expected
+        assert (fault["code"], fault["severity"]) == ("driver-too-old", severity)
+        assert f"error {number}" in fault["message"]
+        assert "Delete /usr/local/cuda/compat from the image" in fault["fix"]
+
+
+def test_newer_toolkit_reads_the_list_of_drivers(any_driver_in_image, libcuda_with_list):
+    files = {f"{COMPAT}/{LIBCUDA}": libcuda_with_list, **USUAL_LINK}
+    options = (*any_driver_in_image(files), "--gpu=RTX 4090")
+    assert only_fault(*options, "--driver=545")["severity"] == "error"
+    assert only_fault(*options, "--driver=570")["severity"] == "warning"
+
+
+@pytest.mark.parametrize(
+    ("folder", "library_path", "severities"),
+    [
+        (COMPAT, "", []),
+        (COMPAT, f"/{COMPAT}", ["error"]),
+        (f"{COMPAT}/lib.real", f"/{COMPAT}/lib", []),
+    ],
+)
+def test_geforce_with_compat_outside_the_toolkits_folder(
+    any_driver_in_image, libcuda_with_list, folder, library_path, severities
+):
+    files = {f"{folder}/{LIBCUDA}": libcuda_with_list}
+    options = any_driver_in_image(files, f"LD_LIBRARY_PATH={library_path}")
+    found = faults(*options, "--gpu=RTX 4090", "--driver=570")
+    assert [fault["severity"] for fault in found] == severities
+
+
+@pytest.mark.parametrize("has_compat", [False, True])
+def test_advice_does_not_lead_to_error_804(any_driver_in_image, libcuda, has_compat):
+    files = {f"{COMPAT}/{LIBCUDA}": libcuda, **USUAL_LINK} if has_compat else {}
+    options = any_driver_in_image(files, "NVIDIA_REQUIRE_CUDA=cuda>=13.0")
+    found = faults(*options, "--gpu=RTX 4090", "--driver=570")
+    (fix,) = (fault["fix"] for fault in found if fault["code"] == "container-toolkit")
+    assert ("NVIDIA_DISABLE_REQUIRE" in fix) != has_compat
 
 
 @pytest.mark.parametrize(
@@ -85,51 +164,27 @@ def test_compat_must_be_where_the_loader_looks(in_image, libcuda, folder, librar
         (["NVIDIA_REQUIRE_CUDA=cuda>=12.4,"], "--driver=550", False),
         (["NVIDIA_REQUIRE_CUDA=cuda>=12.4 nonsense"], "--driver=550", False),
         (["NVIDIA_REQUIRE_CUDA="], "--driver=550", False),
+        (["NVIDIA_REQUIRE_CUDA=brand!=tesla"], "--gpu=A100", False),
+        (["NVIDIA_REQUIRE_CUDA=driver>=535.104"], "--driver=535", False),
+        (["NVIDIA_REQUIRE_CUDA=driver>=535.104"], "--driver=530", True),
+        (["NVIDIA_REQUIRE_CUDA=cuda==12.4 cuda>=12.x 12.4"], "--driver=550", False),
         (["NVIDIA_DRIVER_CAPABILITIES=utility,video"], "--gpu=A100", True),
         (["NVIDIA_DRIVER_CAPABILITIES=utility,video"], "", False),
         (["NVIDIA_DRIVER_CAPABILITIES=all"], "--gpu=A100", False),
     ],
 )
-def test_container_toolkit(wheels, tmp_path, variables, host, is_refused):
-    wheels.add("app").extension("app.core")
-    image = layout(tmp_path / "image", glibc(), variables=variables)
-    found = faults(*wheels.roots, "--image", image, *host.split())
-    assert [(x["code"], x["severity"]) for x in found] == [
-        ("container-toolkit", "error")
-    ] * is_refused
+def test_variables_that_only_legacy_mode_reads(any_driver_in_image, variables, host, is_refused):
+    report = check(*any_driver_in_image({}, *variables), *host.split())
+    found = [each for each in report["findings"] if each["severity"] != "note"]
+    expected = [("container-toolkit", "warning")] if is_refused else []
+    assert [(each["code"], each["severity"]) for each in found] == expected
+    assert all("legacy mode" in each["message"] for each in found)
+    assert report["not_checked"] == {}
 
 
-@pytest.mark.parametrize(
-    ("requirement", "host", "is_settled"),
-    [
-        (REQUIRED, "--driver=550", True),
-        (REQUIRED, "--driver=535 --gpu=A100", False),
-        (REQUIRED, "--gpu=A100", False),
-        ("brand=tesla driver>=535", "--driver=535", True),
-        ("brand=tesla,driver>=535", "--driver=535", False),
-        ("brand!=tesla", "--gpu=A100", False),
-        ("driver>=535.104", "--driver=535", False),
-        ("driver>=535.104", "--driver=550", True),
-        ("cuda<13", "--driver=999", False),
-        ("arch>=8.0", "--driver=550", False),
-        ("arch>=8.0", "--gpu=A100", True),
-    ],
-)
-def test_requirement_that_the_hosts_do_not_settle(wheels, tmp_path, requirement, host, is_settled):
-    wheels.add("app").extension("app.core")
-    image = layout(tmp_path / "image", glibc(), variables=[f"NVIDIA_REQUIRE_CUDA={requirement}"])
-    arguments = (*wheels.roots, "--image", image, *host.split())
-    assert check(*arguments)["not_checked"] == ({} if is_settled else {"variables": 1})
-    last = output(torchld("check", *arguments)).splitlines()[-1]
-    assert ("Not checked: whether the hosts meet 1 variable" in last) != is_settled
-
-
-@pytest.mark.parametrize(
-    "condition", ["cuda==12.4", "cuda>=12.x", "cudnn>=9", "brand>tesla", "12.4", '"cuda>=12.4"']
-)
-def test_condition_that_the_toolkit_cannot_read(wheels, tmp_path, condition):
-    wheels.add("app").extension("app.core")
-    variables = [f"NVIDIA_REQUIRE_CUDA=cuda>=13.0 {condition} driver>=550"]
-    image = layout(tmp_path / "image", glibc(), variables=variables)
-    fault = only_fault(*wheels.roots, "--image", image, "--driver=550")
-    assert fault["severity"] == "error" and f"cannot read {condition} " in fault["message"]
+def test_users_of_legacy_mode_can_make_it_an_error(any_driver_in_image, tmp_path):
+    settings = tmp_path / "torchld.toml"
+    settings.write_text('[severity]\ncontainer-toolkit = "error"\n')
+    options = any_driver_in_image({}, "NVIDIA_REQUIRE_CUDA=cuda>=12.4")
+    fault = only_error(*options, "--driver=545", f"--settings={settings}")
+    assert fault["code"] == "container-toolkit"

@@ -1,6 +1,11 @@
-"""What NVIDIA's container toolkit makes of an image's variables.
+"""Reads an image's variables as NVIDIA's container toolkit does in its legacy mode.
 
-The sources are its guide, "Specialized Configurations with Docker", and its code.
+In CDI mode the toolkit ignores NVIDIA_REQUIRE_*, and mounts libcuda whatever the capabilities are.
+Its runtime defaults to CDI from 1.18, by `internal/info/auto.go`. But its prestart hook still
+defaults to legacy mode, by `cmd/nvidia-container-runtime-hook/hook_config.go`, and `docker run
+--gpus` calls that hook before Docker 29.2, by `daemon/devices_nvidia_linux.go` in Moby.
+
+The source for the variables is the toolkit's guide, "Specialized Configurations with Docker".
 """
 
 from __future__ import annotations
@@ -22,17 +27,17 @@ _COMPARE = {
     ">": operator.gt,
     ">=": operator.ge,
 }
-_CONSUMER_MODEL = re.compile(r"(?i)geforce|titan|gtx|rtx\W?\d0[5-9]0")
 _CONSUMER_BRANDS = ("geforce", "geforcertx", "titan", "titanrtx")
 
 
 def mounts_libcuda(variables: Mapping[str, str]) -> bool:
+    """Tell whether the image's capabilities include `compute`, which is the default."""
     text = variables.get("NVIDIA_DRIVER_CAPABILITIES") or "compute"
     return not {"all", "compute"}.isdisjoint(each.strip() for each in text.split(","))
 
 
 def requirements(variables: Mapping[str, str]) -> Iterator[tuple[str, str]]:
-    """The name of each variable that a host must meet, and what it asks for."""
+    """Yield the name of each variable that a host must meet, and what it asks for."""
     if variables.get("NVIDIA_DISABLE_REQUIRE", "").lower() in ("1", "t", "true"):
         return
     for name, value in variables.items():
@@ -44,39 +49,25 @@ def requirements(variables: Mapping[str, str]) -> Iterator[tuple[str, str]]:
 
 
 def unmet_condition(requirement: str, gpu: Gpu | None, driver: int) -> str | None:
-    """What makes the toolkit refuse a host: its first choice, or a condition that it cannot read.
+    """Return a requirement's first alternative if the host surely meets none of them.
 
-    A space means "or", and a comma "and". What was not declared may be anything.
+    A space separates alternatives, and a comma separates the conditions of one alternative.
     """
-    choices = requirement.split()
-    for choice in choices:
-        unmet = next((x for x in _conditions(choice) if _holds(x, gpu, driver) is False), None)
-        if unmet is None or not is_readable(unmet):
-            return unmet
-    return next(iter(choices), None)
-
-
-def is_surely_met(requirement: str, gpu: Gpu | None, driver: int) -> bool:
-    choices = requirement.split() or [""]
-    return any(all(_holds(x, gpu, driver) for x in _conditions(each)) for each in choices)
-
-
-def is_readable(choice: str) -> bool:
-    return all(map(_CONDITION.fullmatch, _conditions(choice)))
-
-
-def _conditions(choice: str) -> Iterator[str]:
-    return filter(None, choice.split(","))
+    alternatives = requirement.split()
+    for alternative in alternatives:
+        if all(_holds(each, gpu, driver) is not False for each in alternative.split(",")):
+            return None
+    return next(iter(alternatives), None)
 
 
 def _holds(condition: str, gpu: Gpu | None, driver: int) -> bool | None:
-    """None if what was declared of the host does not settle it."""
-    if not is_readable(condition):
-        return False
+    """Tell whether the host meets a condition, or return None if that is not known."""
+    if not _CONDITION.fullmatch(condition):
+        return None
     key, sign, value = re.split(r"([<>=!]+)", condition.lower(), maxsplit=1)
     if key == "brand":
-        is_consumers = gpu and sign == "=" and _CONSUMER_MODEL.search(gpu.model)
-        return False if is_consumers and value not in _CONSUMER_BRANDS else None
+        is_other_brand = gpu and gpu.is_consumer and value not in _CONSUMER_BRANDS
+        return False if sign == "=" and is_other_brand else None
     version = numbers(value)
     release = (*version, 0)[:2]
     if key == "arch" and gpu:

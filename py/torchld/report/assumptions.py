@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from torchld.graph.build import Graph
 from torchld.graph.observed import Cause
 from torchld.report.grade import Graded
-from torchld.rules import container_toolkit, libraries
+from torchld.rules import libraries
 from torchld.rules.faults import Blame
 from torchld.runtime.formats.names import is_dll_name
 from torchld.runtime.model.walk import soname
@@ -73,6 +73,5 @@ def not_checked(graph: Graph, graded: Sequence[Graded], causes: Sequence[Graded]
             {x.name for each in graph.unresolved.values() for x in each if x.is_assumed}
         ),
         "gpu_files": len(graph.unreadable_gpu_code),
-        "variables": len(list(container_toolkit.unsettled(graph))),
     }
     return {key: count for key, count in counts.items() if count}

@@ -20,7 +20,6 @@ _NOT_CHECKED = {
     "files": "the symbols that {} may take from the host",
     "symbols": "{} that only a load with RTLD_GLOBAL could supply",
     "gpu_files": "the GPU code of {}, which cannot be read",
-    "variables": "whether the hosts meet {} that the image sets for NVIDIA's container toolkit",
 }
 _VERDICTS = {0: ("ok", "OK"), 1: ("error", "FAILED"), 2: ("warning", "UNDECIDED")}
 _STYLES = {"error": "1;31", "warning": "1;33", "note": "36", "fix": "1;32", "ok": "1;32"}

@@ -16,6 +16,14 @@ if TYPE_CHECKING:
 
 FixWording = Mapping[type[fixes.Fix], Callable[[Any], str]]
 
+_COMPAT = (
+    "NVIDIA driver {driver} is older than cuda-compat {compat} in {host}, whose libcuda is loaded"
+    " in place of the driver's. "
+)
+_LEGACY_MODE = (
+    " Legacy mode is the default before toolkit 1.18, and for `docker run --gpus` before Docker"
+    " 29.2."
+)
 _NOT_FOUND = "{file} does not find {locked}, and preloading cannot help: "
 _TOO_LONG = (
     "The path of {file} has {length} characters %s, and Windows loads no DLL beyond {limit}."
@@ -37,17 +45,22 @@ MESSAGES = {
     "cannot-start/permission": "The program needs {needed}, but the image's user {user} may not use"
     " {path} (mode {mode:03o}, owner {owner}, group {group}).",
     "cannot-start/user": "The image's USER is {user}, but it has no user or group {name}.",
-    "container-toolkit": "NVIDIA's container toolkit does not start the image on a host with"
-    " {host}, because its {name} asks for {condition}.",
-    "container-toolkit/unreadable": "NVIDIA's container toolkit does not start the image on a host"
-    " with {host}, because it cannot read {condition} in its {name}.",
-    "container-toolkit/capabilities": "The image's NVIDIA_DRIVER_CAPABILITIES leaves out `compute`,"
-    " so a container gets no libcuda and sees no GPU.",
+    "container-toolkit": "In legacy mode, NVIDIA's container toolkit does not start the image on a"
+    " host with {host}, because the image's {name} asks for {condition}." + _LEGACY_MODE,
+    "container-toolkit/capabilities": "In legacy mode, NVIDIA's container toolkit gives the"
+    " container no libcuda, because the image's NVIDIA_DRIVER_CAPABILITIES leaves out `compute`."
+    + _LEGACY_MODE,
     "damaged-library": "{file} cannot be loaded: {cause}.",
     "damaged-metadata": "{path} cannot be used: {cause}.",
     "driver-too-new": "NVIDIA driver {driver} does not support {gpu}. Driver {dropped} dropped it.",
     "driver-too-old": "{build} was built for CUDA {cuda}, which needs NVIDIA driver {needs} or"
     " later, not {driver}.",
+    "driver-too-old/compat-driver": _COMPAT + "That cuda-compat does not support driver {driver},"
+    " so CUDA may fail with error 803.",
+    "driver-too-old/compat-geforce": _COMPAT + "{gpu} cannot use cuda-compat, and CUDA then fails"
+    " with error 804.",
+    "driver-too-old/compat-gpu": _COMPAT + "Few GPUs outside data centres can use cuda-compat, so"
+    " on {gpu} CUDA may fail with error 804.",
     "driver-too-old/function": "{file} needs {symbols} that NVIDIA driver {driver} does not have."
     " It takes driver {needs} or later.",
     "driver-too-old/gpu": "{gpu} needs NVIDIA driver {needs} or later, not {driver}.",

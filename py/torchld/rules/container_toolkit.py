@@ -1,50 +1,40 @@
-"""Whether NVIDIA's container toolkit starts the image on the declared hosts, with their driver."""
+"""Warns of an image's variables that make NVIDIA's container toolkit refuse it or omit libcuda.
+
+Only the toolkit's legacy mode does so. The check cannot see a host's mode, so these are warnings.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from torchld.graph.build import Graph
+from torchld.graph.roles import Role
 from torchld.nvidia import container_toolkit
 from torchld.rules.faults import Fault
 from torchld.rules.fixes import Advice
-
-_DO_WITHOUT = Advice(
-    "Take a base image with no CUDA, since the wheels bring theirs, or set"
-    " NVIDIA_DISABLE_REQUIRE=1 in the image."
-)
-_REWRITE = Advice("Write it on cuda, driver, arch or brand, as in cuda>=12.4 or brand=tesla.")
+from torchld.targets.target import Target
 
 
 def faults(graph: Graph) -> Iterator[Fault]:
-    target, variables = graph.target, _variables(graph)
-    if not container_toolkit.mounts_libcuda(variables):
+    target, host = graph.target, graph.target.host
+    if not (host and host.root and (target.gpus or target.driver)):
+        return  # The variables matter only in an image that is to run on GPUs.
+    if not container_toolkit.mounts_libcuda(host.variables):
         fix = Advice("Set NVIDIA_DRIVER_CAPABILITIES=compute,utility in the image.")
-        yield Fault("container-toolkit/capabilities", (fix,))
-    for name, requirement in container_toolkit.requirements(variables):
+        yield Fault("container-toolkit/capabilities", (fix,), costs=Role.USED)
+    for name, requirement in container_toolkit.requirements(host.variables):
         for gpu in target.gpus or [None]:
             if unmet := container_toolkit.unmet_condition(requirement, gpu, target.driver):
                 parts = (gpu, target.driver and f"driver {target.driver}")
                 facts = {"name": name, "condition": unmet[:80]}
                 facts["host"] = " and ".join(map(str, filter(None, parts)))
-                if container_toolkit.is_readable(unmet):
-                    yield Fault("container-toolkit", (_DO_WITHOUT,), facts=facts, group=name)
-                else:
-                    kind = "container-toolkit/unreadable"
-                    yield Fault(kind, (_REWRITE,), facts=facts, group=name)
+                fixes = (_drop_requirement(target),)
+                yield Fault("container-toolkit", fixes, facts=facts, group=name, costs=Role.USED)
 
 
-def unsettled(graph: Graph) -> Iterator[str]:
-    """The variables that a declared host is neither sure to meet, nor sure to fail."""
-    gpus, driver = graph.target.gpus or [None], graph.target.driver
-    for name, requirement in container_toolkit.requirements(_variables(graph)):
-        is_unmet = any(container_toolkit.unmet_condition(requirement, x, driver) for x in gpus)
-        is_met = all(container_toolkit.is_surely_met(requirement, x, driver) for x in gpus)
-        if not (is_unmet or is_met):
-            yield name
-
-
-def _variables(graph: Graph) -> Mapping[str, str]:
-    """They matter only in an image that is to run on GPUs."""
-    target, host = graph.target, graph.target.host
-    return host.variables if host and host.root and (target.gpus or target.driver) else {}
+def _drop_requirement(target: Target) -> Advice:
+    """Advise how to get rid of a requirement, without turning on a cuda-compat that would fail."""
+    text = "Take a base image with no CUDA, since the wheels bring theirs"
+    if target.compat.may_replace(target.driver):
+        return Advice(f"{text}.")
+    return Advice(f"{text}, or set NVIDIA_DISABLE_REQUIRE=1 in the image.")

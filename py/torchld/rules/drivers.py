@@ -13,6 +13,7 @@ from torchld.nvidia.gpus import Gpu
 from torchld.rules.faults import Fault
 from torchld.rules.fixes import Advice, projects
 from torchld.sources.catalog import NamedFile
+from torchld.targets.cuda_compat import EnabledBy
 from torchld.targets.target import Target
 
 
@@ -30,6 +31,8 @@ def faults(graph: Graph) -> Iterator[Fault]:
         yield from _too_old_for_zstd(target, build)
     for path, functions in new_functions(graph):
         yield from _too_old_for_functions(graph, path, functions)
+    for gpu in target.gpus:
+        yield from _unusable_compat(target, gpu)
 
 
 def new_functions(graph: Graph) -> Iterator[tuple[str, dict[str, int]]]:
@@ -72,6 +75,34 @@ def _does_not_know(target: Target, gpu: Gpu) -> Iterator[Fault]:
     elif 0 < dropped <= target.driver:
         fix = Advice(f"Keep its hosts on a driver before {dropped}, or correct what you declare.")
         yield Fault("driver-too-new", (fix,), facts=facts)
+
+
+def _unusable_compat(target: Target, gpu: Gpu) -> Iterator[Fault]:
+    """Report a cuda-compat that replaces the driver's libcuda, but does not work on this host."""
+    compat, driver, host = target.compat, target.driver, target.host
+    # Jetsons and their relatives can use cuda-compat too, by rules of their own.
+    if not host or not compat.may_replace(driver) or gpu.architecture.arm_only:
+        return
+    if gpu.is_consumer:
+        kind = "driver-too-old/compat-geforce"
+    elif not gpu.is_data_centre:
+        kind = "driver-too-old/compat-gpu"
+    elif compat.below and driver not in compat.below:
+        kind = "driver-too-old/compat-driver"
+    else:
+        return
+    if compat.enabled_by is EnabledBy.TOOLKIT:
+        fix = (
+            f"Delete {compat.folder} from the image, or update the driver to {compat.branch} or"
+            " later."
+        )
+    elif host.root:
+        fix = f"Delete {compat.folder} from the image."
+    else:
+        fix = f"Take {compat.folder} out of LD_LIBRARY_PATH and ld.so.conf."
+    facts = {"gpu": gpu, "driver": driver, "compat": compat.branch, "host": host.noun}
+    costs = Role.REQUIRED if gpu.is_consumer and compat.surely_replaces(driver) else Role.USED
+    yield Fault(kind, (Advice(fix),), facts=facts, group="compat", costs=costs)
 
 
 def _runs_at_all(target: Target, build: GpuBuild, driver: int) -> bool:

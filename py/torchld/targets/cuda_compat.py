@@ -1,10 +1,17 @@
-"""Finds the newer libcuda that a host's cuda-compat package puts in place of the driver's."""
+"""Finds the newer libcuda that a host's cuda-compat package puts in place of the driver's.
+
+NVIDIA's container toolkit turns an image's cuda-compat on if it is newer than the host's driver,
+and never looks at the GPU. From toolkit 1.20, CDI mode also leaves it off if the library has a list
+of drivers that lacks the host's. The sources are `cmd/nvidia-cdi-hook/cudacompat` in the toolkit,
+and `src/cli/compat_mode.c` in libnvidia-container.
+"""
 
 from __future__ import annotations
 
 import os
 import re
 from collections.abc import Iterator, Sequence
+from enum import Enum, auto
 from typing import NamedTuple
 
 from torchld.formats import cuda_compat
@@ -12,33 +19,61 @@ from torchld.nvidia import drivers
 from torchld.runtime.formats.file import Unloadable, parse
 from torchld.targets.real_hosts import RealHost
 
-# NVIDIA's container toolkit adds this folder to ld.so.cache as a container starts.
-_OF_THE_TOOLKIT = "/usr/local/cuda/compat"
+_TOOLKIT_FOLDER = "/usr/local/cuda/compat"
+
+
+class EnabledBy(Enum):
+    """What makes a program load cuda-compat's libcuda."""
+
+    SEARCH_PATH = auto()  # The loader finds it on every host.
+    TOOLKIT = auto()  # The container toolkit adds its folder to ld.so.cache as a container starts.
+    ENTRY_POINT = auto()  # The entry point of an NGC image tries it, and keeps it only if it works.
 
 
 class Compat(NamedTuple):
     branch: int = 0
     below: Sequence[int] = ()  # The drivers over which it works.
+    lists_drivers: bool = False  # Whether the library itself has that list.
+    folder: str = ""  # As the host names it.
+    enabled_by: EnabledBy | None = None
 
     def over(self, driver: int) -> int:
+        """Return the driver branch that a data-centre GPU has in effect."""
         return max(self.branch, driver) if driver in self.below else driver
 
+    def may_replace(self, driver: int) -> bool:
+        """Tell whether a host may load it over an older driver, whether or not it works there."""
+        return driver < self.branch and self.enabled_by is not EnabledBy.ENTRY_POINT
 
-def of(host: RealHost) -> Compat:
-    for path in (x for folder in _folders(host) for x in host.matching(f"{folder}/libcuda.so.*.*")):
-        if match := re.search(r"\.so\.(\d{3,4})\.[\d.]+$", path):
-            try:
-                listed = parse(host.locate(path), cuda_compat.drivers)
-            except Unloadable:
-                continue
-            return Compat(int(match[1]), listed or drivers.below_compat(int(match[1])))
+    def surely_replaces(self, driver: int) -> bool:
+        """Tell whether that happens in both modes of the container toolkit."""
+        may_be_skipped = (
+            self.enabled_by is EnabledBy.TOOLKIT and self.lists_drivers and driver not in self.below
+        )
+        return self.may_replace(driver) and not may_be_skipped
+
+
+def find(host: RealHost) -> Compat:
+    """Return the host's cuda-compat, or one with branch 0 if the host has none in use."""
+    for folder, enabled_by in _folders(host):
+        for path in host.matching(f"{folder}/libcuda.so.*.*"):
+            if match := re.search(r"\.so\.(\d{3,4})\.[\d.]+$", path):
+                try:
+                    listed = parse(host.locate(path), cuda_compat.drivers)
+                except Unloadable:
+                    continue
+                branch = int(match[1])
+                below = listed or drivers.below_compat(branch)
+                return Compat(branch, below, bool(listed), folder, enabled_by)
     return Compat()
 
 
-def _folders(host: RealHost) -> Iterator[str]:
-    """Those that the loader searches, in its order."""
+def _folders(host: RealHost) -> Iterator[tuple[str, EnabledBy]]:
+    """Yield the folders from which cuda-compat may be loaded, in the loader's order."""
     for folder in (*host.library_path, *host.cached_folders("libcuda.so.1")):
         if "compat" in os.path.realpath(host.locate(folder))[len(host.root) :]:
-            # The entry point of an NGC image links `lib` to `lib.real` if that works on the host.
-            yield from (folder, f"{os.path.normpath(folder)}.real")
-    yield from [_OF_THE_TOOLKIT] if host.root else ()
+            yield folder, EnabledBy.SEARCH_PATH
+            # The entry point of an NGC image links `lib` to `lib.real`.
+            yield f"{os.path.normpath(folder)}.real", EnabledBy.ENTRY_POINT
+    if host.root:
+        yield _TOOLKIT_FOLDER, EnabledBy.TOOLKIT

@@ -41,7 +41,7 @@ class Target:
 
     @cached_property
     def compat(self) -> cuda_compat.Compat:
-        return cuda_compat.of(self.host) if self.host else cuda_compat.Compat()
+        return cuda_compat.find(self.host) if self.host else cuda_compat.Compat()
 
     @property
     def platform(self) -> str:
