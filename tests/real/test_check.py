@@ -149,6 +149,7 @@ def test_wheel_files_for_aarch64(tmp_path):
     platform = "manylinux_2_28_aarch64"
     pip = [tools.venv("pip"), "-m", "pip", "download", "--only-binary=:all:", "--no-deps"]
     pins = ("torch==2.9.1", "torchvision==0.24.1", "numpy", "pillow", "typing-extensions")
+    pins += ("filelock", "fsspec", "jinja2", "markupsafe", "mpmath", "networkx", "sympy")
     output(run(*pip, f"--platform={platform}", f"--dest={tmp_path}", *pins))
     report = check(tmp_path)
     assert (report["ok"], report["platform"]) == (True, platform) and report["files"] > 20

@@ -101,8 +101,9 @@ def test_same_report_on_windows_and_from_wheel_files(wheels, tmp_path):
     absent_below_one_that_is_there(wheels)
     report = check(*wheels.roots)
     assert (report["platform"], report["findings"][0]["needed_by"]) == ("win_amd64", "app/dep.dll")
-    on_windows = json.loads(output(wine.torchld("check", "--format=json", *wheels.roots)))
-    for other in (on_windows, check(*(pack(root, tmp_path) for root in wheels.roots))):
+    done = wine.torchld("check", "--format=json", *wheels.roots)
+    assert done.returncode == 2  # The wheel's only extension module does not load.
+    for other in (json.loads(done.stdout), check(*(pack(root, tmp_path) for root in wheels.roots))):
         assert other | {"checked": report["checked"]} == report
 
 

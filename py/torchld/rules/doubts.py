@@ -39,11 +39,12 @@ def faults(graph: Graph, found: Sequence[Fault]) -> Iterator[Fault]:
         if graph.usages.of(wanted).role <= Role.IMPORTED:
             continue  # The import is sure to fail, so the cause is an error.
         cause = causes[wanted[0]]
+        is_own = cause.file and cause.file.owner == owner
         yield Fault(
             f"{cause.code}/doubt",
             (*cause.fixes, Waive(cause.code, owner.name, "your program works without it")),
-            graph.catalog.file(wanted[0]),
-            cause.library or "",
+            cause.file if is_own else graph.catalog.file(wanted[0]),
+            cause.needs if is_own else cause.library or "",
             {"cause": cause, "noun": "library" if is_wrapper else "extension module"},
             cause.group,
             costs=Role.USED,

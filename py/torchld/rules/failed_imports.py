@@ -123,6 +123,9 @@ def _explained(graph: Graph, module: str, result: Result, failure: Failure) -> F
         return fault
     if cause is Cause.MISSING_LIBRARY and (fault := _missing_library(graph, failure, file)):
         return fault
+    if cause is Cause.INITIALISER and _lacks_numpy(graph, failure.file):
+        add = (AddRequirements(("numpy",)),)
+        return Fault("live-failure/initialiser", add, file, group="numpy", repeats=("numpy",))
     if cause is Cause.MISSING_MODULE:
         is_standard = knowledge.is_standard_module(failure.name) and failure.name[0] != "_"
         if not (failure.file and (result.is_programs or is_standard)):
@@ -153,6 +156,11 @@ def _explained(graph: Graph, module: str, result: Result, failure: Failure) -> F
         group=(owner, failure.text),
         repeats=(*_loaded_with(graph, failure.file), *filter(None, [owner])),
     )
+
+
+def _lacks_numpy(graph: Graph, path: str) -> bool:
+    """Tell whether a module uses NumPy's C interface, and no wheel has NumPy."""
+    return not graph.packages.modules.find("numpy") and bool(path and graph.strings.numpy(path))
 
 
 def _python_error(result: Result, file: NamedFile) -> Fault:
