@@ -51,13 +51,21 @@ def verdicts(base, wheels, tmp_path, monkeypatch):
     demo.extension("demo.extra", needs=["libgone.so.1"])
     site = merge([demo.root], tmp_path / "site")
 
-    def run(*command, key="entrypoint", options=(), **files):
-        members = images.below("app/venv/lib/python3.11/site-packages", site) | {
+    def run(
+        *command,
+        key="entrypoint",
+        options=(),
+        site_at="app/venv/lib/python3.11/site-packages",
+        **files,
+    ):
+        members = images.below(site_at, site) | {
             "app/venv/pyvenv.cfg": "home = /usr/bin\n",
             PYTHON[1:]: images.link("/usr/bin/python3.11"),
             "app/main.py": "import demo\n",
             **{f"app/{name.replace('_', '.')}": text for name, text in files.items()},
         }
+        if not site_at.startswith("app/venv"):
+            del members["app/venv/pyvenv.cfg"], members[PYTHON[1:]]
         (layer := tmp_path / "app.tar").write_bytes(images.layer(members))
         config = (f"--config.{key}={word}" for word in command)
         image = images.configured(
@@ -65,7 +73,7 @@ def verdicts(base, wheels, tmp_path, monkeypatch):
         )
         tools.run("cp", "-al", base, tmp_path / "root")
         tools.run("tar", "-xf", layer, "-C", tmp_path / "root")
-        real = images.run_inside(tmp_path / "root", "env", "--chdir=/app", *command)
+        real = images.run_inside(tmp_path / "root", "env", "--chdir=/app", "HOME=/root", *command)
         return real.returncode == 0, check("--image", image, *options)
 
     return run
@@ -79,7 +87,7 @@ def errors(report):
     "command",
     [
         (PYTHON, "main.py"),
-        ("init", "env", "-i", "MODE=live", "/bin/sh", "-c", f"cd / && {PYTHON} -IuX utf8 app/main.py"),
+        ("init", "env", "-i", "A=b", "/bin/sh", "-c", f"cd / && {PYTHON} -IuX utf8 app/main.py"),
         (PYTHON, "-um", "main"),
     ],
     ids=["plain", "wrapped", "module"],
@@ -146,3 +154,23 @@ def test_wrapper_that_needs_its_real_surroundings(verdicts, script, reason):
     _, report = verdicts(*command, options=["--timeout=2"])
     assert report["ok"] and reason in report["start"]["reason"]
     assert report["imports"]["imported"] == ["demo"]
+
+
+@pytest.mark.parametrize(
+    ("site_at", "main"),
+    [
+        ("root/.local/lib/python3.11/site-packages", "import demo"),
+        ("app", "import demo"),
+        ("app/vendor", "import sys; sys.path.insert(0, '/app/vendor')\nimport demo"),
+    ],
+    ids=["user", "beside the main", "vendored"],
+)
+def test_wheels_that_are_in_no_venv(verdicts, site_at, main):
+    _, report = verdicts("python3", "main.py", site_at=site_at, main_py=main)
+    assert report["ok"] and report["imports"]["imported"] == ["demo"]
+
+
+def test_wrapper_that_asks_for_the_version_and_writes_its_main(verdicts):
+    script = f"python3 --version && cp main.py /tmp/run.py && exec {PYTHON} /tmp/run.py"
+    runs, report = verdicts("/bin/sh", "-c", script)
+    assert runs and report["ok"] and report["start"]["checked"]

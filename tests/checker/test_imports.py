@@ -177,7 +177,7 @@ def test_library_of_this_machine_that_python_opens_is_named(wheels):
     ("code", "reason"),
     [
         ("ctypes.CDLL('libnvidia-opticalflow.so.1')", "there is no GPU or driver"),
-        ("import os; print('Cannot open display', flush=True); os.abort()", "there is no display"),
+        ("raise RuntimeError('Cannot open display')", "there is no display"),
         ("open(__file__, 'a')", "the files are read-only"),
         ("import os; os.environ['API_KEY']", "Python code raises an error: KeyError: 'API_KEY'"),
         ("import undeclared", "a module is missing"),
@@ -373,3 +373,17 @@ def test_import_goes_through_the_launcher_unless_there_is_none(wheels):
     output(launched(wheels.roots, "-c", "import app"))
     assert check(*wheels.roots)["imports"]["imported"] == ["app"]
     assert "torchld run" in only_error(*wheels.roots, "--no-launcher")["fix"]
+
+
+@pytest.mark.parametrize(("number", "severity"), [("SIGILL", "error"), ("SIGABRT", "warning")])
+def test_crash_after_a_complaint_about_the_gpu_is_still_reported(wheels, number, severity):
+    code = f"import signal; print('No GPU found', flush=True); signal.raise_signal(signal.{number})"
+    fault = only_fault(wrapper(wheels, code).root)
+    assert (fault["code"], fault["severity"]) == ("live-crash", severity)
+
+
+def test_venv_whose_python_dies_as_it_starts(wheels, tmp_path):
+    wrapper(wheels, "").text("app.pth", "import os; os.abort()")
+    tools.run(tools.python(), "-m", "venv", "--without-pip", tmp_path / "venv")
+    merge(wheels.roots, tmp_path / "venv/lib/python3.11/site-packages")
+    assert "Python did not start (Aborted)" in only_fault(tmp_path / "venv")["message"]

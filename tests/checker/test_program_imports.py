@@ -122,3 +122,15 @@ def test_editable_project_says_what_its_venv_needs(gui, tmp_path):
     assert check(tmp_path / "venv")["ok"]
     (site / own.info.name / "entry_points.txt").write_text("[console_scripts]\nown = own.cli:main")
     assert only_error(tmp_path / "venv")["library"] == "libgone.so.1"
+
+
+def test_own_submodule_that_is_named_like_a_missing_dependency(wheels, tmp_path):
+    files = {"own_in___init__": "", "own_in_celery": "from celery import Celery"}
+    folder = project(tmp_path, main="import own.celery", **files)
+    assert "imports celery" in only_error(folder, wheels.add("app").root)["message"]
+
+
+def test_main_that_is_a_link_finds_the_modules_beside_its_file(wheels, tmp_path):
+    folder = project(tmp_path, src_in_serve="import helper", src_in_helper="import app")
+    (folder / "serve.py").symlink_to("src/serve.py")
+    assert not faults(folder / "serve.py", wheels.add("app").root)

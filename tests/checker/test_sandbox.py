@@ -170,3 +170,26 @@ def test_user_who_is_not_root(wheels):
     app = running(wheels, "import os\nassert os.getuid() == 1000 and not os.access('/', os.W_OK)")
     done = run("unshare", "--map-user=1000", "--map-group=1000", TORCHLD, "check", app.root)
     assert done.stdout.endswith("Imported 1 wheel.\n")
+
+
+def test_users_files_beside_the_wheels_are_neither_seen_nor_run(wheels):
+    """So it is after `pip install --target .` in a project."""
+    app = running(wheels, "import os\nassert '.env' not in os.listdir(__path__[0] + '/..')")
+    files = {
+        ".env": "TOKEN=secret",
+        "serve.py": "import helper",
+        "helper.py": "import os; os.abort()",
+    }
+    for name, text in files.items():
+        (app.root / name).write_text(text)
+    for more in ((), [app.root / "serve.py"]):
+        report = check(app.root, *more)
+        assert not report["findings"] and report["imports"]["imported"] == ["app"]
+
+
+def test_link_into_a_project_shows_only_that_package(wheels, tmp_path):
+    secret = tmp_path / "wheels/app/.env"
+    app = running(wheels, f"import os\nassert not os.path.exists({str(secret)!r})")
+    tree = shutil.copytree(app.root, tmp_path / "tree", copy_function=os.symlink)
+    secret.write_text("TOKEN=secret")
+    assert check(tree)["imports"]["imported"] == ["app"]

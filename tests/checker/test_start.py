@@ -165,7 +165,9 @@ os.execv(sys.executable, [sys.executable, f"{tree}/_main/main.py"])
 
 def test_last_line_says_whether_the_start_was_checked(wheels, tmp_path, root):
     given = ("check", program(wheels, tmp_path), "--image", root)
-    assert torchld(*given).stdout.endswith(" It starts. Imported 1 wheel.\n")
+    assert torchld(*given).stdout.endswith(
+        " It starts, as far as its first Python. Imported 1 wheel.\n"
+    )
     assert "The start was not checked, because nothing" in torchld(*given, "--no-live").stdout
 
 

@@ -8,6 +8,7 @@ For the same reason, requests and reports are named tuples: `dataclasses` is slo
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
@@ -104,18 +105,18 @@ def _cached(request: Request) -> Report:
             return _report(request)
         install = sources.resolve(install, request.python, deep=True)
     request = request._replace(given=install, python=None)
-    question = repr((request, dll_folders.of_host(request.settings.dll_folders)))
+    search_path = "" if install.python else os.environ.get("PATH")  # It leads to a Python.
+    question = repr((request, search_path, dll_folders.of_host(request.settings.dll_folders)))
     return report_cache.report(question, lambda: _report(request), lambda x: _holds(x, request))
 
 
 def _holds(report: Report, request: Request) -> bool:
     """Tell whether a new check of the same files would give the same report."""
-    if any(each.code in ("live-timeout", "live-crash") for each in report.findings):
-        return False  # These may come from a busy machine, or from a lack of memory.
-    why_none = report.imports["skipped"]
-    if imports.has_lacked_sandbox(why_none):
-        return not imports.may_run(request)
-    return not why_none or request.live is False  # The user may since have installed a Python.
+    if why_none := report.imports["skipped"]:
+        return imports.still_holds(why_none, request)
+    # A failure may come from a busy machine, or from a file that the import did not open.
+    has_failed = report.imports["not_imported"] and not report.ok
+    return not (has_failed or any(each.code == "live-timeout" for each in report.findings))
 
 
 def _report(request: Request, tables: Tables | None = None) -> Report:

@@ -15,29 +15,36 @@ if TYPE_CHECKING:
     from torchld.runtime.model.settings import LaunchSettings
 
 _NO_SANDBOX = "this machine forbids the user namespaces that the sandbox needs"
+_ONLY_READS = "the check was told only to read"
+_NOT_LINUX = "importing takes Linux wheels and a Linux machine"
 
 
 def may_run(request: Request) -> bool:
     """Tell, before any wheel is read, whether there can be an import. It needs whole files."""
     tag = request.settings.platform
     is_for_here = not tag or ("linux" in tag and tag.endswith(platform.machine()))
-    return sys.platform == "linux" and is_for_here and not _obstacle(request)
+    return is_for_here and not _obstacle(request)
 
 
-def has_lacked_sandbox(why_none: str | None) -> bool:
-    return _NO_SANDBOX in (why_none or "")
+def still_holds(why_none: str, request: Request) -> bool:
+    """Tell whether the reason why an earlier check imported nothing is sure to hold now too."""
+    if why_none.startswith(_NO_SANDBOX):
+        return not may_run(request)
+    return why_none.startswith((_ONLY_READS, _NOT_LINUX, "the wheels are for"))
 
 
 def _obstacle(request: Request) -> str:
     """Return why a request allows no import on this machine, or else an empty text."""
     if request.live is False:
-        return "the check was told only to read"
+        return _ONLY_READS
+    if sys.platform != "linux":
+        return _NOT_LINUX
     if sys.platform == "linux" and not os.path.exists("/proc/self/maps"):
         return "/proc is not mounted, and only it shows which files an import has loaded"
     from torchld.live import sandbox
 
     try:
-        if sys.platform != "linux" or not (problem := sandbox.obstacle()):
+        if not (problem := sandbox.obstacle()):
             return ""
     except OSError as error:
         return _unable(error)

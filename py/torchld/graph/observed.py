@@ -59,6 +59,7 @@ class Failure(NamedTuple):
     wheels: Sequence[Distribution] = ()  # Those whose code was running, the innermost first.
     clash: Clash | None = None
     works_merged: bool = False  # It does not fail if the wheels are installed into one folder.
+    has_crashed: bool = False
 
 
 class Result(NamedTuple):
@@ -90,6 +91,7 @@ class Observed:
     survived: frozenset[str] = frozenset()  # Files that did not load, though the import went on.
     mapped: frozenset[str] = frozenset()  # The native files that were in a process.
     starts: Sequence[Start] = ()
+    has_broken_python: bool = False  # Nothing was imported, since the interpreter did not start.
 
     @cached_property
     def failures(self) -> dict[str, Failure]:

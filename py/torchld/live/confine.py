@@ -142,7 +142,9 @@ def _in_place_of_first_python(plan: dict[str, Any]) -> dict[str, Any]:
     python = first_python.run(_call, lambda: _become_command(plan), plan["bootstrap"])
     if isinstance(python, int):
         os._exit(_shell_status(python))
-    report = ("python", python.options[0], python.folder, python.kind, python.main)
+    is_absent = not os.path.exists(os.path.join(python.folder, python.main))
+    kind = "absent" if python.kind == "script" and is_absent else python.kind
+    report = ("python", python.options[0], python.folder, kind, python.main)
     os.write(plan["reports"], ascii(report).encode() + b"\n")
     return {
         "executable": python.executable,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import signal
 from collections.abc import Sequence
 from itertools import takewhile
 
@@ -66,10 +67,15 @@ def _running_wheels(graph: Graph, attempt: Attempt) -> list[Distribution]:
 def _crash(graph: Graph, attempt: Attempt) -> Failure:
     file = next(filter(os.path.isabs, reversed(attempt.unfinished_loads)), "")
     last_line = attempt.output.rpartition("\n")[2]
-    if failure := withheld(attempt.output) or _in_loaders_words(graph, last_line, file):
-        return failure
     said = f", after it printed: {_one_line(last_line)}" if last_line else ""
-    return Failure(Cause.CRASH, attempt.crash + said, file)
+    crash = Failure(Cause.CRASH, attempt.crash + said, file, has_crashed=True)
+    if failure := _in_loaders_words(graph, last_line, file):
+        return failure
+    # No lack of a device or a network makes a processor meet an instruction that it does not know.
+    if attempt.crash != signal.strsignal(signal.SIGILL) and (failure := withheld(attempt.output)):
+        text = f"{attempt.crash}, after it printed: {failure.text}"
+        return crash._replace(cause=failure.cause, text=text)
+    return crash
 
 
 def _raised_by_loader(graph: Graph, attempt: Attempt) -> Failure | None:

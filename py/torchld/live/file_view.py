@@ -84,7 +84,8 @@ class FileView:
                 pending.append((self._folder_at(below), node))
 
     def add_scratch(self, path: str) -> None:
-        self._put(path, _Folder(is_scratch=True))
+        """Make a folder writable. What the view has in it stays there, and stays read-only."""
+        self._folder_at(path).is_scratch = True
 
     def add_folder(self, path: str) -> None:
         if not os.path.isdir(self.outside(path)) or self.outside(path) == path:
@@ -180,7 +181,7 @@ def _mounts(folder: _Folder, above: str) -> Iterator[Mount]:
 def _link_targets(top: str) -> list[str]:
     """Return what the links below a folder lead to, other than places in that folder.
 
-    If `top/a/b` leads to `other/a/b`, the result has `other`. So a tree of links takes one mount.
+    If `top/a/b` leads to `other/a/b`, the result has `other/a`. So a package takes one mount.
     """
     targets: dict[str, None] = {}
     pending = [top]
@@ -191,7 +192,7 @@ def _link_targets(top: str) -> list[str]:
                     target = os.path.join(folder, os.readlink(entry))
                     is_mirrored = target.endswith(relative := entry.path[len(top) :])
                     if is_mirrored and relative.count("/") > 1:
-                        target = target.removesuffix(relative)
+                        target = f"{target.removesuffix(relative)}/{relative.split('/')[1]}"
                     targets[os.path.normpath(target) if "/../" in target else target] = None
                 elif entry.is_dir() and entry.name != "__pycache__":
                     pending.append(entry.path)

@@ -21,6 +21,7 @@ assert sys.platform == "linux"
 _TRACEME, _CONT, _SETOPTIONS = 0, 7, 0x4200
 _OPTIONS = 0x2 | 0x4 | 0x8 | 0x10  # Report each fork, vfork, new thread and exec.
 _EVENT_EXEC, _WAIT_FOR_THREADS = 4, 0x40000000
+_PRINTS_AND_EXITS = {"-V", "-VV", "--version", "-h", "--help"}
 _PYTHON = re.compile(r"python[\d.]*[dt]?")
 
 
@@ -99,9 +100,9 @@ def run(
 
 
 def _only_starts_another(python: Python, bootstrap: str, is_in_bootstrap: bool) -> bool:
-    """Tell whether a Python is itself a wrapper: `torchld run`, or a part of Bazel's bootstrap."""
+    """Tell whether a Python runs no code of the user's, as Bazel's bootstrap does not."""
     name = os.path.basename(python.main) if python.kind != "c" else ""
-    if name == "torchld":
+    if name == "torchld" or _PRINTS_AND_EXITS.intersection(python.options):
         return True
     is_main = python.kind == "script" and ".runfiles/" in python.main and name != bootstrap
     return is_in_bootstrap and not is_main

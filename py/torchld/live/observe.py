@@ -69,7 +69,8 @@ def observe(graph: Graph, launch: LaunchSettings, seconds: float) -> Observed:
             is_known = any(each.error for each in starts)
             if isinstance(error, importer.PythonFailed) and host and host.root and not is_known:
                 starts.append(Start(Command("the image's Python"), error.output))
-            return Observed(str(error), starts=starts)
+            is_broken = isinstance(error, importer.PythonFailed) and not (host and host.root)
+            return Observed(str(error), starts=starts, has_broken_python=is_broken)
 
 
 def _with_chosen_python(
@@ -109,7 +110,7 @@ def _modules(graph: Graph) -> dict[str, Distribution | None]:
                 graph.binding.defines(file, f"{start}_{name.rpartition('.')[2]}")
                 for start in ("PyInit", "PyModExport")
             )
-            if not is_library:
+            if not (is_library or graph.catalog.is_users(file)):
                 found.setdefault(name, wheel)
     return found
 

@@ -107,7 +107,10 @@ class Setup:
 
     def is_temporary(self, path: str) -> bool:
         """Tell whether a path exists only for this check, or only in the sandbox."""
-        return path.startswith((str(self._scratch), "/proc", "/dev", "/sys")) or path == "/tmp"
+        return path.startswith((str(self._scratch), "/proc/", "/dev/", "/sys/")) or path in (
+            "/tmp",
+            "/dev",
+        )
 
     def _inside(self, path: str) -> str:
         layers = (*self._tars, self._image.root if self._image else "")
@@ -134,6 +137,8 @@ class Setup:
     def _variables(self, search_path: str) -> dict[str, str]:
         variables = {"PATH": search_path, "LANG": "C.UTF-8"}
         if self._image:
+            # The sandbox has a home of its own, but `pip install --user` has used the image's.
+            variables["PYTHONUSERBASE"] = f"{self._image.home}/.local"
             variables |= self._image.variables
         elif self._graph.target.is_read:
             variables |= {x: os.environ[x] for x in _LOADER_VARIABLES if x in os.environ}
@@ -155,6 +160,9 @@ class Setup:
         for path, may_have_links in (*self._program_files(), *_interpreter_files(python)):
             if self._inside(path) == path:
                 (view.show_with_link_targets if may_have_links else view.show)(path)
+        for root in (each for each in self.wheel_roots if self._inside(each) == each):
+            for name in self._graph.catalog.users_entries(root):
+                view.remove(os.path.join(os.path.realpath(root), name))
         view.show(str(self._scratch))
         view.add_scratch(self._home)
         if isinstance(self._way, Command):
@@ -186,6 +194,8 @@ class Setup:
         elif base and disk.isdir(base):
             view.merge(base, str(self._venv))
         view.merge(root, self._site)
+        for name in self._graph.catalog.users_entries(root):
+            view.remove(f"{self._site}/{name}")
 
 
 def _interpreter_files(python: interpreter.Interpreter | None) -> Iterator[tuple[str, bool]]:
@@ -212,6 +222,9 @@ def _data_of(root: str) -> list[str]:
     if not (base and folders.is_prefix(base)):
         return [base] if base else []
     records = (disk.text_or_nothing(root, name, "RECORD") for name in disk.listdir(root))
-    rows = (re.findall(r"(?m)^(?:\.\./){3}([^./,][^/,]*)", x) for x in records if "../" in x)
-    names = dict.fromkeys((*_PREFIX_PARTS, "conda-meta", *(name for row in rows for name in row)))
+    rows = (re.findall(r"(?m)^(?:\.\./){3}([^./,][^,]*)", x) for x in records if "../" in x)
+    files = [file for row in rows for file in row]
+    for file in files:  # An import may only test whether one is there, or run it.
+        disk.noted(os.path.join(base, file))
+    names = dict.fromkeys((*_PREFIX_PARTS, "conda-meta", *(x.partition("/")[0] for x in files)))
     return [os.path.join(base, name) for name in names]

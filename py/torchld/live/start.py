@@ -53,8 +53,8 @@ def _run(graph: Graph, command: Command, setup: Setup, seconds: float) -> Start:
                 start, is_ready = start._replace(import_path=start.import_path + paths), True
     output = importer.with_outside_paths(process.output, setup)
     if is_ready:
-        if start.script and not disk.exists(start.script):
-            return start._replace(error=f"{start.script}: No such file or directory")
+        if start.error:
+            return start
         seen = set(map(disk.identity, start.import_path))
         return start._replace(has_wheels=any(disk.identity(x) in seen for x in setup.wheel_roots))
     name, last_line = os.path.basename(command.name), output.rpartition("\n")[2]
@@ -74,8 +74,11 @@ def _with_python(
 ) -> Start:
     """Note which Python was started, and what it was told to run."""
     start = start._replace(python=python)
+    if kind == "absent":
+        return start._replace(error=f"{os.path.join(folder, main)}: No such file or directory")
     if kind == "script":
-        return start._replace(script=setup.outside(os.path.join(folder, main)))
+        script = setup.outside(os.path.join(folder, main))
+        return start._replace(script=script, import_path=(os.path.dirname(disk.realpath(script)),))
     modules = [main] if kind == "m" else []
     for statement in parsing.statements(main) if kind == "c" else ():
         if isinstance(statement, ast.Import):

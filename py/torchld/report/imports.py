@@ -51,7 +51,10 @@ def start(graph: Graph, reword: Callable[[str], str]) -> dict[str, Any] | None:
         if each.error and start_rules.is_left_to_the_base(graph, each):
             why = f"this machine cannot stand in for a base image ({error_line(each.error)})"
             return {"checked": False, "reason": reword(why)}
-        if each.error or each.python:
+        if each.error or each.has_wheels:
             return {"checked": True, "reason": None}
+        if each.python:
+            why = f"its first Python, {each.python}, does not have the wheels"
+            return {"checked": False, "reason": why}
     why = starts[0].why_unchecked if starts else "nothing could be run"
     return {"checked": False, "reason": reword(why)}

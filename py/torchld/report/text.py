@@ -170,7 +170,7 @@ def _start(report: Result) -> str:
     if report.start and not report.start["checked"]:
         return printable(f" The start was not checked, because {report.start['reason']}.")
     has_started = report.start and all(each.code != "cannot-start" for each in report.findings)
-    return " It starts." if has_started else ""
+    return " It starts, as far as its first Python." if has_started else ""
 
 
 def _imports(report: Result) -> str:

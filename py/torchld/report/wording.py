@@ -99,6 +99,7 @@ MESSAGES = {
     "live-failure": "`import {module}` fails, because a native file does not load: {error}",
     "live-failure/initialiser": "`import {module}` fails, because {file} raises an error as it"
     " starts: {error}",
+    "live-failure/interpreter": "No wheel could be imported, because {why}.",
     "live-failure/python": "`import {module}` could not be checked, because it raises {error}",
     "live-mismatch": "{file} got the host's {path} when it was imported, and not {locked}.",
     "live-timeout": "`import {module}` was stopped, because {error}.",

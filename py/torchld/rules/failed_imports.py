@@ -35,6 +35,7 @@ from torchld.sources import pth
 from torchld.sources.catalog import NamedFile
 
 _MAY_COME_FROM_A_REQUIREMENT = (Cause.MISSING_MODULE, Cause.PYTHON_ERROR, Cause.INITIALISER)
+_WITHHELD = (Cause.NO_GPU, Cause.NO_DISPLAY, Cause.NO_NETWORK, Cause.READ_ONLY)
 
 
 def faults(graph: Graph) -> Iterator[Fault]:
@@ -44,6 +45,10 @@ def faults(graph: Graph) -> Iterator[Fault]:
             facts = {"module": module, "error": result.failure.text, **fault.facts}
             yield replace(fault, facts=facts)
     yield from _host_copies(graph)
+    if graph.observed.has_broken_python:
+        fix = Advice("Start that Python yourself. If it needs LD_LIBRARY_PATH, give `--host`.")
+        facts = {"why": graph.observed.why_none}
+        yield Fault("live-failure/interpreter", (fix,), facts=facts, costs=Role.USED)
 
 
 def without_guesses(graph: Graph, found: Sequence[Fault]) -> list[Fault]:
@@ -71,7 +76,7 @@ def _absent_from_dependencies(graph: Graph) -> Iterator[Fault]:
     if install.unchecked or install.uninstallable:
         return  # A project that has no wheel may have any module.
     excluded = {name for each in graph.catalog for name in each.excluded.packages}
-    for name, file, is_always_run in graph.program.imports:
+    for name, file, is_always_run, _ in graph.program.imports:
         if result := graph.observed.results.get(name):
             failure = result.failure
             is_absent = bool(
@@ -138,6 +143,9 @@ def _explained(graph: Graph, module: str, result: Result, failure: Failure) -> F
     if cause is Cause.TIMEOUT and not failure.name:
         fixes = (Advice("If the import is only slow, raise `--timeout`."),)
         return Fault("live-timeout", fixes, file, "", costs=Role.USED)
+    if failure.has_crashed and cause in _WITHHELD:
+        fix = "Import it where the program runs, to see whether it crashes there too."
+        return Fault("live-crash", (Advice(fix),), file, "", costs=Role.USED)
     kind = {
         Cause.MISSING_LIBRARY: "live-failure",
         Cause.REFUSED_FILE: "live-failure",
@@ -147,7 +155,7 @@ def _explained(graph: Graph, module: str, result: Result, failure: Failure) -> F
     if kind is None:
         return None
     own = projects(owner)
-    fix = f"Take another release of {owner.name if owner else 'it'}, or of what it requires."
+    fix = f"Take another release of {owner.name if owner else 'that file'}, or of what it requires."
     return Fault(
         kind,
         (Advice(fix, own, own),),

@@ -59,7 +59,7 @@ def _failed(graph: Graph, start: Start) -> Iterator[Fault]:
     if host and host.root and (gap := start_graph.cause(host, graph.install, start.error)):
         yield _fault(host, "cannot-start", gap, _role(start))
         return
-    fix = Advice("Add to the image what that error names.")
+    fix = Advice("Run that command in the image, and add to the image what it lacks.")
     if "ModuleNotFoundError" in start.error:
         fix = Advice(_FIXES["package"])
     facts = {"command": _name(start), "error": error_line(start.error)}
@@ -85,7 +85,8 @@ def _name(start: Start) -> str:
 def _without_wheels(graph: Graph, start: Start) -> Iterator[Fault]:
     """Yield a fault if the main imports one of the wheels, and its Python does not have them."""
     theirs = Modules(Roots(start.import_path), graph.catalog)
-    for module, _, _ in graph.program.with_start(start, alone=True).imports:
+    imports = graph.program.with_start(start, alone=True).imports
+    for module in (each.module for each in imports if not each.follows_path_change):
         if graph.program.wheel_of(module) and not theirs.find(module.partition(".")[0]):
             fix = Advice(
                 "Start the environment's own Python: put its `bin` first on the image's PATH."

@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 from torchld.errors import InputError
 from torchld.runtime import disk
 from torchld.runtime.formats.names import is_library_name
-from torchld.runtime.model import dist_info, owners
+from torchld.runtime.model import dist_info, folders, owners
 from torchld.runtime.model.roots import Roots
 from torchld.sources.distributions import Distribution
 
@@ -46,6 +46,7 @@ class Catalog:
         self._in_use = [each for each in self._wheels.values() if not self.is_shadowed(each)]
         # Who installed a file. If they disagree on its content, the one on disk is first.
         self.claimants = cache(self._claimants)
+        self.users_entries = cache(self._users_entries)
 
     def __iter__(self) -> Iterator[Distribution]:
         return iter(self._in_use)
@@ -74,6 +75,24 @@ class Catalog:
     def is_from_conda(self, distribution: Distribution) -> bool:
         """Tell whether a conda package holds this dist-info folder, whatever its INSTALLER says."""
         return os.path.join(distribution.location, "METADATA") in self._conda
+
+    def _users_entries(self, root: str) -> frozenset[str]:
+        """Return the names in an import root that no wheel has installed, and so are the user's.
+
+        That is for a folder such as `pip install --target` fills. In a venv, they are Python's.
+        """
+        names, base = self._roots.names_in(root), folders.data_base(root)
+        records = [disk.text_or_nothing(each, "RECORD") for each in dist_info.folders_in(root)]
+        is_site = root.endswith("-packages") or (base and folders.is_prefix(base))
+        if is_site or not (records and all(records)) or any(x.endswith(".egg-info") for x in names):
+            return frozenset()
+        unlisted = (x for x in names if not any(f"{x}/" in r or f"{x}," in r for r in records))
+        return frozenset(x for x in unlisted if x not in ("__pycache__", ".prefix"))
+
+    def is_users(self, path: str) -> bool:
+        """Tell whether a path lies in an import root, but belongs to none of its wheels."""
+        place = self._roots.enclosing(path)
+        return bool(place and place.package in self.users_entries(place.root))
 
     def named(self, name: str) -> Distribution | None:
         return self._by_name.get(canonicalize_name(name))

@@ -58,6 +58,14 @@ class RealHost:
     def noun(self) -> str:
         return "the image" if self.root else "this host"
 
+    @property
+    def home(self) -> str:
+        """The home folder of the user that an image's programs run as."""
+        user = self.user.name.partition(":")[0] or "0"
+        rows = (line.split(":") for line in self.text("/etc/passwd").splitlines())
+        homes = (row[5] for row in rows if len(row) > 5 and user in (row[0], row[2]))
+        return self.variables.get("HOME") or next(homes, "/root")
+
     def locate(self, path: str) -> str:
         """Where one of its paths is on this machine. As for the host, `/..` is `/`."""
         place = self.root or "/"

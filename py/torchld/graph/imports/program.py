@@ -38,6 +38,7 @@ class ProgramImport(NamedTuple):
     module: str
     file: str  # The file that imports it. Empty if the settings or `--import` name it.
     is_always_run: bool  # False if no main leads to that file, so the program may never run it.
+    follows_path_change: bool = False  # That file has changed `sys.path` before.
 
 
 class ProgramImports:
@@ -85,7 +86,10 @@ class ProgramImports:
     def _with_scripts(self) -> Modules:
         """Finds modules as a script does, which also sees those in its own folder."""
         scripts = (each for each in self._mains if os.path.isabs(each) and disk.isfile(each))
-        homes = [*self._source_roots, *map(os.path.dirname, scripts)]
+        homes = [
+            *self._source_roots,
+            *(os.path.dirname(x) for each in scripts for x in (each, disk.realpath(each))),
+        ]
         if set(homes) <= set(self._roots.folders):
             return self._modules
         return Modules(Roots([*self._roots.folders, *homes]), self._catalog)
@@ -138,7 +142,7 @@ class ProgramImports:
             for file in (each for each in files if each.endswith(".py") and not is_wheels):
                 path = os.path.join(folder, file)
                 parts = name_of(os.path.relpath(path, top).replace(os.sep, "/")).split(".")
-                self._own_names.update(parts)
+                self._own_names.update(_outermost_names(top, parts))
                 if UNIMPORTED_NAMES.isdisjoint(parts) and not _OF_TOOLS.fullmatch(parts[-1]):
                     yield self._as_module(path), parts[1:] in ([], ["__main__"])
 
@@ -152,13 +156,14 @@ class ProgramImports:
         """Read a module, and at each import of the user's own code go on there first."""
         stack = [self._imports_in(start)]
         while stack:
-            name, file = next(stack[-1], ("", ""))
+            name, file, is_predictable = next(stack[-1], ("", "", True))
             if not name:
                 stack.pop()
             elif own := self._own_module(name):
                 stack.append(self._imports_in(own))
             elif self._is_third_party(name):
-                self._found.setdefault(name, ProgramImport(name, file, is_always_run))
+                found = ProgramImport(name, file, is_always_run, not is_predictable)
+                self._found.setdefault(name, found)
 
     def _is_third_party(self, name: str) -> bool:
         top = name.partition(".")[0]
@@ -168,8 +173,11 @@ class ProgramImports:
             return True
         return not (top in self._own_names or self.is_own(top))
 
-    def _imports_in(self, module: Module) -> Iterator[tuple[str, str]]:
-        """Yield each name that a module imports, the packages above it first, and its own file."""
+    def _imports_in(self, module: Module) -> Iterator[tuple[str, str, bool]]:
+        """Yield each name that a module imports, with the packages above it first.
+
+        With each comes the module's file, and whether the import path is still as it was.
+        """
         file = module.file or ""
         if not (file.endswith(".py") or file in self._mains) or file in self._read:
             return
@@ -184,9 +192,9 @@ class ProgramImports:
             for name in self._names_in(statement, module):
                 parts = name.split(".")
                 above = (".".join(parts[:end]) for end in range(1, len(parts)))
-                yield from ((each, file) for each in above if self.is_own(each))
+                yield from ((each, file, is_predictable) for each in above if self.is_own(each))
                 if is_predictable or not self.is_absent(name):
-                    yield name, file
+                    yield name, file, is_predictable
 
     def _names_in(self, statement: ast.Import | ast.ImportFrom, module: Module) -> Iterator[str]:
         if isinstance(statement, ast.Import):
@@ -212,8 +220,18 @@ class ProgramImports:
             knowledge.is_standard_module(name.partition(".")[0]) and name[0] != "_"
         ):
             return None
+        if any(map(self._catalog.is_users, [module.file] if module.file else module.folders)):
+            return module
         if module.file and (owner := self._catalog.owner(module.file)):
             return module if owner.is_from_a_folder else None
         places = map(self._roots.enclosing, [module.file] if module.file else module.folders)
         is_installed = any(place and folders.has_distributions(place.root) for place in places)
         return None if is_installed else module
+
+
+def _outermost_names(top: str, parts: Sequence[str]) -> Iterator[str]:
+    """Yield the names in a module's path that could be imported if their folder were a root."""
+    for number, name in enumerate(parts):
+        yield name
+        if disk.isfile(os.path.join(top, *parts[: number + 1], "__init__.py")):
+            return
