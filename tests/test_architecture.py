@@ -14,7 +14,8 @@ SOURCE = REPOSITORY / "py"
 # Each may import only those before it.
 LAYERS = """
     runtime.stdlib runtime.disk runtime.formats runtime.model runtime.launcher errors formats
-    nvidia settings sources targets graph live rules report checking fix layers front_ends __main__
+    finding_table nvidia settings sources targets graph live rules report checking fix layers
+    front_ends __main__
 """.split()  # noqa: SIM905
 BUILT_IN = {
     "__future__",

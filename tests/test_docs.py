@@ -6,10 +6,7 @@ import pytest
 
 from harness.commands import output, torchld
 from harness.tools import REPOSITORY
-from torchld import settings
-from torchld.report import wording
-from torchld.runtime.model import policy
-from torchld.settings import finding_codes
+from torchld import finding_table, settings
 
 
 def text(*globs):
@@ -17,9 +14,7 @@ def text(*globs):
 
 
 def test_each_finding_code_has_a_row():
-    emitted = {kind.partition("/")[0] for kind in wording.MESSAGES}
-    emitted |= {f"{framework.package}-mismatch" for framework in policy.default().frameworks}
-    assert emitted == set(finding_codes.known())
+    emitted = set(finding_table.codes())
     assert emitted == set(re.findall(r"(?m)^\| `([a-z-]+)` \|", text("docs/findings.md")))
 
 

@@ -387,3 +387,11 @@ def test_venv_whose_python_dies_as_it_starts(wheels, tmp_path):
     tools.run(tools.python(), "-m", "venv", "--without-pip", tmp_path / "venv")
     merge(wheels.roots, tmp_path / "venv/lib/python3.11/site-packages")
     assert "Python did not start (Aborted)" in only_fault(tmp_path / "venv")["message"]
+
+
+def test_plain_library_that_is_named_like_a_top_level_module(wheels):
+    """setuptools gives that name to a library for `ctypes` that it builds as an extension."""
+    app = wrapper(wheels, "ctypes.CDLL(__path__[0] + '/../libapp.abi3.so')")
+    app.library("libapp.abi3.so", defines=["answer"])
+    assert imports(wheels.roots)
+    assert not faults(app.root) and not faults(app.root, "--no-live")

@@ -16,6 +16,7 @@ from torchld import sources
 from torchld.checking import imports, report_cache
 from torchld.checking.request import Request
 from torchld.errors import InputError
+from torchld.finding_table import look_up
 from torchld.report.findings import MINIMUM_HOST
 from torchld.report.report import Report
 from torchld.runtime.model.windows import dll_folders
@@ -61,7 +62,7 @@ def is_empty(report: Report) -> bool:
 
 
 def nothing_checked(report: Report) -> InputError:
-    why = (each.message for each in report.findings if each.code == "not-checked")
+    why = (each.message for each in report.findings if look_up(each.code).not_checked_as)
     cause = " ".join([f"{report.checked} has no wheel and no native file.", *why])
     return InputError(f"nothing was checked: {cause}")
 
@@ -116,7 +117,7 @@ def _holds(report: Report, request: Request) -> bool:
         return imports.still_holds(why_none, request)
     # A failure may come from a busy machine, or from a file that the import did not open.
     has_failed = report.imports["not_imported"] and not report.ok
-    return not (has_failed or any(each.code == "live-timeout" for each in report.findings))
+    return not (has_failed or any(look_up(each.code).may_be_chance for each in report.findings))
 
 
 def _report(request: Request, tables: Tables | None = None) -> Report:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Sequence
 
+from torchld.finding_table import look_up
 from torchld.graph.build import Graph
 from torchld.graph.observed import Cause
 from torchld.report.grade import Graded
@@ -21,7 +22,7 @@ def host_libraries(graph: Graph, graded: Sequence[Graded], needed: Iterable[str]
     doubtful = [
         str(each.fault.facts.get("lacking", each.fault.library))
         for each in graded
-        if each.fault.code in ("missing-library", "no-variant-loads")
+        if look_up(each.fault.kind).names_a_library
         if each.fault.blame is Blame.HOST and each.severity != "note"
     ]
     others = (
@@ -62,12 +63,13 @@ def is_doubt(cause: Graded) -> bool:
 
 def not_checked(graph: Graph, graded: Sequence[Graded], causes: Sequence[Graded]) -> dict[str, int]:
     """`docs/report.schema.json` describes it."""
-    kinds = [each.fault.kind for each in graded]
-    unfetched = (x.fault.kind == "cannot-install" and bool(x.fault.distribution) for x in graded)
+    # A fault about a whole lock, such as its Python, leaves no single project unchecked.
+    faults = (x.fault for x in graded if x.fault.file or x.fault.library)
+    keys = [look_up(each.kind).not_checked_as for each in faults]
     counts = {
         "imports": sum(map(is_doubt, causes)),
-        "projects": kinds.count("not-checked") + sum(unfetched),
-        "folders": kinds.count("unreadable-folder"),
+        "projects": keys.count("projects"),
+        "folders": keys.count("folders"),
         "files": sum(any(x.is_unchecked for x in each) for each in graph.unresolved.values()),
         "symbols": len(
             {x.name for each in graph.unresolved.values() for x in each if x.is_assumed}

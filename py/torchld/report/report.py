@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from torchld.finding_table import look_up
 from torchld.report import text
 from torchld.report.findings import Result
 
@@ -17,7 +18,7 @@ class Report(Result):
 
         A waiver or a setting that serves one of them is not unused in the others.
         """
-        unused = {x for each in reports for x in each.findings if x.code.startswith("unused-")}
+        unused = {x for each in reports for x in each.findings if look_up(x.code).is_about_settings}
         used = unused - unused.intersection(*(each.findings for each in reports))
         reports = [
             each._replace(findings=tuple(x for x in each.findings if x not in used))

@@ -8,11 +8,11 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import TextIO
 
+from torchld.finding_table import look_up
 from torchld.report.findings import MINIMUM_HOST, OPTIONAL, SEVERITIES, Finding, Result
 
 _Paint = Callable[[str, str], str]  # Takes a style and a text.
 _WIDTH = 100
-_OF_FILES = ("no-gpu-code", "driver-too-old", "badly-packed")  # Not of a library that they need.
 _NOT_CHECKED = {
     "imports": "{} that may fail",
     "projects": "{} with no wheel",
@@ -77,7 +77,7 @@ def _installs(installs: Sequence[Result], paint: _Paint, verbose: bool) -> Itera
             lines.insert(1, wrap(f"It has these findings from above too: {repeated}.", ""))
         if others:
             lines.insert(1, wrap(f"The same holds for {_some([x.checked for x in others])}.", ""))
-        shown.update(_wording(each) for each in new if each.code != "repaired")
+        shown.update(_wording(each) for each in new if not look_up(each.code).is_repair)
         yield "\n".join([*lines, verdict(first, paint, verbose=verbose), ""])
 
 
@@ -125,7 +125,7 @@ def _body(report: Result, paint: _Paint, verbose: bool) -> list[str]:
 
 def _cause(finding: Finding) -> object:
     """What the findings that share one entry have in common. None gives it its own entry."""
-    if finding.code == "repaired":
+    if look_up(finding.code).is_repair:
         return finding.code, finding.severity, finding.waived
     if finding.severity == "note":
         reason = finding.message.partition(OPTIONAL)[2]
@@ -142,7 +142,7 @@ def _details(first: Finding, rest: Sequence[Finding]) -> Iterator[str]:
     if first.also_missing:
         yield f"also missing: {', '.join(first.also_missing)}"
     if others := first.also_needed_by:
-        label = "the same goes for" if first.code in _OF_FILES else "also needed by"
+        label = "the same goes for" if look_up(first.code).is_about_files else "also needed by"
         yield f"{label}: {_some(others)}"
     if first.searched:
         yield f"looked in: {', '.join(first.searched)}"
@@ -199,7 +199,7 @@ def _summary(report: Result) -> Iterator[str]:
         by_reason.setdefault(reason, []).append(name)
     for reason, wheels in by_reason.items():
         yield wrap(f"{_some(wheels)} could not be imported, because {reason}", "")
-    if repairs := sum(finding.code == "repaired" for finding in report.findings):
+    if repairs := sum(look_up(finding.code).is_repair for finding in report.findings):
         yield f"The launcher supplies {_count(repairs, 'library')} that the loader would not find."
     if report.minimum_host:
         parts = (

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
+from torchld.finding_table import look_up
 from torchld.graph.build import Graph
 from torchld.graph.roles import Role
 from torchld.rules.faults import Blame, Fault
@@ -56,7 +57,7 @@ def faults(graph: Graph, found: Sequence[Fault]) -> Iterator[Fault]:
 
 def _stops_a_load(fault: Fault) -> bool:
     """A library that a host may well have is no reason for doubt. The verdict names it."""
-    is_at_load = fault.costs == Role.REQUIRED and not fault.kind.endswith(("opened", "/pruned"))
+    is_at_load = fault.costs == Role.REQUIRED and look_up(fault.kind).stops_a_load
     return bool(fault.strikes) and is_at_load and fault.blame is not Blame.HOST
 
 

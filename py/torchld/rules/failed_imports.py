@@ -62,7 +62,7 @@ def without_guesses(graph: Graph, found: Sequence[Fault]) -> list[Fault]:
     }
 
     def is_settled(fault: Fault) -> bool:
-        if fault.kind.endswith("/doubt"):
+        if fault.is_doubt:
             return bool(fault.file and fault.file.owner in tried)
         pair = fault.group if fault.code == "import-order" else None
         return isinstance(pair, tuple) and frozenset(pair) in clashes

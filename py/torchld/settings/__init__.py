@@ -11,7 +11,6 @@ from torchld.runtime import disk
 from torchld.runtime.model import policy
 from torchld.runtime.model.settings import STRATEGIES, TOOLKITS, LaunchSettings
 from torchld.runtime.stdlib import Record
-from torchld.settings import finding_codes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -154,8 +153,14 @@ def _settings(table: dict[str, Any], folder: str) -> Settings:
     return Settings(**values)
 
 
+def _codes() -> list[str]:
+    from torchld import finding_table  # Few settings name a code, and `torchld run` must be quick.
+
+    return finding_table.codes()
+
+
 def _severities(table: dict[str, Any]) -> dict[str, str]:
-    _reject_unknown(table, finding_codes.known(), "code")
+    _reject_unknown(table, _codes(), "code")
     levels = {
         _spelled(k): _typed(f"severity.{_spelled(k)}", v, str).strip().lower()
         for k, v in table.items()
@@ -173,7 +178,7 @@ def _waiver(entry: Any) -> Waiver:
     for key in ("code", "reason"):
         if not values.get(key):
             raise ValueError(f"a waiver needs a {key}: {entry}")
-    _reject_unknown({values["code"].lower(): None}, finding_codes.known(), "code")
+    _reject_unknown({values["code"].lower(): None}, _codes(), "code")
     return Waiver(**values)
 
 

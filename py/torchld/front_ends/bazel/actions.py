@@ -10,6 +10,7 @@ from pathlib import Path
 
 from torchld import settings
 from torchld.errors import InputError, exit_status
+from torchld.finding_table import look_up
 from torchld.formats.elf_symbols import Symbols
 from torchld.front_ends.bazel import check_test, layers, layout, listing, nvcc, wheel_folders
 from torchld.graph import framework_builds
@@ -82,7 +83,7 @@ def _audit(
     target.is_program &= not is_bare  # The audit tells what a launcher would make of it.
     with layout.laid_out(layout.read_places(places_file), target.folders) as runfiles:
         ((_, report),) = listing.reports(listed, runfiles, chosen, image, live=False)
-    needs_launcher = any(each.code == "repaired" for each in report.findings)
+    needs_launcher = any(look_up(each.code).is_repair for each in report.findings)
     is_unserved = needs_launcher and is_bare
     text = listing.render(target, report) + _NEEDS_LAUNCHER * is_unserved
     output.write_text(text, encoding="utf-8")

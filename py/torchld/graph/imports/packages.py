@@ -83,7 +83,7 @@ class Packages:
     def is_imported_as_module(self, path: str, owner: Distribution) -> bool:
         """Whether its package's Python takes a file with `import`, and not as a plain library."""
         module = name_of(self._roots.relative(path))
-        if module in self.modules.top_level(owner):
+        if self.modules.top_level(owner) == [module]:
             return True
         name = re.escape(module.rpartition(".")[2].lower().encode())
         statement = re.compile(rb"import\b(?:[\w ,.]*|\s*\([^)]*)\b%s\b|\b%s import" % (name, name))
