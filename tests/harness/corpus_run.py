@@ -44,7 +44,7 @@ def main():
     parser.add_argument("--check", action="append", choices=CHECKS, help="default: all")
     parser.add_argument("--again", action="store_true", help="repeat the cases that were wrong")
     parser.add_argument("--case", help="only make the case whose name starts like this")
-    options = parser.parse_args()
+    options = parser.parse_intermixed_args()
     wheels = [wheel for name in options.names for wheel in corpus.LISTS.get(name, [name])]
     checks = options.check or CHECKS
     if options.case:

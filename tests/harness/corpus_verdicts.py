@@ -157,6 +157,8 @@ class Trial:
             return bool(
                 {x.split(".so")[0] for x in lacking} & {x.split(".so")[0] for x in libraries}
             )
+        if not _LACKS_LIBRARY.search(self.failure):
+            return False
         words = (re.match(r"(lib)?([a-z]*)", each.lower())[2] for each in libraries)
         return any(len(word) > 2 and word in self.failure.lower() for word in words)
 
