@@ -65,7 +65,7 @@ def run_python(tars, root, *arguments):
 def test_venv_runs_from_its_layers(venv, tmp_path):
     (venv / "lib/python3.11/site-packages/mine.py").write_text(CALL)
     (venv / "bin/mine").write_text(f"#!{venv}/bin/python\nimport mine\n")
-    (venv / "bin/mine").chmod(0o700)
+    (venv / "bin/mine").chmod(0o744)
     (venv / "pip.conf").write_text("[global]\nindex-url = https://user:secret@index.invalid\n")
     tars, text = layers(venv, "--image", images.with_python())
     assert [each.name for each in tars] == [
@@ -262,12 +262,39 @@ def test_installed_files_may_be_links_into_a_cache(app, wheels, tmp_path, linked
     assert list(map(digest, layers(venv, name="linked")[0])) == expected
 
 
-def test_private_file_that_is_packed_is_named(venv):
+@pytest.mark.parametrize("name", ["keys.py", "app/api.py", "mine", "../../../bin/deploy"])
+def test_private_code_is_refused_until_the_advice_is_followed(venv, tmp_path, name):
+    """Only app/api.py is an installed file."""
     site = venv / "lib/python3.11/site-packages"
-    for name in ("keys.py", "app/api.py"):  # Only the second is an installed file.
-        (site / name).touch()
-        (site / name).chmod(0o600)
-    assert listed_below("Private here", layers(venv)[1]) == ["lib/python3.11/site-packages/keys.py"]
+    images.root_folder(site, dict.fromkeys(["keys.py", "mine/keys.py", "../../../bin/deploy"], ""))
+    (private := (site / name).resolve()).chmod(0o700)
+    error = refusal(torchld("layers", venv, "--output", tmp_path / "out"))
+    assert f"{private}: it is private" in error and not (tmp_path / "out").exists()
+    tools.run("sh", "-c", error.split("`")[1])
+    layers(venv)
+
+
+def test_data_in_a_private_folder_is_left_out(venv):
+    site = images.root_folder(venv / "lib/python3.11/site-packages", {"app/keys/id.txt": SECRET})
+    (site / "app/keys").chmod(0o700)
+    tars, text = layers(venv)
+    assert members_with_the_secret(tars) == []
+    assert "lib/python3.11/site-packages/app/keys/" in listed_below("Left out", text)
+
+
+def test_venv_that_was_made_under_a_strict_umask(venv):
+    expected = list(map(digest, layers(venv)[0]))
+    tools.run("chmod", "-R", "go-rwx", venv)
+    assert list(map(digest, layers(venv, name="private")[0])) == expected
+
+
+@pytest.mark.parametrize("name", ["app/api.py", "app"])
+def test_installed_file_that_leads_out_of_the_venv_is_refused(venv, tmp_path, name):
+    """A RECORD lists the path, but it has since been replaced by a link to a working copy."""
+    (link := venv / "lib/python3.11/site-packages" / name).rename(tmp_path / "mine")
+    link.symlink_to(tmp_path / "mine")
+    error = refusal(torchld("layers", venv, "--output", tmp_path / "out"))
+    assert f"leads to {tmp_path}/mine" in error
 
 
 @pytest.mark.parametrize("metadata", ["app-1.0.dist-info", "app-1.0.egg-info"])
@@ -306,12 +333,14 @@ def test_file_that_a_bazel_program_wrote_into_its_runfiles_is_left_out(app, whee
     tree = tmp_path / "train.runfiles"
     images.root_folder(tree, {name: images.link(path) for name, path in links.items()})
     images.root_folder(tree, {"_main/wandb/settings": SECRET, "_main/copied.txt": "data"})
+    (sources / "train.py").chmod(0o600)
     links["_main/copied.txt"] = sources / "copied.txt"
     (tree / "MANIFEST").write_text("".join(f"{name} {path}\n" for name, path in links.items()))
     done = torchld("layers", script, "--output", tmp_path / "out")
     tars = sorted(tmp_path.glob("out/*.tar"))
     assert members_with_the_secret(tars) == []
     assert listed_below("Left out", done.stdout) == ["_main/wandb/"]
+    assert listed_below("Private here", done.stdout) == [str(sources / "train.py")]
     assert {"train.py", "copied.txt", "table.bin"} < set(map(os.path.basename, names(tars)))
 
 

@@ -22,12 +22,14 @@ from torchld.layers import (
     exclusion,
     output_folder,
     plan,
+    relocation,
     runfiles,
     tars,
     venvs,
     weight,
 )
 from torchld.layers.entries import TOP, Entry, Part
+from torchld.layers.relocation import Move
 from torchld.layers.unlisted import Unlisted
 from torchld.report.report import Report
 from torchld.runtime import disk
@@ -40,6 +42,7 @@ class _Program(NamedTuple):
     command: str  # What starts it in the image.
     python: str | None  # The interpreter that is to compile its bytecode.
     venv: str = ""  # Where its venv lies in the image, if it is one.
+    moves: Sequence[Move] = ()
 
 
 def run(path: str, output: str, exclude: Sequence[str], request: Request) -> tuple[str, Report]:
@@ -57,7 +60,7 @@ def run(path: str, output: str, exclude: Sequence[str], request: Request) -> tup
     layers = plan.layers(exclusion.applied(program.entries, exclude))
     files = [folder / layer.file_name for layer in layers]
     store = Store(cache_folder.path(), Path(os.devnull))
-    write = partial(_write, python=program.python, store=store)
+    write = partial(_write, python=program.python, moves=program.moves, store=store)
     workers = min(os.cpu_count() or 1, 8)
     recipe = _dockerfile(program, files)
     with output_folder.writing(folder, files), ThreadPoolExecutor(workers) as pool:
@@ -110,8 +113,9 @@ def _program(path: str, output: str, unlisted: Unlisted) -> _Program:
         raise InputError(f"{output}: it lies inside the program. Name another --output")
     if tree.endswith(".runfiles"):
         return _of_bazel(script, tree, unlisted)
-    entries = venvs.placed(tree, unlisted)
-    return _Program(entries, f"/{venvs.VENV}/bin/python", f"{tree}/bin/python", f"/{venvs.VENV}")
+    entries, moves = venvs.placed(tree, unlisted)
+    venv = f"/{venvs.VENV}"
+    return _Program(entries, f"{venv}/bin/python", f"{tree}/bin/python", venv, moves)
 
 
 def _of_bazel(script: str, tree: str, unlisted: Unlisted) -> _Program:
@@ -125,13 +129,24 @@ def _of_bazel(script: str, tree: str, unlisted: Unlisted) -> _Program:
     pythons = [each.file or each.name for each in bootstraps.commands(Path(tree)) if each.is_python]
     has_bytecode = any(each.name.endswith(runfiles.BYTECODE) for each in files)
     python = pythons[0] if pythons and not has_bytecode else None
-    return _Program(runfiles.placed(name, script, files, own), f"/{TOP}/{name}", python)
+    entries = runfiles.placed(name, script, files, own)
+    # The BUILD file lists these, so they belong. Under a strict umask, their modes say nothing.
+    sources = {os.path.realpath(x.source) for x in entries if x.source and x.part is Part.CODE}
+    if os.stat(tree).st_mode & 0o004:
+        unlisted.private.update(each for each in sources if not os.stat(each).st_mode & 0o004)
+    return _Program(entries, f"/{TOP}/{name}", python)
 
 
-def _write(file: Path, entries: Sequence[Entry], python: str | None, store: Store) -> None:
-    """The store has an empty entry for each file that was written, named for all that went in."""
-    sources = filter(None, (python, tars.__file__, bytecode.__file__, *(x.source for x in entries)))
-    inputs = repr((python, entries, list(map(disk.signature, sources))))
+def _write(
+    file: Path, entries: Sequence[Entry], python: str | None, moves: Sequence[Move], store: Store
+) -> None:
+    """Write a layer, unless nothing that goes into it has changed since it was written.
+
+    The store has an empty entry for each file that was written, named for all that went in.
+    """
+    code = (tars.__file__, bytecode.__file__, relocation.__file__)
+    sources = filter(None, (python, *code, *(each.source for each in entries)))
+    inputs = repr((python, moves, entries, list(map(disk.signature, sources))))
 
     def key() -> str:
         whole = repr((inputs, disk.signature(str(file))))
@@ -140,7 +155,8 @@ def _write(file: Path, entries: Sequence[Entry], python: str | None, store: Stor
     if store.is_kept and store.find(key()):
         return
     with output_folder.scratch_folder(file.parent) as scratch:
-        whole = bytecode.added(python, entries, scratch) if python else entries
+        moved = list(relocation.in_layer(entries, moves, scratch))
+        whole = bytecode.added(python, moved, scratch) if python else moved
         tars.write(Path(scratch, file.name), whole)
         os.replace(Path(scratch, file.name), file)
     with contextlib.suppress(OSError):

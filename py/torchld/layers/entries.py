@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import posixpath
+import stat
 from collections.abc import Iterable, Iterator
 from enum import Enum
 from pathlib import Path
@@ -49,9 +50,12 @@ class Entry(NamedTuple):
 
 
 def of_file(name: str, part: Part, source: str, wheel: Wheel | None = None) -> Entry:
-    if not os.path.isfile(source):
+    try:
+        status = os.stat(source)
+    except OSError:
+        status = None
+    if not (status and stat.S_ISREG(status.st_mode)):
         raise InputError(f"{source}: it is a broken link, or no regular file")
-    status = os.stat(source)
     return Entry(name, part, source, "", None, status.st_size, bool(status.st_mode & 0o100), wheel)
 
 
@@ -64,12 +68,13 @@ def link_to(name: str, part: Part, end: str) -> Entry:
     return Entry(name, part, link=posixpath.relpath(f"/{end}", posixpath.dirname(f"/{name}")))
 
 
-def names_in(folder: str) -> list[str]:
-    """It refuses a link that would lead a walk round in a circle."""
+def listing(folder: str) -> list[os.DirEntry[str]]:
+    """Return what is in a folder, by name. Refuse a link that would lead a walk in a circle."""
     above = Path(folder).parents if os.path.islink(folder) else ()
     if any(each.resolve().is_relative_to(os.path.realpath(folder)) for each in above):
         raise InputError(f"{folder}: it is a link to a folder above itself")
-    return sorted(os.listdir(folder))
+    with os.scandir(folder) as found:
+        return sorted(found, key=lambda each: each.name)
 
 
 def with_folders(names: Iterable[str]) -> Iterator[str]:

@@ -19,7 +19,7 @@ from torchld.layers import dockerfile, plan, tars
 
 _SCRATCH_PREFIX = ".torchld-"
 _SCRATCH_NAME = re.compile(re.escape(_SCRATCH_PREFIX) + r"[a-z0-9_]{8}")
-_COMPILED_NAME = re.compile(r"[\d.]+")  # `bytecode` numbers the files that it compiles.
+_COMPILED_NAME = re.compile(r"[\d.]+")  # `bytecode` and `relocation` number their files.
 _DOCKERFILES = ("Dockerfile", "torchld.Dockerfile")  # The second, if the first is the user's.
 
 

@@ -47,8 +47,8 @@ def found_at(name: str, path: str, *, may_be_link: bool) -> Iterator[Runfile]:
     if text and (is_interpreter or not os.path.isabs(text)):
         yield Runfile(name, link=text)
     elif os.path.isdir(path):
-        for each in entries.names_in(path):
-            yield from found_at(f"{name}/{each}", f"{path}/{each}", may_be_link=may_be_link)
+        for each in entries.listing(path):
+            yield from found_at(f"{name}/{each.name}", each.path, may_be_link=may_be_link)
     else:
         yield Runfile(name, path)
 

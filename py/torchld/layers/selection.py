@@ -9,7 +9,9 @@ from __future__ import annotations
 import os
 import posixpath
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+import shlex
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from torchld.errors import InputError
@@ -20,8 +22,16 @@ from torchld.runtime.formats.names import is_library_name
 from torchld.sources import pth
 
 INSTALL_AS_A_COPY = "Install it as a copy, as `uv sync --no-editable` and `pip install .` do"
+# What an interpreter needs besides its standard library: its programs, headers, shared libraries,
+# and the data of OpenSSL, Tcl, curses and `zoneinfo`.
 _OF_AN_INTERPRETER = re.compile(
-    r"(bin|include)/python|lib64$|lib(64)?/(?!python3[^/]*/site-packages(/|$))|ssl/"
+    r"bin/python[\d.t]*(-config)?$|include/python|ssl/|share/(zoneinfo|terminfo|tabset)(/|$)|lib64$"
+    r"|lib(64)?/(lib[^/]*\.so[\d.]*$|(i?tcl|tk|thread|tdbc|engines-|ossl-modules|icu)[^/]*/|terminfo$)"
+)
+# No program reads these as it runs. Python's own tests take over 100 MB with their bytecode.
+_NEVER_RUN = re.compile(
+    r"lib(64)?/(python3[^/]*/(test|idlelib/idle_test)|cmake|pkgconfig)(/|$)"
+    r"|lib(64)?/([^/]*/|python3[^/]*/config-[^/]*/)?[^/]*(\.a|Config\.sh)$|share/(doc|info|man)/"
 )
 # virtualenv and uv put these in every venv, and Python runs them as it starts.
 _VIRTUALENV_PATCH = re.compile(r"/site-packages/_virtualenv\.(py|pth)$")
@@ -38,102 +48,202 @@ class Selection(NamedTuple):
     links: dict[str, str]  # Each link, with the packed file or folder that it leads to.
 
 
-def select_in_interpreter(prefix: str, python: str, unlisted: Unlisted) -> Selection:
-    """Choose the interpreter's program, libraries, headers and certificates, but no packages."""
+def select_in_interpreter(
+    python: str, release: str, of_conda: Collection[str], unlisted: Unlisted
+) -> Selection:
+    """Choose the interpreter's own files, and the files `of_conda`, but no other packages."""
+    prefix = os.path.dirname(os.path.dirname(python))
+    standard = re.compile(rf"lib(64)?/{re.escape(release)}/(?!site-packages(/|$))")
+    conda_folders = set(entries.with_folders(map(posixpath.dirname, of_conda)))
+
+    def is_its_own(path: str) -> bool:
+        is_wanted = standard.match(path) or _OF_AN_INTERPRETER.match(path) or path in of_conda
+        return bool(is_wanted) or f"{prefix}/{path}" == python
 
     def should_enter(folder: str) -> bool:
-        is_its_own = folder in ("bin", "include") or _OF_AN_INTERPRETER.match(f"{folder}/")
-        return bool(is_its_own) and not (_is_hidden(folder) or os.path.islink(f"{prefix}/{folder}"))
+        leads_there = (
+            folder in ("bin", "include", "lib", "lib64", "share") or folder in conda_folders
+        )
+        is_wanted = leads_there or (is_its_own(f"{folder}/") and not _is_hidden(folder))
+        return is_wanted and not (_NEVER_RUN.match(folder) or os.path.islink(f"{prefix}/{folder}"))
 
     # If it was installed under a strict umask, the modes of its files say nothing about them.
     is_all_private = _is_private(python)
-    paths = list(filter(_OF_AN_INTERPRETER.match, _walk(prefix, should_enter)))
+    walked = {x: y for x, y in _walk(prefix, should_enter) if not _NEVER_RUN.match(x)}
+    own = [path for path in walked if is_its_own(path) and not is_origin(path)]
     files = [
         path
-        for path in paths
-        if _is_plain_file(f"{prefix}/{path}")
-        and not _is_hidden(path)
-        and (is_all_private or not _is_private(f"{prefix}/{path}"))
+        for path in own
+        if walked[path].is_file(follow_symlinks=False)
+        and (path in of_conda or not _is_hidden(path))
+        and (is_all_private or not _private_part(prefix, path, conda_folders))
     ]
-    links = _links_to_packed_files(prefix, paths, files)
-    unlisted.leave_out(set(paths).difference(files, links), [*files, *links], f"{prefix}/")
+    links = _links_to_packed_files(prefix, {path: walked[path] for path in own}, files)
+    # The rest of the prefix, such as its other programs, is too plainly no part of the interpreter.
+    beside = (x for x in walked if re.fullmatch(r"lib(64)?/(?!python3)[^/]*", x))
+    left_out = {*own, *beside}.difference(files, links)
+    shown = (f"{x}/" if walked[x].is_dir(follow_symlinks=False) else x for x in left_out)
+    unlisted.leave_out(shown, [*files, *links], f"{prefix}/")
     return Selection(files, links)
 
 
+def with_packages(
+    chosen: Selection,
+    prefix: str,
+    sites: Sequence[str],
+    installed: Mapping[str, str],
+    unlisted: Unlisted,
+) -> Selection:
+    """Add the packages in an interpreter's `sites` to its chosen files, by the rules of a venv."""
+    rules = _VenvRules(prefix, sites, installed, is_venv=False)
+    more = _select(rules, {*chosen.files, *chosen.links}, unlisted, f"{prefix}/")
+    return Selection(sorted({*chosen.files, *more.files}), {**more.links, **chosen.links})
+
+
 def select_in_venv(
-    venv: str, sites: Sequence[str], installed: Collection[str], unlisted: Unlisted
+    venv: str, sites: Sequence[str], installed: Mapping[str, str], unlisted: Unlisted
 ) -> Selection:
     """Choose the `installed` files, what Python needs to start, and loose code with its data.
 
-    `installed` has the paths that the wheels' RECORD files list. Only these are read through a link
-    that leaves the venv, because an installer may link to its cache instead of copying.
+    `installed` has the paths that the wheels' RECORD files list, each with that RECORD's folder.
     """
-    rules = _VenvRules(venv, sites, installed)
-    paths = list(_walk(venv, rules.should_enter))
-    folders = {path for path in paths if _is_plain_folder(f"{venv}/{path}")}
-    candidates = [path for path in paths if path not in folders and not _ORIGIN.search(path)]
-    listed = [path for path in candidates if path in installed or _is_needed_to_start(venv, path)]
-    loose = list(filter(rules.is_wanted, set(candidates).difference(listed)))
-    loose += rules.package_data(set(candidates).difference(listed, loose), [*listed, *loose])
-    links = _links_to_packed_files(venv, candidates, [*listed, *loose])
-    links = {path: end for path, end in links.items() if not is_interpreter(venv, path)}
+    return _select(_VenvRules(venv, sites, installed, is_venv=True), set(), unlisted, "")
+
+
+def _select(rules: _VenvRules, taken: set[str], unlisted: Unlisted, shown_in: str) -> Selection:
+    """Choose among the paths that are not `taken` yet. The report puts `shown_in` before each."""
+    top = rules.top
+    walked = {x: y for x, y in _walk(top, rules.should_enter) if x not in taken}
+    if not rules.is_venv:
+        walked = {x: y for x, y in walked.items() if x in rules.installed or rules.is_in_a_root(x)}
+    folders = {path for path, found in walked.items() if found.is_dir(follow_symlinks=False)}
+    candidates = {x: y for x, y in walked.items() if x not in folders and not is_origin(x)}
+    listed = [x for x in candidates if x in rules.installed or rules.is_needed_to_start(x)]
+    loose = list(filter(rules.is_wanted, sorted(set(candidates).difference(listed))))
+    others = set(candidates).difference(listed, loose)
+    loose += rules.package_data(others, [*listed, *loose, *taken]) if others else []
+    links = _links_to_packed_files(top, candidates, [*listed, *loose, *taken])
+    links = {path: end for path, end in links.items() if not is_interpreter(top, path)}
     files = sorted({*listed, *loose}.difference(links))
-    left_out = set(paths).difference(files, links)
+    rules.refuse_unsafe_files({x: walked[x] for x in files if x in rules.installed})
+    left_out = set(walked).difference(files, links)
     for path in sorted(left_out):
         rules.refuse_linked_code(path)
-    unlisted.packed.update(rules.folder_without_record(path) or path for path in loose)
-    unlisted.packed.update(set(links).difference(listed, ["lib64"]))  # Every venv has that one.
-    unlisted.private.update(path for path in loose if _is_private(f"{venv}/{path}"))
-    unlisted.leave_out((f"{x}/" if x in folders else x for x in left_out), [*files, *links])
+    packed = {rules.folder_without_record(path) or path for path in loose}
+    packed.update(set(links).difference(listed, ["lib64"]))  # Every venv has that one.
+    unlisted.packed.update(shown_in + path for path in packed)
+    shown = (f"{path}/" if path in folders else path for path in left_out)
+    unlisted.leave_out(shown, [*files, *links, *taken], shown_in)
     return Selection(files, links)
 
 
 class _VenvRules:
-    """Answers questions about a path in a venv. Each path is relative to the venv."""
+    """Answers questions about a path in a venv, or among an interpreter's packages.
 
-    def __init__(self, venv: str, sites: Sequence[str], installed: Collection[str]) -> None:
-        self._venv = venv
-        self._sites = [f"{os.path.relpath(site, venv)}/" for site in sites]
-        added = (folder for site in sites for folder in pth.folders(site))
-        roots = [os.path.relpath(each, venv) for each in (*sites, *added)]
+    Each path is relative to the top folder.
+    """
+
+    def __init__(
+        self, top: str, sites: Sequence[str], installed: Mapping[str, str], *, is_venv: bool
+    ) -> None:
+        self.top, self.installed, self.is_venv = top, installed, is_venv
+        self._sites = [f"{os.path.relpath(site, top)}/" for site in sites]
+        added = (resolve_inside(top, folder) for site in sites for folder in pth.folders(site))
+        roots = [*(site[:-1] for site in self._sites), *filter(None, added)]
         self._import_roots = tuple("" if root == "." else f"{root}/" for root in roots)
         self._above_roots = {"bin", *entries.with_folders(roots)}
-        self._installed_folders = set(entries.with_folders(map(posixpath.dirname, installed)))
-        folders = (folder for site in sites for folder in _folders_without_record(site))
-        self._without_record = [f"{os.path.relpath(each, venv)}/" for each in folders]
+        folders = {path.rpartition("/")[0] for path in installed}
+        self._installed_folders = set(entries.with_folders(folders))
+        self._known_folders = self._installed_folders | self._above_roots
+        without = (folder for site in sites for folder in _folders_without_record(site))
+        self._without_record = [f"{os.path.relpath(each, top)}/" for each in without]
 
     def should_enter(self, folder: str) -> bool:
         if folder in self._installed_folders:
             return True
         may_hold_code = folder in self._above_roots or self._is_importable(folder)
-        return may_hold_code and not os.path.islink(f"{self._venv}/{folder}")
+        return may_hold_code and not os.path.islink(f"{self.top}/{folder}")
+
+    def is_in_a_root(self, path: str) -> bool:
+        return path.startswith(self._import_roots)
+
+    def is_needed_to_start(self, path: str) -> bool:
+        is_patch = bool(_VIRTUALENV_PATCH.search(path))
+        return path == "pyvenv.cfg" or is_patch or is_interpreter(self.top, path)
 
     def is_wanted(self, path: str) -> bool:
-        """Whether to pack a file that no RECORD lists: a module, a library or a script."""
-        whole, (folder, name) = f"{self._venv}/{path}", posixpath.split(path)
+        """Whether to pack a file that no RECORD lists: a module, a library or a script.
+
+        If such a file is private, it is refused, since the program may not work without it.
+        """
+        whole, (folder, name) = f"{self.top}/{path}", posixpath.split(path)
         if not self._is_own_file(path):
             return False
+        private = _private_part(self.top, path, self._known_folders)
         if folder == "bin":
             is_script = name.endswith(".py") or os.stat(whole).st_mode & 0o100
-            return bool(is_script) and not (_is_hidden(name) or _ACTIVATION.fullmatch(name))
-        if self._is_importable(path):
-            return _is_code(name) or bool(self.folder_without_record(path))
-        return folder in ("lib", "lib64") and is_library_name(name)
+            is_code = bool(is_script) and not (_is_hidden(name) or _ACTIVATION.fullmatch(name))
+        elif not self._is_importable(path):
+            is_code = folder in ("lib", "lib64") and is_library_name(name)
+        elif not (is_code := _is_code(name)):
+            return bool(self.folder_without_record(path)) and not private
+        if is_code and private:
+            raise _private_file(private)
+        return is_code
 
     def package_data(self, paths: Iterable[str], packed: Iterable[str]) -> list[str]:
         """Return the paths that lie in a package with `packed` files, unless hidden or private.
 
         The package probably reads such a file, which may be a template or a downloaded model.
         """
-        packages = set(map(self._package_of, packed)) - {None}
+        in_packages = [path for path in paths if self._package_of(path)]
+        packages = set(map(self._package_of, packed)) if in_packages else set()
         return [
             path
-            for path in paths
+            for path in in_packages
             if self._package_of(path) in packages
             and self._is_importable(path)
             and self._is_own_file(path)
-            and not _is_private(f"{self._venv}/{path}")
+            and not _private_part(self.top, path, self._known_folders)
         ]
+
+    def refuse_unsafe_files(self, files: Mapping[str, os.DirEntry[str]]) -> None:
+        """Raise an error if an installed file was made private, or leads out of the program.
+
+        An installer may link to its cache instead of copying. The cache has the whole wheel, with
+        its metadata folder, and so differs from any other place that a link may lead to.
+        """
+        linked = tuple(
+            f"{x}/" for x in self._installed_folders if os.path.islink(f"{self.top}/{x}")
+        )
+        is_all_private = self.is_venv and _is_private(f"{self.top}/pyvenv.cfg")
+        caches: dict[str, str] = {}
+        for path, found in files.items():
+            info = self.installed[path]
+            if (found.is_symlink() or path.startswith(linked)) and found.is_file():
+                real = os.path.realpath(found.path)
+                if not real.startswith(caches.get(info, "\0")) and not is_interpreter(
+                    self.top, path
+                ):
+                    caches[info] = self._cache_with(real, path, posixpath.basename(info))
+            if is_all_private or not found.is_file() or found.stat().st_mode & 0o004:
+                continue
+            # Under a strict umask, all of a wheel's files are private.
+            metadata = f"{self.top}/{info}/METADATA"
+            if not (path.startswith(info) or (os.path.exists(metadata) and _is_private(metadata))):
+                raise _private_file(found.path)
+
+    def _cache_with(self, real: str, path: str, info: str) -> str:
+        """Return the folder above the file `real` that has the metadata folder `info`."""
+        for folder in Path(real).parents:
+            if (folder / info).is_dir():
+                return f"{folder}/"
+        if resolve_inside(self.top, real):
+            return f"{real}\0"
+        raise InputError(
+            f"{self.top}/{path}: it leads to {real}, which is neither in the venv nor in an"
+            " installer's cache. Put a copy of the file in its place, or install its wheel again"
+        )
 
     def folder_without_record(self, path: str) -> str | None:
         """Return the folder that holds the path, if it is of a distribution that has no RECORD."""
@@ -144,10 +254,13 @@ class _VenvRules:
 
         That is an editable install by other means, and the image would not work without the code.
         """
-        whole = f"{self._venv}/{path}"
-        if not self._is_importable(path) or resolve_inside(self._venv, path) == path:
+        whole = f"{self.top}/{path}"
+        if not self._is_importable(path) or resolve_inside(self.top, path) == path:
             return
-        names = entries.names_in(whole) if os.path.isdir(whole) else [posixpath.basename(path)]
+        is_folder = os.path.isdir(whole)
+        names = (
+            [x.name for x in entries.listing(whole)] if is_folder else [posixpath.basename(path)]
+        )
         if os.path.exists(whole) and any(map(_is_code, names)):
             raise InputError(
                 f"{whole}: it leads to {os.path.realpath(whole)}, so its code is not installed in"
@@ -156,7 +269,7 @@ class _VenvRules:
 
     def _is_own_file(self, path: str) -> bool:
         """Whether it is a regular file, and no link leads to it."""
-        return resolve_inside(self._venv, path) == path and os.path.isfile(f"{self._venv}/{path}")
+        return resolve_inside(self.top, path) == path and os.path.isfile(f"{self.top}/{path}")
 
     def _package_of(self, path: str) -> str | None:
         """Return the folder right below `site-packages` that holds the path, if there is one."""
@@ -184,22 +297,34 @@ def resolve_inside(top: str, path: str) -> str | None:
     return None if real.partition("/")[0] == ".." else real
 
 
-def _walk(top: str, should_enter: Callable[[str], bool], folder: str = "") -> Iterator[str]:
-    """Yield each file and link, and each folder that is not entered. Bytecode is passed over."""
-    for name in entries.names_in(os.path.join(top, folder).rstrip("/")):
-        path = posixpath.join(folder, name)
-        if name == "__pycache__":
+def is_origin(path: str) -> bool:
+    """Whether an installer notes in this file where it got a wheel from."""
+    return path.endswith(".json") and bool(_ORIGIN.search(path))
+
+
+def _walk(
+    top: str, should_enter: Callable[[str], bool], folder: str = ""
+) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Yield each file and link, and each folder that is not entered. Bytecode is passed over.
+
+    `folder` is empty, or ends with a slash.
+    """
+    for found in entries.listing(f"{top}/{folder}".rstrip("/")):
+        path = folder + found.name
+        if found.name == "__pycache__":
             continue
-        if os.path.isdir(f"{top}/{path}") and should_enter(path):
-            yield from _walk(top, should_enter, path)
+        if found.is_dir() and should_enter(path):
+            yield from _walk(top, should_enter, f"{path}/")
         else:
-            yield path
+            yield path, found
 
 
-def _links_to_packed_files(top: str, paths: Iterable[str], files: Iterable[str]) -> dict[str, str]:
+def _links_to_packed_files(
+    top: str, paths: Mapping[str, os.DirEntry[str]], files: Iterable[str]
+) -> dict[str, str]:
     """Return the links among the paths that lead to one of the files, or to a folder of theirs."""
     packed = set(entries.with_folders(files))
-    ends = {x: resolve_inside(top, x) for x in paths if os.path.islink(f"{top}/{x}")}
+    ends = {x: resolve_inside(top, x) for x, found in paths.items() if found.is_symlink()}
     return {path: end for path, end in ends.items() if end and end in packed}
 
 
@@ -215,11 +340,6 @@ def _folders_without_record(site: str) -> Iterator[str]:
             yield from (f"{site}/{each}" for each in packages or (project, project.lower()))
 
 
-def _is_needed_to_start(venv: str, path: str) -> bool:
-    is_patch = bool(_VIRTUALENV_PATCH.search(path))
-    return path == "pyvenv.cfg" or is_patch or is_interpreter(venv, path)
-
-
 def _is_code(name: str) -> bool:
     return name.endswith(_PYTHON_SUFFIXES) or is_library_name(name)
 
@@ -233,9 +353,20 @@ def _is_private(file: str) -> bool:
     return not os.stat(file).st_mode & 0o004
 
 
-def _is_plain_file(path: str) -> bool:
-    return os.path.isfile(path) and not os.path.islink(path)
+def _private_part(top: str, path: str, known_folders: Collection[str]) -> str | None:
+    """Return the outermost folder, or else the file, that keeps other users from reading a path.
+
+    The modes of the `known_folders` do not count, since an installer has made them.
+    """
+    parts = [each for each in entries.with_folders([path]) if each not in known_folders]
+    for part in reversed(parts):
+        if not os.stat(whole := f"{top}/{part}").st_mode & (0o004 if part == path else 0o001):
+            return whole
+    return None
 
 
-def _is_plain_folder(path: str) -> bool:
-    return os.path.isdir(path) and not os.path.islink(path)
+def _private_file(path: str) -> InputError:
+    return InputError(
+        f"{path}: it is private, but every user of the image could read it. If it holds no secret,"
+        f" run `chmod -R o+rX {shlex.quote(path)}`. Otherwise move it out of the venv"
+    )

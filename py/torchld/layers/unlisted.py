@@ -17,15 +17,16 @@ class Unlisted:
     """The paths of such files, as the report shows them. A folder's path ends with a slash."""
 
     packed: set[str] = field(default_factory=set)
-    private: set[str] = field(default_factory=set)  # Packed, although other users cannot read it.
+    private: set[str] = field(default_factory=set)  # A private file that a BUILD file names.
     left_out: set[str] = field(default_factory=set)
+    with_local_paths: set[str] = field(default_factory=set)  # Packed, with a path of this machine.
 
     def leave_out(self, paths: Iterable[str], packed: Collection[str], prefix: str = "") -> None:
         """Note that these paths are left out. A folder with no `packed` file is named as a whole.
 
         `prefix` is put in front of each path in the report.
         """
-        used = set(entries.with_folders(packed))
+        used = set(entries.with_folders({each.rpartition("/")[0] for each in packed}))
         for path in paths:
             folders = [each for each in entries.with_folders([path]) if each != path]
             unused = [f"{each}/" for each in folders if each not in used]
@@ -35,6 +36,9 @@ class Unlisted:
         sections = {
             "Packed, although no wheel lists them. Make sure that they hold no secret": self.packed,
             "Private here, but every user of the image can read them": self.private,
+            "These name the venv or its Python by a path that the image does not have": (
+                self.with_local_paths
+            ),
             "Left out. If the program needs one of these, add it to the image yourself": (
                 self.left_out
             ),

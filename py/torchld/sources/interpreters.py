@@ -85,7 +85,7 @@ def of_prefix(prefix: Path, top: Path | None = None) -> Install:
         python_abi=abi and f"3{abi[1]}",
         lost_python=pythons[0] if is_expected and not (python or top) else None,
         start=(command,) if top and (python or home) else (),
-    ) + _of_sites([*map(str, sites), *_system_sites(str(prefix), sites[0], top)], top)
+    ) + _of_sites([*map(str, sites), *system_sites(str(prefix), sites[0], top)], top)
 
 
 def home_of(venv: str) -> str:
@@ -102,7 +102,7 @@ def _setting(venv: str, key: str) -> str:
     return next((value.strip() for name, _, value in rows if name.strip().lower() == key), "")
 
 
-def _system_sites(venv: str, site: Path, top: Path | None) -> list[str]:
+def system_sites(venv: str, site: Path, top: Path | None) -> list[str]:
     """The user's own and those of the base interpreter, where Debian and Fedora put them too."""
     if not sees_the_system(venv):
         return []
