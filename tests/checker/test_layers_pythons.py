@@ -29,7 +29,9 @@ import ctypes, multiprocessing, os, platform, sqlite3, ssl, sys, sysconfig, zlib
 assert sys.prefix == "/app/venv" and sys.base_prefix == sysconfig.get_config_var("prefix")
 assert os.path.isfile(sysconfig.get_path("include") + "/Python.h")
 assert os.path.isdir(sysconfig.get_config_var("LIBDIR")) and sys.platlibdir == "lib"
-assert multiprocessing.get_context("spawn").Pool(1).apply(os.getpid)
+child = multiprocessing.get_context("spawn").Process(target=os.getpid)
+child.start(), child.join()
+assert child.exitcode == 0
 print(sys.base_prefix, platform.python_version())
 """
 DATA = """

@@ -59,6 +59,8 @@ def _candidates(graph: Graph, version: str) -> Iterator[str]:
             yield own
         yield from filter(None, (start.locate(host, install, name) for name in names))
         return
+    if own and own.startswith(install.tars) and _needs_its_place(graph, own):
+        own = None
     yield from filter(None, (own, sys.executable))
     found = (shutil.which(name, path=folder) for name in names for folder in os.get_exec_path())
     for python in filter(None, found):
@@ -66,6 +68,12 @@ def _candidates(graph: Graph, version: str) -> Iterator[str]:
             yield interpreters.alone(python).python or python
         except InputError:
             continue
+
+
+def _needs_its_place(graph: Graph, python: str) -> bool:
+    """Tell whether an interpreter has an absolute RPATH, and so runs only where it is installed."""
+    header = graph.search.header(disk.realpath(python))
+    return bool(header and any(map(os.path.isabs, (*header.rpath, *header.runpath))))
 
 
 def _base_of(graph: Graph, python: str) -> str:

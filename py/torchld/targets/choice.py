@@ -6,7 +6,7 @@ import glob
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from torchld.errors import InputError
 from torchld.formats import platforms
@@ -86,9 +86,22 @@ def host(
     elif is_read and system is glibc.SYSTEM:
         raise InputError("--no-launcher needs a Linux host for Linux wheels")
     else:
-        return Host(interpreter=conda, is_sealed=True)
+        return _with_tars(Host(interpreter=conda, is_sealed=True), install.tars)
     is_assumed = _assumed(system, policy, real)
-    return found._replace(is_followed=lambda name: not is_assumed(name))
+    return _with_tars(found._replace(is_followed=lambda name: not is_assumed(name)), install.tars)
+
+
+def _with_tars(host: Host, tars: Sequence[str]) -> Host:
+    """Let an absolute RPATH, such as `/app/python/lib`, lead into the program's own tars."""
+    on_host = host.expand or glibc_host.expand_origin
+
+    def expand(entry: str, origin: str) -> str:
+        path = on_host(entry, origin)
+        if not entry.startswith("/") or (host.expand and disk.exists(path)):
+            return path
+        return next(filter(disk.exists, (RealHost("", x, {}).locate(entry) for x in tars)), path)
+
+    return host._replace(expand=expand) if tars else host
 
 
 def _assumed(system: System, policy: Policy, real: RealHost | None) -> Callable[[str], bool]:

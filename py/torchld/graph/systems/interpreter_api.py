@@ -15,7 +15,9 @@ def exports(python: str | None, search: Search, tables: SymbolTables[Symbols]) -
         return None
     program = disk.realpath(python)
     names = [name for name in search.needed(program) if name.startswith("libpython")]
-    on_host = search if search.host.expand else search.on(host.this_machine("", program))
+    on_host, expand = search, search.host.expand
+    if search.host.is_sealed or not expand:
+        on_host = search.on(host.this_machine("", program)._replace(expand=expand))
     libraries = (on_host.link((program,), name, thorough=False).loader_path for name in names)
     candidates = filter(None, map(tables.of, filter(None, (program, *libraries))))
     return next((each for each in candidates if each.defines(b"Py_Initialize")), None)
