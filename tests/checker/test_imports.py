@@ -395,3 +395,18 @@ def test_plain_library_that_is_named_like_a_top_level_module(wheels):
     app.library("libapp.abi3.so", defines=["answer"])
     assert imports(wheels.roots)
     assert not faults(app.root) and not faults(app.root, "--no-live")
+
+
+def test_no_host_can_supply_a_library_that_is_opened_by_its_path_in_the_wheel(wheels):
+    fault = only_error(wrapper(wheels, "ctypes.CDLL(__path__[0] + '/libax25.so.0')").root)
+    assert fault["library"] == "libax25.so.0" and fault["fix"].startswith("Reinstall `app==1.0`")
+
+
+@pytest.mark.parametrize(
+    ("name", "is_hosts"),
+    [("libax25.so.1", True), ("libax25.so", False), ("libax25.so.3.2.3", False)],
+)
+def test_linked_name_that_no_distribution_would_give_a_library(wheels, name, is_hosts):
+    wrapper(wheels, "from . import core").extension("app.core", needs=[name])
+    for mode in ((), ["--no-live"]):
+        assert check(*wheels.roots, *mode)["ok"] == is_hosts

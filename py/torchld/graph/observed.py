@@ -60,6 +60,8 @@ class Failure(NamedTuple):
     clash: Clash | None = None
     works_merged: bool = False  # It does not fail if the wheels are installed into one folder.
     has_crashed: bool = False
+    is_linked: bool = False  # The missing library is one that a native file links.
+    is_in_wheel: bool = False  # It was asked for only by a path inside a wheel.
 
 
 class Result(NamedTuple):

@@ -104,19 +104,31 @@ def _failed_load(graph: Graph, attempt: Attempt, load: Load) -> Failure:
     is_absent = failure and load.name and failure.name == os.path.basename(load.name)
     if load.kind == "search" or (is_absent and not is_file):
         text = load.error if is_absent else attempt.exceptions[0].text
-        return _missing_library(graph, _best_name(attempt, load), file, _one_line(text))
+        same = _tries_for_same_library(attempt, load)
+        if all(os.path.isabs(x.name) and graph.search.roots.holds(x.name) for x in same):
+            name = _file_name(load)
+            return Failure(Cause.MISSING_LIBRARY, _one_line(text), file, name, is_in_wheel=True)
+        return _missing_library(graph, _best_name(graph, same), file, _one_line(text))
+    if failure and failure.cause is Cause.MISSING_LIBRARY and is_file:
+        return failure._replace(is_linked=True)
     return failure or Failure(Cause.REFUSED_FILE, _one_line(load.error), file)
 
 
-def _best_name(attempt: Attempt, load: Load) -> str:
-    """Return a missing library's name on Linux. A package often tries its name on each system."""
+def _tries_for_same_library(attempt: Attempt, load: Load) -> list[Load]:
+    """A package often tries several folders, and the name that a library has on each system."""
+    failed = (each for each in attempt.loads if each.error and each.caller == load.caller)
+    return [load, *(x for x in failed if _word(_file_name(x)) == _word(_file_name(load)))]
 
-    def likeness_to_a_soname(name: str) -> tuple[bool, bool, bool]:
-        return is_so_name(name), known_hosts.is_usual(name), ".so." in name
 
-    own = _file_name(load)
-    tried = (_file_name(x) for x in attempt.loads if x.error and x.caller == load.caller)
-    return max([own, *(x for x in tried if _word(x) == _word(own))], key=likeness_to_a_soname)
+def _best_name(graph: Graph, tries: Sequence[Load]) -> str:
+    """Return the name under which the user is likeliest to find a library's package."""
+    family = graph.target.host.family if graph.target.host else ["debian"]
+
+    def rank(name: str) -> tuple[bool, ...]:
+        is_packaged = known_hosts.install_command(name, family) is not None
+        return is_so_name(name), is_packaged, known_hosts.is_usual(name), ".so." in name
+
+    return max(map(_file_name, tries), key=rank)
 
 
 def _in_loaders_words(graph: Graph, text: str, file: str) -> Failure | None:

@@ -16,7 +16,7 @@ from torchld.live.interpreter import CannotImport
 from torchld.live.setup import Setup
 from torchld.runtime import disk
 
-_PATH = re.compile(r"(?<![\w.])/[^\s:'\"`(),]+")
+_PATH = re.compile(r"(?<![\w.:/])/[^\s:'\"`(),]+")
 _START_SECONDS = 120
 
 

@@ -36,8 +36,8 @@ def for_library(graph: Graph, link: Link) -> Blame:
         return Blame.VENDOR
     is_of_wheels = link.name in policy.cuda or policy.framework_shipping(link.name)
     may_be_the_hosts = not (graph.target.is_read or is_of_wheels or _is_condas(graph, link))
-    is_usual = may_be_the_hosts and known_hosts.is_usual(link.name)
-    return Blame.HOST if is_usual else Blame.NOBODY
+    is_usual = known_hosts.is_usual if link.by_name else known_hosts.may_be_linked
+    return Blame.HOST if may_be_the_hosts and is_usual(link.name) else Blame.NOBODY
 
 
 def for_symbols(graph: Graph, needer: str, holder: Distribution | None) -> Blame:

@@ -27,6 +27,7 @@ from torchld.rules.fixes import (
     ChangePins,
     LockChange,
     MergeWheels,
+    Restore,
     projects,
 )
 from torchld.runtime.model.links import Link
@@ -216,8 +217,11 @@ def _missing_library(graph: Graph, failure: Failure, file: NamedFile) -> Fault |
     name = failure.name
     if name in graph.search.roots.libraries:
         return None
-    link = Link((failure.file or os.devnull,), name, None, None, by_name=True)
+    link = Link((failure.file or os.devnull,), name, None, None, by_name=not failure.is_linked)
     (cause, fixes), blamed = causes.of(graph, link, None), blame.for_library(graph, link)
+    if failure.is_in_wheel and file.owner and blamed is not Blame.PROMISE:
+        cause, blamed = f"it is not in {file.owner}, which opens it by its path.", Blame.NOBODY
+        fixes = (Restore((file.owner.pin,)),)
     lost = [x.name for wheel in failure.wheels[:1] for x in graph.requirements.absent(wheel)]
     if isinstance(fixes[0], LockChange):
         lost += (Requirement(pin).name for pin in fixes[0].pins)

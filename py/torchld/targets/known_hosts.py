@@ -46,6 +46,19 @@ def is_usual(library: str) -> bool:
     return any(debian_packages.versions(library.partition(".so")[0], "trixie"))
 
 
+def may_be_linked(library: str) -> bool:
+    """Tell whether a usual host may have a library under exactly the name that a file links.
+
+    Another distribution may have another version than Debian's, but numbers it in the same way.
+    So `libfoo.so.3.2.3` and `libfoo.so` are no host's if Debian has `libfoo.so.2`.
+    """
+    if is_dll_name(library) or not is_usual(library):
+        return is_usual(library)
+    stem, _, version = library.partition(".so")
+    known = (x for each in debian_packages.RELEASES for x in debian_packages.versions(stem, each))
+    return any(len(numbers(each)) >= len(numbers(version)) for each in known if version or not each)
+
+
 def install_command(library: str, distributions: Iterable[str]) -> str | None:
     """Return the command that installs a library, or None if its package is not known.
 
