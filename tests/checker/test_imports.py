@@ -410,3 +410,15 @@ def test_linked_name_that_no_distribution_would_give_a_library(wheels, name, is_
     wrapper(wheels, "from . import core").extension("app.core", needs=[name])
     for mode in ((), ["--no-live"]):
         assert check(*wheels.roots, *mode)["ok"] == is_hosts
+
+
+def test_library_that_is_tried_in_a_child_process(wheels):
+    code = """
+import glob, subprocess, sys
+script = "import ctypes, sys; ctypes.CDLL(sys.argv[1])"
+if subprocess.call([sys.executable, "-c", script, *glob.glob(__path__[0] + "/*.so")]):
+    raise ImportError("Failed to load the shared library")
+"""
+    wrapper(wheels, code).library("app/libwindow.so", needs=["libgone.so.1"])
+    assert not imports(wheels.roots)
+    assert only_error(*wheels.roots)["library"] == "libgone.so.1"

@@ -48,6 +48,7 @@ def diagnose(graph: Graph, attempt: Attempt) -> Failure:
         or withheld("\n".join(each.text for each in attempt.exceptions))
         or _raised_by_initialiser(attempt)
         or _caught_load(graph, attempt, wheels)
+        or _unseen_load(graph, attempt, wheels)
         or Failure(Cause.PYTHON_ERROR, _one_line(attempt.exceptions[0].text))
     )
     return failure._replace(wheels=wheels)
@@ -212,6 +213,23 @@ def _caught_load(graph: Graph, attempt: Attempt, wheels: Sequence[Distribution])
     if failure.cause is Cause.MISSING_LIBRARY:
         return failure._replace(text=_one_line(attempt.exceptions[0].text))
     return failure
+
+
+def _unseen_load(graph: Graph, attempt: Attempt, wheels: Sequence[Distribution]) -> Failure | None:
+    """Blame a file that is known not to load, if its wheel says that it cannot be imported.
+
+    A wheel may try its library in a child process, or from native code, where no load is seen.
+    """
+    text = attempt.exceptions[0].text
+    if not re.match(r"(ImportError|OSError|RuntimeError):.*(?i:load|librar)", text):
+        return None
+    needs = (need for scope in graph.scopes for need in scope.needs if need.is_missing)
+    links = [x.link for x in needs if graph.catalog.owner(x.link.needer) in wheels[:1]]
+    linked = (each for each in links if not each.by_name)
+    if link := min(linked, key=lambda each: known_hosts.is_usual(each.name), default=None):
+        failure = _missing_library(graph, link.name, link.needer, _one_line(text))
+        return failure._replace(is_linked=True)
+    return None
 
 
 def _word(library: str) -> str:
