@@ -6,7 +6,7 @@ A `.pyc` file for each module would add thousands of links to every runfiles tre
 load("@bazel_skylib//rules:common_settings.bzl", "BuildSettingInfo")
 load("@rules_python//python:py_info.bzl", "PyInfo")
 load(":files.bzl", "runfiles_path", "wheel_sources")
-load(":providers.bzl", "PythonInfo")
+load(":providers.bzl", "BytecodeInfo", "PythonInfo")
 load(":python.bzl", "ANY_PYTHON", "runtime_of")
 
 _ArchivesInfo = provider("The bytecode of a target and its `deps`.", fields = {"files": "A depset."})
@@ -70,6 +70,7 @@ def _program_bytecode_impl(ctx):
     ctx.actions.write(listing, "\n".join(lines))
     return [
         DefaultInfo(runfiles = ctx.runfiles([listing], transitive_files = archives)),
+        BytecodeInfo(archives = archives, listing = listing),
         PyInfo(transitive_sources = depset()),
     ]
 

@@ -13,6 +13,10 @@ def _line(file):
 def _are_tars(files):
     return files and all([file.extension in ("tar", "tgz") or file.basename.rpartition(".")[0].endswith(".tar") for file in files])
 
+def _files_to_import(shipped):
+    bytecode = [depset([shipped.bytecode.listing]), shipped.bytecode.archives] if shipped.bytecode else []
+    return depset(transitive = [shipped.files, shipped.files_to_import] + bytecode)
+
 def _python(ctx, shipped):
     """Returns where a test finds a target's interpreter, and a depset of the files that it needs."""
     runtime, checker = shipped.runtime, shipped.checker
@@ -44,13 +48,15 @@ def write_listing(ctx, name, targets, options = {}, may_import = False):
         lines.add("target " + str(target.label).lstrip("@"))
         if ShippedInfo in target and target[ShippedInfo].imports != None:
             shipped = target[ShippedInfo]
-            files.append(depset(transitive = [shipped.files, shipped.files_to_import]) if may_import else shipped.files)
+            files.append(_files_to_import(shipped) if may_import else shipped.files)
             launch = shipped.launch
             lines.add_all(["program"] if shipped.is_program else [])
             lines.add_all(shipped.imports, format_each = "import %s")
             lines.add_all(shipped.folders, format_each = "folder %s")
             lines.add_all(["main " + file.short_path for file in shipped.main_files])
             lines.add_all(["module " + shipped.main_module] if shipped.main_module else [])
+            if may_import and shipped.bytecode:
+                lines.add("bytecode " + shipped.bytecode.listing.short_path)
             if may_import and shipped.runtime:
                 place, needed = _python(ctx, shipped)
                 lines.add("python " + json.encode(place))

@@ -1,5 +1,10 @@
 """What one rule tells another."""
 
+BytecodeInfo = provider(
+    "The bytecode of a program's wheels.",
+    fields = {"archives": "A depset.", "listing": "The file that names them for the launcher."},
+)
+
 CheckerInfo = provider(
     "How to run the checker.",
     fields = {

@@ -8,12 +8,13 @@ load("@bazel_skylib//lib:paths.bzl", "paths")
 load("@rules_python//python:py_info.bzl", "PyInfo")
 load(":chosen_files.bzl", "choose_files")
 load(":files.bzl", "sources_named")
-load(":providers.bzl", "CheckerInfo", "LaunchInfo", "PythonInfo")
+load(":providers.bzl", "BytecodeInfo", "CheckerInfo", "LaunchInfo", "PythonInfo")
 load(":tool.bzl", "TOOL_ATTRS")
 
 ShippedInfo = provider(
     "What a check needs to know of a target.",
     fields = {
+        "bytecode": "Its BytecodeInfo, or None.",
         "checker": "The CheckerInfo for its release of Python.",
         "files": "A depset of the files that every check reads.",
         "files_to_import": "A depset of the further files that an import of its wheels may read.",
@@ -79,7 +80,7 @@ def _main_files(ctx, launch, is_program, first_party):
 
 def _shipped_files_impl(target, ctx):
     # A C++ graph is deep, so only its top is looked at, by the target above it.
-    if ctx.rule.kind.startswith("cc_") or LaunchInfo in target:
+    if ctx.rule.kind.startswith("cc_") or LaunchInfo in target or BytecodeInfo in target:
         return []
     deps, data = _targets(ctx, *_DEPS), _targets(ctx, "data")
     launches = [each[LaunchInfo] for each in data if LaunchInfo in each]
@@ -91,7 +92,7 @@ def _shipped_files_impl(target, ctx):
         for each in deps + data:
             if ShippedInfo in each:
                 below.append(each[ShippedInfo])
-            elif LaunchInfo not in each:
+            elif LaunchInfo not in each and BytecodeInfo not in each:
                 own += _all_files(each)
     else:
         own = _all_files(target)
@@ -99,6 +100,7 @@ def _shipped_files_impl(target, ctx):
     is_program = bool(target[DefaultInfo].files_to_run.executable) and "library" not in ctx.rule.kind
     main_files = _main_files(ctx, launch, is_program, chosen.first_party)
     return [ShippedInfo(
+        bytecode = ([each[BytecodeInfo] for each in deps if BytecodeInfo in each] + [None])[0],
         checker = ctx.attr._checker[CheckerInfo],
         files = depset(chosen.to_read + main_files, transitive = [each.files for each in below]),
         files_to_import = depset(chosen.to_import, transitive = [each.files_to_import for each in below]),

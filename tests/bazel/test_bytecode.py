@@ -17,6 +17,14 @@ load("@rules_pytorch//rules:defs.bzl", "py_torch_binary", "py_torch_test")
     rule(name = name, srcs = ["job.py"], main = "job.py", deps = ["@pypi//app"])
     for name, rule in {"plain": py_binary, "ours": py_torch_binary, "test": py_torch_test}.items()
 ]
+
+py_torch_binary(name = "picky", main_module = "picky", deps = ["@pypi//picky"])
+"""
+# Its import ends the process if Python has to compile a module.
+PICKY = """
+import ctypes, os, sys
+sys.addaudithook(lambda event, details: event == "compile" and "picky" in details[1] and os.abort())
+import picky.api
 """
 JOB = """
 import inspect, multiprocessing, subprocess, sys, traceback
@@ -62,10 +70,12 @@ def user(module_folder):
     (app := wheels.add("app", "dep")).text("app/api.py", API)
     app.text("app/newer.py", "def f(:\n")
     wheels.add("dep")
+    wheels.add("picky").text("picky/__init__.py", PICKY)
     for root in wheels.roots:
         wheel.pack(root, folder / "files")
     (workspace := folder / "workspace").mkdir()
-    texts = {"BUILD.bazel": BUILD, "job.py": JOB, "requirements_lock.txt": "app==1.0\ndep==1.0"}
+    lock = "app==1.0\ndep==1.0\npicky==1.0"
+    texts = {"BUILD.bazel": BUILD, "job.py": JOB, "requirements_lock.txt": lock}
     for name, text in texts.items():
         (workspace / name).write_text(text)
     with bazel.Workspace(workspace, folder / "files", folder / "output") as workspace:
@@ -81,6 +91,11 @@ def built(user):
 def test_sandboxed_test_compiles_nothing_unless_the_flag_is_off(user):
     assert "compiled 4 files" in user.test(OFF, "//:test")[1]
     assert "compiled 0 files" in user.test("//:test")[1]
+
+
+def test_check_compiles_nothing_unless_the_flag_is_off(user):
+    assert "error[live-crash]" in user.test(OFF, "//:picky.check")[1]
+    assert "Imported 1 wheel." in user.test("//:picky.check")[1]
 
 
 def test_children_compile_nothing(built):

@@ -192,6 +192,7 @@ def _start_launcher(job: dict[str, Any]) -> None:
     from torchld.runtime.launcher import environment
 
     environment.set_settings(job["launcher"])
+    environment.set_bytecode(job["bytecode"])
     launcher.start("program", job["strategy"])
 
 

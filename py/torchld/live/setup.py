@@ -11,6 +11,7 @@ from torchld.graph.build import Graph
 from torchld.live import interpreter, sandbox, system_files
 from torchld.live.file_view import FileView
 from torchld.runtime import disk
+from torchld.runtime.launcher import bytecode
 from torchld.runtime.model import folders
 from torchld.runtime.model.settings import LaunchSettings
 from torchld.sources.install import Command
@@ -81,6 +82,7 @@ class Setup:
             "sites": [x for root, x in zip(roots, places) if x == self._site or _is_site(root)],
             "torchld": os.path.dirname(_PACKAGE),
             "launcher": launch.text() if launch else None,
+            "bytecode": self._graph.install.bytecode,
             "strategy": launch.strategy if launch else "",
         }
         self._job.write_text(ascii(job))
@@ -180,6 +182,8 @@ class Setup:
                 yield root, True
                 data = _data_of(root)
                 yield from ((path, len(data) == 1) for path in data)
+        if listing := self._graph.install.bytecode:
+            yield from ((path, False) for path in (listing, *bytecode.archives_in(listing)))
         if isinstance(self._way, Command) and self._way.file:
             yield from ((self._way.file, False), (f"{self._way.file}.runfiles", True))
 

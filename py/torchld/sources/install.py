@@ -81,6 +81,7 @@ class Install(Record):
     overrides: tuple[Override, ...] = ()  # Those of its lock or its PEX.
     # Further folders that hold the program's own modules. No library is searched for in them.
     source_roots: tuple[str, ...] = ()
+    bytecode: str = ""  # The launcher's list of the bytecode that a build has compiled for it.
 
     def __add__(self, other: Install) -> Install:  # type: ignore[override]
         return Install(
@@ -108,6 +109,7 @@ class Install(Record):
             self.mains + other.mains,
             self.overrides + other.overrides,
             self.source_roots + other.source_roots,
+            self.bytecode or other.bytecode,
         )
 
     def as_given(self, text: str) -> str:

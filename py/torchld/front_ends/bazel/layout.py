@@ -12,6 +12,7 @@ import sys
 import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -52,3 +53,12 @@ def laid_out(places: Mapping[str, str], folders: Iterable[str]) -> Iterator[Runf
             if not (folder := Path(tree, name)).exists():
                 folder.mkdir(parents=True)
         yield Runfiles(tree, {})
+        # Deleting mostly waits for the disk. For torch it can take longer than the check itself.
+        with ThreadPoolExecutor(16) as pool:
+            for parent, _, names in os.walk(tree):
+                pool.submit(_delete, parent, names)
+
+
+def _delete(folder: str, names: Iterable[str]) -> None:
+    for name in names:
+        os.unlink(os.path.join(folder, name))

@@ -55,6 +55,7 @@ class Program:
     folders: list[str] = field(default_factory=list)  # Of first-party data, which no check reads.
     main_files: list[str] = field(default_factory=list)
     main_module: str = ""
+    bytecode: str = ""  # The file that names the archives of its wheels' bytecode.
     python: str = ""  # The path of its interpreter, if the check may import.
     is_python_of_host: bool = False  # Its toolchain brings no interpreter, and only names one.
     is_packed: bool = False  # Its files are tars.
@@ -106,6 +107,8 @@ def read(path: str, locate: Callable[[str], str] = str) -> Listing:
             listing.targets[-1].main_files.append(listing.runfiles_path(value))
         elif kind == "module":
             listing.targets[-1].main_module = value
+        elif kind == "bytecode":
+            listing.targets[-1].bytecode = listing.runfiles_path(value)
         elif kind == "python":
             place = json.loads(value)
             parts = filter(None, (place["runfile"] and locate(place["runfile"]), place["path"]))
@@ -146,7 +149,9 @@ def reports(
         return python + runfiles_trees.of_files(runfiles, target.imports, target.files)._replace(
             has_launcher=bool(target.launch) if target.is_program else None,
             built_for=listing.platform if is_cross_build else None,
+            names=((os.path.join(runfiles.tree, ""), ""),),
             mains=mains,
+            bytecode=target.bytecode and runfiles.locate(target.bytecode),
             source_roots=source_roots,
         )
 

@@ -39,13 +39,18 @@ def install(listing: str) -> None:
     SourceFileLoader.get_data = get_data  # type: ignore[method-assign]
 
 
+def archives_in(listing: str) -> list[str]:
+    """Return the path of each archive that a listing names."""
+    try:
+        names = os.fsdecode(_read(listing)).splitlines()
+    except OSError:
+        return []  # Python then compiles, as it does without us.
+    return [os.path.normpath(os.path.join(listing, os.pardir, name)) for name in names]
+
+
 class _Archives:
     def __init__(self, listing: str) -> None:
-        try:
-            names = os.fsdecode(_read(listing)).splitlines()
-        except OSError:
-            names = []  # Python then compiles, as it does without us.
-        paths = (os.path.normpath(os.path.join(listing, os.pardir, name)) for name in names)
+        paths = archives_in(listing)
         self._indexes: dict[str, dict[bytes, tuple[int, int]] | None] = dict.fromkeys(paths)
 
     def find(self, source: bytes) -> bytes:
