@@ -32,8 +32,8 @@ _ATTRS = LAUNCH_ATTRS | LISTING_ATTRS | {
     "targets": attr.label_list(aspects = [shipped_files], allow_empty = False, allow_files = True),
 }
 
-def _inputs(ctx, more):
-    """The listing's place in the runfiles, and those runfiles with the files in `more`."""
+def _inputs(ctx, checker = None):
+    """The listing's place in the runfiles, and those runfiles with the folder of any `checker`."""
     settings = ctx.files.settings[:1]
     image = image_file(ctx.attr.image)
     options = {
@@ -43,7 +43,8 @@ def _inputs(ctx, more):
         "live": ctx.attr.live if ctx.attr.is_live_set else None,
         "settings": runfiles_path(ctx, settings[0]) if settings else "",
     }
-    listing, files = write_listing(ctx, ctx.label.name + ".listing", ctx.attr.targets, options, may_import = ctx.attr.live)
+    listing, files = write_listing(ctx, ctx.label.name + ".listing", ctx.attr.targets, options, may_import = ctx.attr.live, checker = checker)
+    more = [checker.folder] if checker else []
     runfiles = ctx.runfiles([listing] + settings + more + (ctx.files.image if image else []), transitive_files = files)
     if image:  # Its layers may be links to other outputs.
         runfiles = runfiles.merge(ctx.attr.image[DefaultInfo].default_runfiles)
@@ -54,7 +55,7 @@ def _batch_quote(text):
 
 def _torchld_check_test_impl(ctx):
     checker = ctx.attr._checker[CheckerInfo]
-    listing, runfiles = _inputs(ctx, [checker.folder])
+    listing, runfiles = _inputs(ctx, checker)
     if checker.is_windows:
         template, suffix, quote, own = ctx.file._batch, ".bat", _batch_quote, '"%checker%/{}"'
     else:
@@ -89,7 +90,7 @@ torchld_check_test = _test_rule({})
 torchld_hub_check_test = _test_rule(_IN_HUB)
 
 def _check_main_impl(ctx):
-    listing, runfiles = _inputs(ctx, [])
+    listing, runfiles = _inputs(ctx)
     write_main(ctx, "torchld.front_ends.bazel.check_test", listing = listing)
     torchld = [each[DefaultInfo].default_runfiles for each in (ctx.attr._runtime, ctx.attr._rest)]
     return [DefaultInfo(runfiles = runfiles.merge_all(torchld))]

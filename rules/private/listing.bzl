@@ -17,16 +17,15 @@ def _files_to_import(shipped):
     bytecode = [depset([shipped.bytecode.listing]), shipped.bytecode.archives] if shipped.bytecode else []
     return depset(transitive = [shipped.files, shipped.files_to_import] + bytecode)
 
-def _python(ctx, shipped):
+def _python(ctx, runtime, checker):
     """Returns where a test finds a target's interpreter, and a depset of the files that it needs."""
-    runtime, checker = shipped.runtime, shipped.checker
     if not runtime.interpreter:
         return {"path": runtime.interpreter_path, "runfile": ""}, depset()
-    if runtime.interpreter == checker.interpreter:  # The checker's copy is one link, and not thousands.
-        return {"path": checker.own_python, "runfile": runfiles_path(ctx, checker.folder)}, depset([checker.folder])
+    if checker and runtime.interpreter == checker.interpreter:  # The checker's copy is one link, and not thousands.
+        return {"path": checker.own_python, "runfile": runfiles_path(ctx, checker.folder)}, depset()
     return {"path": "", "runfile": runfiles_path(ctx, runtime.interpreter)}, depset([runtime.interpreter], transitive = [runtime.files])
 
-def write_listing(ctx, name, targets, options = {}, may_import = False):
+def write_listing(ctx, name, targets, options = {}, may_import = False, checker = None):
     """Writes that description.
 
     Args:
@@ -35,6 +34,7 @@ def write_listing(ctx, name, targets, options = {}, may_import = False):
       targets: Tars, and Python targets to which `shipped_files` was applied.
       options: Those of a test.
       may_import: Whether the check needs the targets' whole wheels and their interpreters.
+      checker: The CheckerInfo of a test that has the checker's folder in its runfiles.
 
     Returns:
       The listing, and a depset of the files that it names.
@@ -58,7 +58,7 @@ def write_listing(ctx, name, targets, options = {}, may_import = False):
             if may_import and shipped.bytecode:
                 lines.add("bytecode " + shipped.bytecode.listing.short_path)
             if may_import and shipped.runtime:
-                place, needed = _python(ctx, shipped)
+                place, needed = _python(ctx, shipped.runtime, checker)
                 lines.add("python " + json.encode(place))
                 interpreters.append(needed)
         elif _are_tars(target[DefaultInfo].files.to_list()):

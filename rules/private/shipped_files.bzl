@@ -8,14 +8,13 @@ load("@bazel_skylib//lib:paths.bzl", "paths")
 load("@rules_python//python:py_info.bzl", "PyInfo")
 load(":chosen_files.bzl", "choose_files")
 load(":files.bzl", "sources_named")
-load(":providers.bzl", "BytecodeInfo", "CheckerInfo", "LaunchInfo", "PythonInfo")
+load(":providers.bzl", "BytecodeInfo", "LaunchInfo", "PythonInfo")
 load(":tool.bzl", "TOOL_ATTRS")
 
 ShippedInfo = provider(
     "What a check needs to know of a target.",
     fields = {
         "bytecode": "Its BytecodeInfo, or None.",
-        "checker": "The CheckerInfo for its release of Python.",
         "files": "A depset of the files that every check reads.",
         "files_to_import": "A depset of the further files that an import of its wheels may read.",
         "folders": "A depset of the short paths of its folders of first-party data.",
@@ -101,7 +100,6 @@ def _shipped_files_impl(target, ctx):
     main_files = _main_files(ctx, launch, is_program, chosen.first_party)
     return [ShippedInfo(
         bytecode = ([each[BytecodeInfo] for each in deps if BytecodeInfo in each] + [None])[0],
-        checker = ctx.attr._checker[CheckerInfo],
         files = depset(chosen.to_read + main_files, transitive = [each.files for each in below]),
         files_to_import = depset(chosen.to_import, transitive = [each.files_to_import for each in below]),
         folders = depset(chosen.folders, transitive = [each.folders for each in below]),

@@ -85,6 +85,23 @@ toolchain(
     toolchain_type = "@rules_python//python:toolchain_type",
 )
 """
+WITH_PYTHON_VERSION = """
+config_setting(
+    name = "version",
+    flag_values = {"@rules_python//python/config_settings:python_version": "3.9"},
+)
+
+toolchain(
+    name = "by_version",
+    target_settings = [":version"],
+    toolchain = ":pair",
+    toolchain_type = "@rules_python//python:toolchain_type",
+)
+
+py_torch_binary(name = "new", main_module = "only_39", deps = [":only_39"], python_version = "3.9")
+
+torch_check_test(name = "two_versions", targets = [":new", ":old"])
+"""
 SOURCES = {
     "healthy.py": """
 import assets, torchld, written
@@ -226,3 +243,12 @@ def test_import_takes_the_targets_own_python(workspace):
     assert status == 0 and "Imported 1 wheel." in log, log
     output(run(program := built(workspace, "old", *flags)))
     assert check(program)["imports"]["imported"] == ["only-39"]
+
+
+@pytest.mark.skipif(not bazel.OTHER, reason="rules_python 0.22.1 has no such python_version")
+def test_each_target_is_imported_with_its_python_version(workspace):
+    with (workspace.folder / "importing/BUILD.bazel").open("a") as file:
+        file.write(WITH_PYTHON_VERSION)
+    _, log = checked(workspace, "two_versions", "--extra_toolchains=//importing:by_version")
+    with_39, _, with_default = log.partition("//importing:old Checked")
+    assert "Imported 1 wheel." in with_39 and "error[live-crash]" in with_default, log
