@@ -72,7 +72,7 @@ def test_packed_venv(venv, tmp_path, suffix):
         assert (run(there / "bin/python", "-c", IMPORT).returncode == 0) == is_whole
         report = check(file)
         assert (report["ok"], report["distributions"]) == (is_whole, 2)
-        assert json.dumps(report) == json.dumps(check(there)).replace(
+        assert json.dumps(report | {"start": None}) == json.dumps(check(there)).replace(
             str(there), f"{file.name}/opt/.venv"
         )
 
@@ -139,7 +139,10 @@ def test_shiv(wheels, tmp_path):
         tools.run(shiv, "-e", "app:main", "-o", file := folder / name, *options)
         runs = run(tools.bare_python(), file, env={"SHIV_ROOT": tmp_path}).returncode == 0
         assert runs == (name == "whole")
-        forms = [[file], [f"/app/{name}", "--image", in_image(tmp_path / f"{name}-image", file)]]
+        forms = [
+            [file],
+            [f"/app/{name}", "--no-live", "--image", in_image(tmp_path / f"{name}-image", file)],
+        ]
         for given in (*forms, [tar(tmp_path / "outer.tar", folder)]):
             assert [each["library"] for each in errors(*given)] == ["libdep.so.1"] * (not runs)
 
@@ -154,8 +157,8 @@ def test_several_programs_and_a_path_inside(venv, tmp_path):
     image = images.layout(
         tmp_path / "image", images.glibc(), images.python(), images.below("/nowhere", other.parent)
     )
-    assert check("/nowhere/opt/.venv", "--image", image)["ok"]
-    assert not check("/nowhere/other", "--image", image)["ok"]
+    assert check("/nowhere/opt/.venv", "--image", image, "--no-live")["ok"]
+    assert not check("/nowhere/other", "--image", image, "--no-live")["ok"]
     assert "no program at that path" in refusal(torchld("check", "/nowhere/x", "--image", image))
 
 

@@ -144,7 +144,7 @@ def test_what_is_missing_behind_a_wrapper(verdicts, command, script, named):
 @pytest.mark.parametrize(
     ("script", "reason"),
     [
-        (': "${DATABASE:?}"', "sh ended with status 2 before it started a Python"),
+        (': "${DATABASE:?}"', "sh ended with status 2 before it got to a Python's main"),
         ("nvidia-smi", "nvidia-smi"),
         ("sleep 4; exit 1", "sh started no Python in 2 seconds"),
     ],

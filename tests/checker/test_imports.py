@@ -422,3 +422,19 @@ if subprocess.call([sys.executable, "-c", script, *glob.glob(__path__[0] + "/*.s
     wrapper(wheels, code).library("app/libwindow.so", needs=["libgone.so.1"])
     assert not imports(wheels.roots)
     assert only_error(*wheels.roots)["library"] == "libgone.so.1"
+
+
+@pytest.mark.parametrize(("tag", "is_ok"), [("linux_x86_64", False), ("any", True)])
+def test_wheel_that_only_looks_for_its_library(tmp_path, tag, is_ok):
+    app = Wheel(tmp_path / "app", "app", "1.0", tag=f"py3-none-{tag}")
+    app.text(
+        "app/__init__.py", "import ctypes\nraise ImportError(\"Could not find library 'pdf'\")"
+    )
+    report = check(app.root)
+    assert report["ok"] == is_ok and "find library" in report["imports"]["not_imported"]["app"]
+
+
+def test_manylinux_wheel_must_bring_the_library_of_its_own_name(tmp_path):
+    app = Wheel(tmp_path / "app", "ax25", "1.0", tag="py3-none-manylinux_2_28_x86_64")
+    app.extension("ax25", needs=["libax25.so.1"])
+    assert only_error(app.root)["library"] == "libax25.so.1"

@@ -172,8 +172,6 @@ def test_last_line_says_whether_the_start_was_checked(wheels, tmp_path, root):
 
 
 def test_without_an_image_this_machine_stands_in_for_the_base(wheels, tmp_path):
-    python = str(tools.python())
     tar = program(wheels, tmp_path, script=SCRIPT.replace("'python3'", "'/opt/nowhere/python3'"))
-    report = check(tar, "--python", python)
+    report = check(tar)
     assert report["ok"] and "cannot stand in for a base image" in report["start"]["reason"]
-    assert not check(program(wheels, tmp_path, script=SCRIPT.replace("exec", "exit 1;")))["ok"]

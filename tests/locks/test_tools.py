@@ -100,7 +100,10 @@ def test_each_of_uvs_conflicting_extras_with_the_login_of_its_index(index, secon
     done = index.torchld("check", ".", **login, **empty)
     assert done.returncode == 1
     assert re.findall(r"in uv.lock \((.*)\)", done.stdout) == ["extra cpu", "extra cu128"]
-    last = "FAILED: 1 of 2 installs passed. To find pins that pass, run: torchld fix ."
+    last = (
+        "FAILED: 1 of 2 installs passed. Imported 0 wheels. Not imported: app (a library is"
+        " missing). To find pins that pass, run: torchld fix ."
+    )
     assert done.stdout.splitlines()[-1] == last
     assert index.report("uv.lock", "--extra=CPU")["ok"]
     assert "It has cpu, cu128" in refusal(index.torchld("check", "uv.lock", "--extra=gpu"))

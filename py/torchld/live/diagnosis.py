@@ -24,6 +24,11 @@ _NOT_FOUND = re.compile(
 _REFUSED = re.compile(
     r"(/[^\s'\"]+\.so[^\s'\"]*): (undefined symbol|version `|cannot enable executable stack)"
 )
+# How a package says that it has not got its library.
+_COMPLAINT = re.compile(
+    r"(?is)(Import|OS|Runtime|FileNotFound)Error:(?=.*\b(lib\w+|dll|shared object))"
+    r"(?=.*(load|find|found|locate|missing))"
+)
 # The words in which libraries and packages complain of what the sandbox withholds.
 _WITHHELD = {
     Cause.NO_GPU: r"(CUDA|NVIDIA|GPU) driver|no (CUDA|NVIDIA|GPU)|(CUDA|NVML)_ERROR_|NVMLError"
@@ -216,12 +221,12 @@ def _caught_load(graph: Graph, attempt: Attempt, wheels: Sequence[Distribution])
 
 
 def _unseen_load(graph: Graph, attempt: Attempt, wheels: Sequence[Distribution]) -> Failure | None:
-    """Blame a file that is known not to load, if its wheel says that it cannot be imported.
+    """Explain a wheel's own complaint about a library, although no load was seen to fail.
 
-    A wheel may try its library in a child process, or from native code, where no load is seen.
+    A wheel may try its library in a child process or from native code, or only look for the file.
     """
     text = attempt.exceptions[0].text
-    if not re.match(r"(ImportError|OSError|RuntimeError):.*(?i:load|librar)", text):
+    if not (wheels and _COMPLAINT.match(text)):
         return None
     needs = (need for scope in graph.scopes for need in scope.needs if need.is_missing)
     links = [x.link for x in needs if graph.catalog.owner(x.link.needer) in wheels[:1]]
@@ -229,7 +234,9 @@ def _unseen_load(graph: Graph, attempt: Attempt, wheels: Sequence[Distribution])
     if link := min(linked, key=lambda each: known_hosts.is_usual(each.name), default=None):
         failure = _missing_library(graph, link.name, link.needer, _one_line(text))
         return failure._replace(is_linked=True)
-    return None
+    # A wheel for one platform brings its library. Any other leaves it to the host.
+    is_final = wheels[0].platforms or graph.target.is_read
+    return Failure(Cause.REFUSED_FILE if is_final else Cause.THIS_MACHINE, _one_line(text))
 
 
 def _word(library: str) -> str:

@@ -39,7 +39,9 @@ def choose(graph: Graph) -> Interpreter:
         raise CannotImport(f"the wheels are for Python {wanted}, and importing takes 3.9 or later")
     for python in _candidates(graph, wanted):
         base = _base_of(graph, python)
-        version = _version_of(base) if graph.search.header(base) else ""
+        version = (
+            _version_of(base) if (header := graph.search.header(base)) and header.is_program else ""
+        )
         if version and wanted in ("", version) and numbers(version) >= _OLDEST:
             return Interpreter(base, version, python if _holds_wheels(graph, python) else None)
     name = f"Python {wanted}".strip()

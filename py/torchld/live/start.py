@@ -62,11 +62,14 @@ def _run(graph: Graph, command: Command, setup: Setup, seconds: float) -> Start:
         return start._replace(why_unchecked=f"{name} started no Python in {seconds:g} seconds")
     is_own = not command.field  # The user's own wrapper may need a database, a secret or a GPU.
     has_failed = start.python or process.status in _CANNOT_RUN or (is_own and process.status)
-    if has_failed and process.status != _SANDBOX_FAILED and not diagnosis.withheld(last_line):
+    # A signal with no word of explanation may well come from the sandbox, or from a busy machine.
+    is_unclear = process.status == _SANDBOX_FAILED or (process.status > 128 and not output)
+    if has_failed and not is_unclear and not diagnosis.withheld(last_line):
         return start._replace(error=output or f"it ended with status {process.status}")
     ending = f"ended with status {process.status}" if process.status else "ended"
     said = f" ({last_line})" if last_line and process.status else ""
-    return start._replace(why_unchecked=f"{name} {ending} before it started a Python{said}")
+    why = f"{name} {ending} before it got to a Python's main{said}"
+    return Start(command, why_unchecked=why)
 
 
 def _with_python(

@@ -32,7 +32,7 @@ def for_library(graph: Graph, link: Link) -> Blame:
         return Blame.NOBODY  # It is there, but out of reach.
     if _is_promised(graph, link):
         return Blame.PROMISE
-    if is_vendored(link.name):
+    if is_vendored(link.name) or _is_named_for_its_wheel(graph, link):
         return Blame.VENDOR
     is_of_wheels = link.name in policy.cuda or policy.framework_shipping(link.name)
     may_be_the_hosts = not (graph.target.is_read or is_of_wheels or _is_condas(graph, link))
@@ -85,6 +85,13 @@ def requirement_for(
             if unmet := requirements.unmet_by(holder, asker):
                 return unmet, asker
     return None
+
+
+def _is_named_for_its_wheel(graph: Graph, link: Link) -> bool:
+    """Tell whether a manylinux wheel links its project's own library, which it must then bring."""
+    owner = graph.catalog.owner(link.needer)
+    is_own = owner and link.name.lower().startswith(f"lib{owner.name}.")
+    return bool(is_own and owner and owner.promised_glibc and not link.by_name)
 
 
 def _is_condas(graph: Graph, link: Link) -> bool:

@@ -74,7 +74,7 @@ def is_left_to_the_base(graph: Graph, start: Start) -> bool:
     gap = start_graph.cause(RealHost("", "", {}), graph.install, start.error)
     if gap and gap.kind == "library":
         return not any(next(Path(each).rglob(gap.name), None) for each in graph.install.tars)
-    return bool(gap and gap.kind != "mode")
+    return not start.python
 
 
 def _name(start: Start) -> str:
