@@ -1,12 +1,12 @@
 """The benchmarks. Each group takes a scratch folder and yields table rows."""
 
-import os
 import shutil
 
 from benchmarks.builds import builds, small_builds, unlinked_builds
 from benchmarks.bytecode import bytecode
 from benchmarks.imports import imports
 from benchmarks.jobs import example, idle, jax, tensorflow, vllm
+from benchmarks.layers import layers
 from benchmarks.locks import cold_locks, extras, warm_locks
 from benchmarks.measure import compare, installed_torchld, process
 from harness import images, mini, stacks, tools, wheel
@@ -51,12 +51,12 @@ def image(scratch):
     stacks.merge(stacks.newest().values(), scratch / "top/opt/site-packages")
     tools.run("tar", "-cf", scratch / "torch.tar", "-C", scratch / "top", "opt")
     base = images.debian("trixie", "python3", "libgl1")
-    for name, layers in (("Debian", [base]), ("Debian and torch", [base, scratch / "torch.tar"])):
-        layout, _ = images.built_with_umoci(scratch / name, *layers)
+    for name, tars in (("Debian", [base]), ("Debian and torch", [base, scratch / "torch.tar"])):
+        layout, _ = images.built_with_umoci(scratch / name, *tars)
         images.converted(layout, f"oci:{scratch / name}/zstd:app", "--dest-compress-format=zstd")
         for kind, folder in (("gzip", layout), ("zstd", scratch / name / "zstd")):
             blobs = sorted(folder.glob("blobs/*/*"), key=lambda path: path.stat().st_size)
-            tar = process("sh", "-c", 'for x; do tar -tf "$x"; done', "", *blobs[-len(layers) :])
+            tar = process("sh", "-c", 'for x; do tar -tf "$x"; done', "", *blobs[-len(tars) :])
             again = process(
                 torchld,
                 "check",
@@ -81,32 +81,6 @@ def wheels(scratch):
     ours = process(installed_torchld(scratch), "check", "--no-live", files)
     unzip = process("unzip", "-tq", files / "*.whl")
     yield compare("check of the `.whl` files", ours, "`unzip -tq`", unzip, pairs=2)
-
-
-def layers(scratch):
-    """Its venv has no interpreter at first, so that nothing is compiled."""
-    torchld, venv, output = installed_torchld(scratch), scratch / "program", scratch / "output"
-    stacks.merge(stacks.newest().values(), venv / "lib/python3.11/site-packages", headers=True)
-    (venv / "pyvenv.cfg").write_text("home = /usr/bin\n")
-    command = (torchld, "layers", "--no-live", venv, "--output", output)
-    again = process(*command, env={"XDG_CACHE_HOME": scratch})
-
-    def afresh(run):
-        def once():
-            tools.remove(output)
-            output.mkdir()
-            os.sync()
-            return run()
-
-        return once
-
-    tar = afresh(process("tar", "-cf", output / "all.tar", "-C", scratch, venv.name))
-    yield compare(
-        "`torchld layers` and its check, no bytecode", afresh(again), "`tar -c`", tar, pairs=3
-    )
-    (venv / "bin").mkdir()
-    (venv / "bin/python").symlink_to(tools.python())
-    yield compare("the same with bytecode", afresh(again), "`tar -c`", tar, pairs=1, warm_up=False)
 
 
 def toolkit(scratch):

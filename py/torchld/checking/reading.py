@@ -55,7 +55,7 @@ class _Named(NamedTuple):
 
 
 class Reading(ExitStack):
-    """Wheels stay unpacked until it is closed. An image stays in the store."""
+    """Wheels stay unpacked until it is closed. Images and layers stay in the store."""
 
     def __init__(self, request: Request, store_folder: StoreFolder) -> None:
         super().__init__()
@@ -131,16 +131,15 @@ class Reading(ExitStack):
         from torchld.sources.store import Store
 
         store = Store(self._store_folder(), self._scratch)
-        self.callback(store.trim)
+        self.callback(store.close)
         return store
 
     @cached_property
     def _archives(self) -> Archives:
         from torchld.sources.images.programs import Archives
 
-        return Archives(
-            self._scratch, self._settings.platform, whole=imports.may_run(self._request)
-        )
+        whole = imports.may_run(self._request)
+        return Archives(self._scratch, self._settings.platform, whole, lambda: self._store)
 
     def _unpack(self, packed: Sequence[Path]) -> Install:
         return self._archives.unpack(packed)

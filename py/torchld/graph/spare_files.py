@@ -22,20 +22,32 @@ def for_other_releases(graph: Graph) -> Iterator[str]:
             yield scope.root
 
 
-def never_named(graph: Graph) -> list[str]:
-    """No file links or opens them, and neither their wheel nor one that requires it names them."""
+def never_named(graph: Graph, answers: dict[str, bool]) -> list[str]:
+    """No file links or opens them, and neither their wheel nor one that requires it names them.
+
+    `answers` says whether a wheel names a library, and gets each new answer. A caller can keep it
+    while the wheels stay the same. It has nothing about the user's own projects.
+    """
     users = {
         path: [owner, *graph.requirements.dependents(owner)] for path, owner in _unlinked(graph)
     }
     for user in graph.catalog:  # So that the Python of each is read once.
+        known = {} if user.is_from_a_folder else answers
         for path in [each for each in users if user in users[each]]:
-            clue = _clue(os.path.basename(path))
-            openers = (x for x in graph.files.of(user) if graph.binding.opens_libraries(x))
-            is_opened = any(each != path and graph.strings.has(each, clue) for each in openers)
-            if is_opened or graph.packages.mentions(user, clue):
+            if (question := f"{user} {graph.catalog.name(path)}") not in known:
+                known[question] = _names(graph, user, path)
+            if known[question]:
                 del users[path]
     usages = {path: graph.usages.own(path) for path in users}
     return [path for path, usage in usages.items() if usage.role > Role.USED and not usage.builds]
+
+
+def _names(graph: Graph, user: Distribution, library: str) -> bool:
+    """Tell whether a wheel's Python or native code has the name of a library."""
+    clue = _clue(os.path.basename(library))
+    openers = (x for x in graph.files.of(user) if graph.binding.opens_libraries(x))
+    is_opened = any(each != library and graph.strings.has(each, clue) for each in openers)
+    return is_opened or graph.packages.mentions(user, clue)
 
 
 def _unlinked(graph: Graph) -> Iterator[tuple[str, Distribution]]:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import json
 import os
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -16,6 +17,8 @@ from typing import NamedTuple
 from torchld.checking import checks
 from torchld.checking.request import Request
 from torchld.errors import InputError
+from torchld.graph import spare_files
+from torchld.graph.build import Graph
 from torchld.layers import (
     bytecode,
     dockerfile,
@@ -36,6 +39,8 @@ from torchld.runtime import disk
 from torchld.sources import bootstraps, cache_folder, runfiles_trees
 from torchld.sources.store import Store
 
+_ANSWERS = "answers.json"
+
 
 class _Program(NamedTuple):
     entries: list[Entry]
@@ -45,8 +50,32 @@ class _Program(NamedTuple):
     moves: Sequence[Move] = ()
 
 
+class Packed(NamedTuple):
+    layers: dict[Path, list[Entry]]  # By the tar that each was written to, in their order.
+    notes: str  # What became of unlisted files, and how to build and start the image.
+
+
 def run(path: str, output: str, exclude: Sequence[str], request: Request) -> tuple[str, Report]:
-    """Returns the report of their weight, and that of the check."""
+    """Pack and check a program. Return the report of the packing, and that of the check."""
+    layers, notes = pack(path, output, exclude)
+    sizes = {file.name: file.stat().st_size for file in layers}
+    items = [
+        weight.Item(x.name, x.size, x.wheel.name if x.wheel else "", x.part is Part.CODE)
+        for entries in layers.values()
+        for x in entries
+    ]
+    request = request._replace(given=list(map(str, layers)))
+
+    def reports(graph: Graph) -> tuple[str, Report]:
+        return weight.render(sizes, items, graph, answers), checks.report_of(graph, request)[0]
+
+    with _answers_about([file for file in layers if file.name != plan.CODE_FILE]) as answers:
+        text, report = checks.with_graph(request, reports)
+    return text + notes, report
+
+
+def pack(path: str, output: str, exclude: Sequence[str]) -> Packed:
+    """Write the layers that have changed, and the Dockerfile."""
     if sys.platform == "win32":
         raise InputError("layers can be made only on Linux")
     folder, unlisted = Path(os.path.abspath(output)), Unlisted()
@@ -67,18 +96,27 @@ def run(path: str, output: str, exclude: Sequence[str], request: Request) -> tup
         list(pool.map(write, files, (each.entries for each in layers)))
         written = output_folder.write_dockerfile(folder, recipe)
     store.trim()
-    sizes = {file.name: file.stat().st_size for file in files}
-    kept = (entry for layer in layers for entry in layer.entries)
-    items = [
-        weight.Item(x.name, x.size, x.wheel.name if x.wheel else "", x.part is Part.CODE)
-        for x in kept
-    ]
-    request = request._replace(given=list(map(str, files)))
-    text, report = checks.with_graph(
-        request, lambda x: (weight.render(sizes, items, x), checks.report_of(x, request)[0])
-    )
-    text += f"{unlisted.render()}In the image, start it with {program.command}.\n"
-    return f"{text}{_how_to_build(output, written)}\n\n", report
+    notes = f"{unlisted.render()}In the image, start it with {program.command}.\n"
+    notes += f"{_how_to_build(output, written)}\n\n"
+    return Packed({file: layer.entries for file, layer in zip(files, layers)}, notes)
+
+
+@contextlib.contextmanager
+def _answers_about(files: Sequence[Path]) -> Iterator[dict[str, bool]]:
+    """Give what earlier reports found out about the wheels in these tars, and store the rest."""
+    store = Store(cache_folder.path(), Path(os.devnull))
+    inputs = [disk.signature(str(each)) for each in (*files, spare_files.__file__)]
+    key = f"answers-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:32]}"
+    folder = store.find(key) if store.is_kept else None
+    answers: dict[str, bool] = {}
+    with contextlib.suppress(OSError):
+        answers |= json.loads((folder / _ANSWERS).read_bytes()) if folder else {}
+    count = len(answers)
+    yield answers
+    with contextlib.suppress(OSError):
+        if store.is_kept and len(answers) > count:
+            store.remove(key)
+            store.entry(key, lambda new: (new / _ANSWERS).write_text(json.dumps(answers)))
 
 
 def _dockerfile(program: _Program, files: Sequence[Path]) -> str:

@@ -15,7 +15,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from torchld.errors import InputError
-from torchld.layers import dockerfile, plan, tars
+from torchld.formats import layer_mark
+from torchld.layers import dockerfile, plan
 
 _SCRATCH_PREFIX = ".torchld-"
 _SCRATCH_NAME = re.compile(re.escape(_SCRATCH_PREFIX) + r"[a-z0-9_]{8}")
@@ -85,7 +86,7 @@ def _locked(folder: Path) -> Iterator[None]:
 def _is_our_layer(file: Path) -> bool:
     """Whether the file has both a layer's name and its mark. A renamed copy is the user's."""
     is_plain = file.is_file() and not file.is_symlink()
-    return is_plain and plan.is_file_name(file.name) and tars.has_mark(file)
+    return is_plain and plan.is_file_name(file.name) and layer_mark.is_on(file)
 
 
 def _is_our_dockerfile(file: Path) -> bool:

@@ -2,63 +2,81 @@
 
 from __future__ import annotations
 
-import filecmp
-import io
 import posixpath
 import tarfile
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from torchld.errors import InputError
+from torchld.formats import copying, layer_mark
 from torchld.layers.entries import TOP, Entry
 
 _TIME = 946684800  # The year 2000, since a zip that a program makes can hold no date before 1980.
-_WORTH_COMPARING = 1 << 16
-# The first member has this extended header. POSIX tells every reader to ignore a comment.
-_MARK = {"comment": "A layer that torchld wrote"}
+_LARGE = 1 << 16  # Such a file is worth comparing with others, and worth copying in the kernel.
+_CHUNK = 1 << 20
 
 
 def write(file: Path, entries: Sequence[Entry]) -> None:
-    """The top folder has no member, so that a base image's own keeps its owner."""
+    """Write the entries as a tar.
+
+    The top folder has no member, so that the base image's own keeps its owner where it can.
+    """
     folders, earlier = {TOP}, dict[tuple[str, int], list[Entry]]()
-    with tarfile.open(file, "w", copybufsize=1 << 20) as tar:  # type: ignore[call-overload]
+    with file.open("wb", _CHUNK) as stream:
+        tar = _Tar(stream)
         for entry in entries:
             is_folder = not (entry.source or entry.link) and entry.content is None
             for folder in _new_folders(entry.name + "/" * is_folder, folders):
-                _add(tar, _member(folder, tarfile.DIRTYPE, 0o755))
-            member = _member(entry.name, tarfile.REGTYPE, 0o755 if entry.is_executable else 0o644)
+                tar.add_header(folder, tarfile.DIRTYPE, 0o755)
+            mode = 0o755 if entry.is_executable else 0o644
             if entry.link:
-                _add(tar, _member(entry.name, tarfile.SYMTYPE, 0o777, entry.link))
+                tar.add_header(entry.name, tarfile.SYMTYPE, 0o777, link=entry.link)
             elif twin := _twin(entry, earlier):
-                _add(tar, _member(entry.name, tarfile.LNKTYPE, member.mode, twin))
+                tar.add_header(entry.name, tarfile.LNKTYPE, mode, link=twin)
             elif not is_folder:
-                member.size, content = entry.size, entry.content
-                with (
-                    open(entry.source, "rb", 0) if content is None else io.BytesIO(content) as data
-                ):
-                    _add(tar, member, data)
-            tar.members.clear()
+                tar.add_header(entry.name, tarfile.REGTYPE, mode, size=entry.size)
+                tar.add_content(entry)
+        tar.end()
 
 
-def has_mark(file: Path) -> bool:
-    """Whether `write` made this tar."""
-    with suppress(OSError, tarfile.TarError), tarfile.open(file, "r:") as tar:
-        first = tar.next()
-        return bool(first and first.pax_headers.get("comment") == _MARK["comment"])
-    return False
+class _Tar:
+    """Writes the same bytes as `tarfile.TarFile`, but has the kernel copy large files."""
 
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream, self._size = stream, 0
 
-def _add(tar: tarfile.TarFile, member: tarfile.TarInfo, data: BinaryIO | None = None) -> None:
-    if tar.offset == 0:
-        member.pax_headers = _MARK
-    tar.addfile(member, data)
+    def add_header(self, name: str, kind: bytes, mode: int, link: str = "", size: int = 0) -> None:
+        member = tarfile.TarInfo(name)
+        member.type, member.mode, member.linkname, member.mtime = kind, mode, link, _TIME
+        member.size, member.pax_headers = size, {} if self._size else layer_mark.HEADER
+        self._write(member.tobuf(tarfile.PAX_FORMAT))
 
+    def add_content(self, entry: Entry) -> None:
+        if entry.content is not None:
+            self._write(entry.content)
+        else:
+            with open(entry.source, "rb", buffering=0) as source:
+                try:
+                    self._copy(source, entry.size)
+                except EOFError as error:
+                    raise InputError(f"{entry.source}: it changed while it was packed") from error
+        self._write(bytes(-self._size % tarfile.BLOCKSIZE))
 
-def _member(name: str, kind: bytes, mode: int, link: str = "") -> tarfile.TarInfo:
-    member = tarfile.TarInfo(name)
-    member.type, member.mode, member.linkname, member.mtime = kind, mode, link, _TIME
-    return member
+    def end(self) -> None:
+        self._write(bytes(2 * tarfile.BLOCKSIZE))
+        self._write(bytes(-self._size % tarfile.RECORDSIZE))
+
+    def _copy(self, source: BinaryIO, size: int) -> None:
+        data = source.read(size) if size < _LARGE else b""
+        self._write(data)
+        if rest := size - len(data):
+            copying.copy(source.fileno(), len(data), rest, self._stream)
+            self._size += rest
+
+    def _write(self, data: bytes) -> None:
+        self._stream.write(data)
+        self._size += len(data)
 
 
 def _new_folders(name: str, known: set[str]) -> Iterator[str]:
@@ -73,11 +91,17 @@ def _twin(entry: Entry, earlier: dict[tuple[str, int], list[Entry]]) -> str | No
 
     Only neighbours become one file, since a library's folder decides what it loads.
     """
-    if not entry.source or entry.size < _WORTH_COMPARING:
+    if not entry.source or entry.size < _LARGE:
         return None
     others = earlier.setdefault((posixpath.dirname(entry.name), entry.size), [])
     for other in (each for each in others if each.is_executable == entry.is_executable):
-        if filecmp.cmp(other.source, entry.source, shallow=False):
+        if _is_same(other.source, entry.source):
             return other.name
     others.append(entry)
     return None
+
+
+def _is_same(first: str, second: str) -> bool:
+    """Compare two files of one size. `filecmp` reads too little at a time for large libraries."""
+    with open(first, "rb") as one, open(second, "rb") as other:
+        return all(chunk == other.read(_CHUNK) for chunk in iter(lambda: one.read(_CHUNK), b""))

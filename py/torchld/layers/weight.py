@@ -35,7 +35,13 @@ class _Saving(NamedTuple):
     loss: str
 
 
-def render(layers: Mapping[str, int], items: Sequence[Item], graph: Graph) -> str:
+def render(
+    layers: Mapping[str, int],
+    items: Sequence[Item],
+    graph: Graph,
+    answers: dict[str, bool] | None = None,
+) -> str:
+    """Return the report. `answers` is for `spare_files.never_named`, which is slow without them."""
     wheels: Counter[str] = Counter()
     for item in (each for each in items if each.wheel and each.size):
         wheels[item.wheel] += item.size
@@ -43,7 +49,9 @@ def render(layers: Mapping[str, int], items: Sequence[Item], graph: Graph) -> st
     lines += (_row(size, name) for name, size in layers.items())
     lines += ["", "Wheels:", *(_row(size, name) for name, size in wheels.most_common())]
     lines += _large_files_in_code(items)
-    savings = sorted(_savings(items, wheels, graph), reverse=True)
+    savings = sorted(
+        _savings(items, wheels, graph, {} if answers is None else answers), reverse=True
+    )
     lines += ["", "What could go:"] if savings else []
     for size, what, patterns, loss in savings:
         lines += [_row(size, what), wrap(printable(f"You would lose {loss}."), " " * 14)]
@@ -77,7 +85,9 @@ def _row(size: int, text: str) -> str:
     return f"{_megabytes(size):>12}  {printable(text)}"
 
 
-def _savings(items: Sequence[Item], wheels: Counter[str], graph: Graph) -> Iterator[_Saving]:
+def _savings(
+    items: Sequence[Item], wheels: Counter[str], graph: Graph, answers: dict[str, bool]
+) -> Iterator[_Saving]:
     dispensable = knowledge.dispensable_wheels()
     for name, loss in dispensable.items():
         yield from [_Saving(wheels[name], name, [name], loss)] if name in wheels else ()
@@ -88,7 +98,7 @@ def _savings(items: Sequence[Item], wheels: Counter[str], graph: Graph) -> Itera
         loss = "cpp_extension, torch.compile on a CPU, and other code that compiles as it runs"
         yield _Saving(size, "headers", ["*/include/*"], loss)
     others = list(spare_files.for_other_releases(graph))
-    unused = [path for path in spare_files.never_named(graph) if path not in others]
+    unused = [path for path in spare_files.never_named(graph, answers) if path not in others]
     for paths, what, loss in (
         (others, "builds for another torch or CUDA", "nothing, as they do not load with this lock"),
         (unused, "libraries that nothing links or names", "any use that works out such a name"),

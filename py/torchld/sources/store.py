@@ -1,4 +1,4 @@
-"""Keeps reports, and what was unpacked from an image, for the next check.
+"""Keeps reports, and what was unpacked from an image or from layers, for the next check.
 
 It can change the time that a check takes, and never the verdict. An entry is used only if its
 content is as it was written. Without a store, a scratch folder serves.
@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 import time
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 MOST_BYTES = 10 << 30
@@ -41,6 +42,8 @@ class Store:
         self._suffix = f"{zlib.crc32(b''.join(map(Path.read_bytes, code))):08x}"
         self._used: dict[Path, int] = {}  # The `_state` of each entry when it was handed out.
         self._has_failed = False
+        self._checks: list[Callable[[], bool]] = []  # Whether each entry of `keep` is unchanged.
+        self._held = contextlib.ExitStack()
 
     def find(self, key: str) -> Path | None:
         """None also if its files have since been changed or deleted."""
@@ -61,6 +64,44 @@ class Store:
             self._has_failed |= isinstance(error.__cause__ or error, OSError)
             raise
 
+    def has_room_for(self, size: int) -> bool:
+        """Whether an entry of this many bytes would outlast the check."""
+        return self.is_kept and size <= MOST_BYTES
+
+    @contextlib.contextmanager
+    def changing(self, key: str) -> Iterator[Path | None]:
+        """Lock an entry that is updated in place until `close`, and give its folder.
+
+        Give None if another check has it. The caller must test what is in the folder before it
+        trusts that, and then call `keep`. If the update fails, the entry is deleted.
+        """
+        entry = self._path(key)
+        if not self._lock(entry):
+            yield None
+            return
+        try:
+            yield entry
+        except Exception as error:
+            self._has_failed |= isinstance(error.__cause__ or error, OSError)
+            _remove(entry)
+            raise
+
+    def keep(
+        self, key: str, size: int, is_unchanged: Callable[[], bool], secrets: Sequence[str]
+    ) -> None:
+        """Note an entry that was updated in place. Its files in `secrets` go at `close`."""
+        self._checks.append(is_unchanged)
+        for each in secrets:
+            self._held.callback(_unlink, each)
+        with contextlib.suppress(OSError):
+            (self._path(key) / "stamp").write_bytes(b"%d" % size)
+            os.utime(self._path(key))
+
+    def close(self) -> None:
+        """Free the entries that it has locked, and trim the store."""
+        self._held.close()
+        self.trim()
+
     def remove(self, key: str) -> None:
         _remove(self._path(key))
 
@@ -68,6 +109,7 @@ class Store:
         """Whether it could be written, and nothing that it has handed out has changed since."""
         with contextlib.suppress(OSError):
             is_same = all(_state(entry) == state for entry, state in self._used.items())
+            is_same = is_same and all(is_unchanged() for is_unchanged in self._checks)
             return not self.is_kept or (is_same and not self._has_failed)
         return False
 
@@ -78,12 +120,28 @@ class Store:
             entries = self._folder.iterdir() if self.is_kept else ()
             for entry in sorted(entries, key=os.path.getmtime, reverse=True):
                 age, is_draft = now - entry.stat().st_mtime, entry.name.startswith("draft-")
-                room -= _size(entry)
-                if age > _SECONDS_TO_FILL if is_draft else age > _SECONDS_KEPT or room < 0:
+                room -= (size := _size(entry))
+                is_over = room < 0 and size  # An empty entry says that a layer is up to date.
+                if age > _SECONDS_TO_FILL if is_draft else age > _SECONDS_KEPT or is_over:
                     _remove(entry)
 
     def _path(self, key: str) -> Path:
         return self._folder / f"{key}-{self._suffix}"
+
+    def _lock(self, entry: Path) -> bool:
+        """Return whether it has got the lock. The system frees that if this process is killed."""
+        if sys.platform == "win32":
+            return False
+        import fcntl
+
+        try:
+            entry.mkdir(exist_ok=True)
+            descriptor = os.open(entry, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+            self._held.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            return False
+        return True
 
     def _filled(self, key: str, fill: Callable[[Path], object]) -> Path:
         entry, draft = self._path(key), self._folder / f"draft-{os.urandom(8).hex()}"
@@ -119,6 +177,11 @@ def _remove(folder: Path) -> None:
         import shutil  # A check that only reads the store is the quicker without it.
 
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _unlink(file: str) -> None:
+    with contextlib.suppress(OSError):
+        os.unlink(file)
 
 
 def _size(entry: Path) -> int:

@@ -13,17 +13,40 @@ import zipfile
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from torchld.formats.permissions import Permission
 from torchld.runtime.formats.names import is_library_name
 from torchld.sources import limits
 from torchld.sources.images import streams
-from torchld.sources.images.tree import Node, Tree
+from torchld.sources.images.tree import Leaf, Node, Tree
 from torchld.sources.unpacker import Unpacker
 
 _OF_A_PROGRAM = re.compile(r"(-packages|runfiles)/")
+_SPECIAL_NAMES = frozenset(("", ".", ".."))
 _MOUNTED = ("proc", "sys", "dev")
+
+
+class Member(NamedTuple):
+    """The header of a tar's member."""
+
+    name: str
+    kind: str  # "folder", "link", "hard link", "file", or empty for a device or the like.
+    link: str
+    size: int
+    holes: int  # How many of its bytes the tar does not store, if it is sparse.
+    offset: int  # Of its content in the tar.
+    owner: int
+    group: int
+    mode: int
+
+    @classmethod
+    def from_header(cls, header: tarfile.TarInfo) -> Member:
+        kinds = {"folder": header.isdir(), "link": header.issym() and header.linkname}
+        kinds |= {"hard link": header.islnk(), "file": header.isreg()}
+        kind = next((name for name, is_so in kinds.items() if is_so), "")
+        sizes = (header.size, _holes(header), header.offset_data)
+        return cls(header.name, kind, header.linkname, *sizes, header.uid, header.gid, header.mode)
 
 
 def laid(contents: Path, unpacker: Callable[[], Unpacker], add: Callable[[Layers], None]) -> Layers:
@@ -57,25 +80,30 @@ class Layers:
         return {end: name for end, name in ends if not self._unpacker.is_text(end)}
 
     def add_tar(self, members: streams.Members) -> None:
+        def node_of(path: list[str], member: Member) -> Node | None:
+            return self._file(path, member.size, member.mode, partial(archive.extractfile, header))
+
         self.tree.layer += 1
         with contextlib.closing(members):
-            for archive, member in members:
-                self._unpacker.count(member.name, member.size, member.linkname, _holes(member))
-                path, node = self._names(member.name), None
-                if member.isdir():
-                    node = Node()
-                elif member.issym() and member.linkname:
-                    node = Node(link=member.linkname)
-                elif member.islnk():
-                    node = self.tree.copy_of(end := self._names(member.linkname))
-                    self._lost_links += [] if node else [(_joined(path), _joined(end))]
-                elif member.isreg():
-                    opener = partial(archive.extractfile, member)
-                    node = self._file(path, member.size, member.mode, opener)
-                if node and (member.isdir() or member.isreg()):
-                    node.permission = Permission(member.uid, member.gid, member.mode & 0o777)
-                if path:
-                    self.tree.put(path, node)
+            for archive, header in members:  # noqa: B007 - `node_of` reads them.
+                self.add_member(Member.from_header(header), node_of)
+
+    def add_member(
+        self, member: Member, node_of: Callable[[list[str], Member], Node | None]
+    ) -> None:
+        """Apply a member of a tar. `node_of` gives the node of a regular file, if it is kept."""
+        self._unpacker.count(member.name, member.size, member.link, member.holes)
+        path, node = self._names(member.name), None
+        if member.kind in ("file", "folder"):
+            if node := node_of(path, member) if member.kind == "file" else Node():
+                node.permission = Permission(member.owner, member.group, member.mode & 0o777)
+        elif member.kind == "link":
+            node = Node(link=member.link)
+        elif member.kind == "hard link":
+            node = self.tree.copy_of(end := self._names(member.link))
+            self._lost_links += [] if node else [(_joined(path), _joined(end))]
+        if path:
+            self.tree.put(path, node)
 
     def add_zip(self, archive: zipfile.ZipFile) -> None:
         for member in archive.infolist():
@@ -109,7 +137,25 @@ class Layers:
                         self.tree.put(path, self._file(path, size, mode, lambda: open(entry, "rb")))  # noqa: B023, SIM115
 
     def write(self, root: Path) -> None:
-        """A program's broken links to libraries and wheels stay, so that a check can name them."""
+        """Write the tree to a new folder."""
+        root.mkdir()
+        made = {root}
+        for path, (content, link) in self.leaves().items():
+            file = root / path
+            if (folder := file.parent if content or link else file) not in made:
+                folder.mkdir(parents=True, exist_ok=True)
+                made.add(folder)
+            if content:
+                os.link(content, file)
+            elif link:
+                file.symlink_to(link)
+        self.tree.write_permissions(root)
+
+    def leaves(self) -> dict[str, Leaf]:
+        """Return each file, link and empty folder to write, by its path.
+
+        A program's broken links to libraries and wheels stay, so that a check can name them.
+        """
         broken: set[str] = set()
         for path, link in self.tree.broken_links() if self._unpacker.with_python else ():
             is_programs, name = _OF_A_PROGRAM.search(path), posixpath.basename(path)
@@ -124,10 +170,13 @@ class Layers:
                         f"its member {path} is a link to {link}, which is outside it. Pack the"
                         " files themselves, as `tar --dereference` does"
                     )
-        self.tree.write(root, broken)
+        return dict(self.tree.leaves(broken))
 
     def _names(self, path: str) -> list[str]:
         """As in a container, `..` at the top leads nowhere."""
+        names = path.split("/")
+        if os.name != "nt" and _SPECIAL_NAMES.isdisjoint(names):
+            return names
         if not self._is_image:
             climbs = posixpath.normpath(path.lstrip("/")).partition("/")[0] == ".."
             if climbs or (os.name == "nt" and re.search(r"[\\:]", path)):

@@ -7,6 +7,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from torchld import sources
 from torchld.errors import InputError
 from torchld.runtime import disk
 from torchld.sources import archive_names, archives, wheels
-from torchld.sources.images import formats, streams, unpacking
+from torchld.sources.images import formats, kept_layers, streams, unpacking
 from torchld.sources.images.layers import Layers, laid
 from torchld.sources.images.unpacking import naming
 from torchld.sources.install import Install, Unreachable
@@ -29,6 +30,7 @@ class Archives:
     scratch: Path
     platform: str | None
     whole: bool  # Keep every byte, so that the program can be imported.
+    store: Callable[[], Store]
     depth: int = 0  # In other archives.
 
     def unpack(self, packed: Sequence[Path]) -> Install:
@@ -85,8 +87,8 @@ class Archives:
     def _program(self, files: Sequence[Path], inside: Sequence[Path]) -> Install:
         if self.depth > 1:
             raise InputError(f"{files[0]}: it is inside two other archives; unpack the outer one")
-        top = self._folder() / "files"
-        links = self._write(files, top)
+        top, layers = self._kept(files) or self._write(files)
+        links = tuple((f"/{path}", text) for path, text in layers.tree.broken_links())
         name = "+".join(file.name for file in files) if len(files) < 3 else "layers"
         own = Install(names=((str(top), name),))
         paths = [str(top / each) for each in inside] or [str(top)]
@@ -100,8 +102,15 @@ class Archives:
         # Wheel files are not a program yet. Anything else has a launcher only if one is found.
         return install if install.unpacked else install + Install(has_launcher=False)
 
-    def _write(self, files: Sequence[Path], top: Path) -> tuple[tuple[str, str], ...]:
-        """Unpack the files. Return the links that lead to nothing in them, and so were left out."""
+    def _kept(self, files: Sequence[Path]) -> tuple[Path, Layers] | None:
+        """Update the store's copy of torchld's own layers. Only an import needs whole files."""
+        if self.depth or not (self.whole and archive_names.is_tar(files[0].name)):
+            return None
+        with _naming(files):
+            return kept_layers.unpack(files, self.store())
+
+    def _write(self, files: Sequence[Path]) -> tuple[Path, Layers]:
+        """Unpack the files into a scratch folder. Return that folder, and their tree."""
 
         def add(layers: Layers) -> None:
             for file in files:
@@ -112,8 +121,9 @@ class Archives:
                     with wheels.opened(file, "zip") as archive:
                         layers.add_zip(archive)
 
+        top = self._folder() / "files"
         contents = top.with_name("contents")
-        with naming(f"{' and '.join(map(str, files))}: cannot unpack it"):
+        with _naming(files):
             layers = laid(contents, lambda: Unpacker(self._is_kept_whole), add)
             layers.write(top)
         shutil.rmtree(contents)
@@ -121,13 +131,17 @@ class Archives:
             with files[0].open("rb") as source:
                 if archive_names.is_tar(files[0].name) and formats.starts_as_an_image(source):
                     raise InputError(f"{files[0]}: it is an image, so give it with --image")
-        return tuple((f"/{path}", text) for path, text in layers.tree.broken_links())
+        return top, layers
 
     def _is_kept_whole(self, path: str) -> bool:
         return self.whole or path.endswith((".whl", ".pex", ".pyz"))
 
     def _folder(self) -> Path:
         return Path(os.path.realpath(tempfile.mkdtemp(dir=self.scratch)))
+
+
+def _naming(files: Sequence[Path]) -> AbstractContextManager[None]:
+    return naming(f"{' and '.join(map(str, files))}: cannot unpack it")
 
 
 def _is_run_in_place(file: Path, top: Path) -> bool:

@@ -6,6 +6,7 @@ import copy
 import os
 from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from torchld.formats import permissions
 from torchld.formats.permissions import Permission
@@ -32,17 +33,24 @@ class Node:
         return not (self.link or self.content)
 
 
+class Leaf(NamedTuple):
+    """What is written at a path. It is a folder, unless it has a `content` or a `link`."""
+
+    content: str = ""
+    link: str = ""
+
+
 class Tree:
     def __init__(self) -> None:
         self._root, self._size = Node(), 0
         self.layer = 0
+        self._last: tuple[int, Sequence[str], Node] | None = None  # See `_folder_for`.
 
     def put(self, path: Sequence[str], node: Node | None) -> None:
         """None stands for a file that is not kept. It still replaces what was there."""
-        found = self._walk(path[:-1], create=True)
-        if not found:
+        folder, name = self._folder_for(path[:-1]), path[-1]
+        if not folder:
             return  # Below a link that leads nowhere.
-        folder, name = found[-1][1], path[-1]
         if name.startswith(_WHITEOUT):
             self._hide(
                 folder, list(folder.children) if name == _OPAQUE else [name[len(_WHITEOUT) :]]
@@ -62,31 +70,28 @@ class Tree:
 
     def broken_links(self) -> Iterator[tuple[str, str]]:
         """The path and text of each link that leads to nothing that is kept."""
-        for path, node in self._leaves(self._root, ()):
-            if node.link and not self._walk(path):
-                yield "/".join(path), node.link
+        for path, node in self._leaves():
+            if node.link and not self._walk(path.split("/")):
+                yield path, node.link
 
-    def write(self, root: Path, broken: Container[str]) -> None:
-        """Each link is written as a relative path straight to its end.
+    def leaves(self, broken: Container[str]) -> Iterator[tuple[str, Leaf]]:
+        """Yield each file, link and empty folder. A link is a relative path straight to its end.
 
         A link with no end is left out, unless its path is among the `broken`.
         """
-        root.mkdir()
-        made = {root}
-        for path, node in self._leaves(self._root, ()):
-            end = self._walk(path) if node.link else None
-            if node.link and not end and "/".join(path) not in broken:
-                continue
-            file, target = root.joinpath(*path), root.joinpath(*(name for name, _ in end or ()))
-            for folder in {file.parent, target if end and end[-1][1].is_folder else root} - made:
-                folder.mkdir(parents=True, exist_ok=True)
-                made.add(folder)
-            if node.link:
-                file.symlink_to(os.path.relpath(target, file.parent) if end else _NOWHERE)
-            elif node.is_folder:
-                file.mkdir(exist_ok=True)
-            else:
-                os.link(node.content, file)
+        for path, node in self._leaves():
+            if not node.link:
+                yield path, Leaf(node.content)
+            elif end := self._walk(path.split("/")):
+                target = "/".join(name for name, _ in end) or "/"
+                yield path, Leaf(link=os.path.relpath(target, os.path.dirname(f"/{path}")))
+                if end[-1][1].is_folder and len(end) > 1:  # All that is in it may be left out.
+                    yield target[1:], Leaf()
+            elif path in broken:
+                yield path, Leaf(link=_NOWHERE)
+
+    def write_permissions(self, root: Path) -> None:
+        """Note beside the written tree who may use its folders and files."""
         permissions.write(root, dict(self._permissions(self._root, "/")))
 
     def _permissions(self, folder: Node, above: str) -> Iterator[tuple[str, Permission]]:
@@ -98,13 +103,28 @@ class Tree:
             elif node.permission and not node.permission.is_open:
                 yield above + name, node.permission
 
-    def _leaves(self, folder: Node, above: tuple[str, ...]) -> Iterator[tuple[Sequence[str], Node]]:
-        """Yield each file, link and empty folder."""
-        for name, node in folder.children.items():
-            path, is_leaf = (*above, name), not node.children
-            yield from (
-                self._leaves(node, path) if node.is_folder and not is_leaf else [(path, node)]
-            )
+    def _leaves(self) -> Iterator[tuple[str, Node]]:
+        """Yield each file, link and empty folder, with its path."""
+        pending = [("", self._root)]
+        for above, folder in pending:
+            for name, node in folder.children.items():
+                if node.children:
+                    pending.append((f"{above}{name}/", node))
+                else:
+                    yield above + name, node
+
+    def _folder_for(self, path: Sequence[str]) -> Node | None:
+        """Return the folder that a path leads to, which is made if need be.
+
+        Most members lie beside the one before. A member cannot change the way to its own folder,
+        unless that way has a link, so the folder is then not looked up again.
+        """
+        if self._last and self._last[:2] == (self.layer, path):
+            return self._last[2]
+        self._last, found = None, self._walk(path, create=True)
+        if found and [name for name, _ in found[1:]] == list(path):
+            self._last = (self.layer, path, found[-1][1])
+        return found[-1][1] if found else None
 
     def _add(self, folder: Node, name: str, node: Node) -> Node:
         self._size += 1

@@ -63,7 +63,7 @@ def unpack(
         def unpacker() -> Unpacker:
             return Unpacker(
                 lambda name: (
-                    (keeps_all and not _may_be_secret(name)) or os.path.basename(name) in whole
+                    (keeps_all and not may_be_secret(name)) or os.path.basename(name) in whole
                 ),
                 is_image=True,
                 with_python=with_python,
@@ -96,7 +96,7 @@ def unpack(
         return Unpacked(str(root), config, os.path.realpath(path) if is_folder else "")
 
 
-def _may_be_secret(path: str) -> bool:
+def may_be_secret(path: str) -> bool:
     """Tell whether a file must stay out of the cache, as a credential or a hidden file must.
 
     A hidden folder may also hold programs, as `.venv` does.

@@ -1,0 +1,27 @@
+"""Copies a part of one file to another inside the kernel, which is what makes large tars quick."""
+
+from __future__ import annotations
+
+import errno
+import os
+import sys
+from typing import BinaryIO
+
+_CHUNK = 1 << 20
+
+
+def copy(source: int, offset: int, size: int, target: BinaryIO) -> None:
+    """Append `size` bytes of the descriptor `source` to `target`. Raise EOFError if it ends."""
+    assert sys.platform != "win32"
+    target.flush()
+    end = offset + size
+    while offset < end:
+        try:
+            count = os.sendfile(target.fileno(), source, offset, end - offset)
+        except OSError as error:  # Some file systems cannot do it, and macOS needs a socket.
+            if error.errno not in (errno.EINVAL, errno.ENOSYS, errno.ENOTSOCK):
+                raise
+            count = os.write(target.fileno(), os.pread(source, min(end - offset, _CHUNK), offset))
+        if not count:
+            raise EOFError("it is cut short")
+        offset += count
