@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from harness import images, tools
-from harness.commands import output, refusal, run, torchld
+from harness.commands import TORCHLD, output, refusal, run, torchld
 from harness.small import CALL
 from harness.wheel import LOCKED, merge
 from torchld.errors import InputError
@@ -133,6 +133,9 @@ def test_real_python_runs_on_a_base_that_has_none(app, wheels, tmp_path, find, p
     version = output(run(python, "-V")).split()[1]
     assert output(images.run_inside(root, PYTHON, "-c", PROBE)) == f"/app/python {version}"
     assert output(images.run_inside(root, PYTHON, "-c", CALL)) == str(LOCKED)
+    # With no sandbox nothing is at `/app/python`, which must not count against the layers.
+    no_sandbox = ("bwrap", "--dev-bind", "/", "/", "--unshare-user", "--disable-userns")
+    assert "Imported 1 wheel" in output(run(*no_sandbox, TORCHLD, "check", "--live", *tars))
     if find is condas_python:
         assert output(images.run_inside(root, PYTHON, "-c", DATA)) == "9:00:00"
 
@@ -294,7 +297,7 @@ def test_python_with_a_short_prefix_gets_a_short_place(tmp_path, monkeypatch):
 
 def moved(tmp_path, content, *moves):
     (file := tmp_path / "file").write_bytes(content)
-    layer = [entries.of_file("app/python/file", Part.PYTHON, str(file))]
+    layer = [entries.of_file("app/py/file", Part.PYTHON, str(file))]
     (entry,) = relocation.in_layer(layer, moves, str(tmp_path))
     return Path(entry.source).read_bytes()
 
@@ -303,15 +306,25 @@ def moved(tmp_path, content, *moves):
     ("old", "new"),
     [
         (b"-L/opt/py/3.11.7/lib '/opt/py/3.11.7'", b"-L/app/py/lib '/app/py'"),
-        (b"/opt/py/3.11.7/venv/bin", b"/app/venv/bin"),
         (b"/opt/py/3.11.70 /usr/opt/py/3.11.7", b"/opt/py/3.11.70 /usr/opt/py/3.11.7"),
         (b"\0/opt/py/3.11.7/lib\0", b"\0/app/py////////lib\0"),
         (b"\0/opt/py/3.11.7\0", b"\0/app/py\0003.11.7\0"),
     ],
 )
 def test_only_whole_paths_are_replaced_and_a_binary_keeps_its_offsets(tmp_path, old, new):
-    moves = Move("/opt/py/3.11.7", "/app/py"), Move("/opt/py/3.11.7/venv", "/app/venv")
-    assert moved(tmp_path, old, *moves) == new
+    assert moved(tmp_path, old, Move("/opt/py/3.11.7", "/app/py")) == new
+
+
+def test_interpreter_is_not_searched_for_the_path_of_the_venv(tmp_path):
+    assert moved(tmp_path, b"\0/venv/x\0", Move("/venv", "/app/venv")) == b"\0/venv/x\0"
+
+
+def test_script_of_a_venv_at_the_top_of_the_image():
+    """After `python -m venv .` in `/app`, the venv's new path starts with its old one."""
+    moves = [Move("/app", "/app/venv"), Move("/app/tools/python", "/app/python")]
+    script = b"#!/app/bin/python -u\n# /app/share /app/tools/python/lib\n"
+    expected = b"#!/app/venv/bin/python -u\n# /app/venv/share /app/python/lib\n"
+    assert relocation.in_script(script, "/app", "/app/venv", moves) == expected
 
 
 def test_binary_with_no_room_for_the_new_path_is_refused(tmp_path):

@@ -59,11 +59,17 @@ def in_text(text: bytes, moves: Sequence[Move]) -> bytes:
     return _pattern(new).sub(lambda match: new[match[0]], text)
 
 
-def in_script(text: bytes, venv: str, place: str) -> bytes:
-    """Return a script of the venv with a plain `#!` line that names the venv's Python at `place`.
+def in_script(text: bytes, venv: str, place: str, moves: Sequence[Move]) -> bytes:
+    """Return a script with each old path replaced, and a plain `#!` line for the venv's Python.
 
-    That also repairs a script of a venv that was renamed. A script for another Python stays.
+    That also repairs a script of a venv that was renamed. `place` is the venv's path in the image.
     """
+    first_line, rest = _split_script(text, venv, place)
+    return first_line + in_text(rest, moves)
+
+
+def _split_script(text: bytes, venv: str, place: str) -> tuple[bytes, bytes]:
+    """Return a script's new `#!` line, and the rest. A script for another Python gets none."""
     if match := _TRAMPOLINE.match(text):
         command = os.fsdecode(match[1])
         if beside := _BESIDE_THE_SCRIPT.match(match[1]):
@@ -71,18 +77,18 @@ def in_script(text: bytes, venv: str, place: str) -> bytes:
         try:
             python, *options = shlex.split(command)
         except ValueError:
-            return text
+            return b"", text
     elif match := _FIRST_LINE.match(text):
         python, options = os.fsdecode(match[1]), os.fsdecode(match[2] or b"").split()
     else:
-        return text
+        return b"", text
     folder, name = os.path.split(python)
     is_own = os.path.realpath(folder) == os.path.realpath(f"{venv}/bin")
     is_gone = not (python.startswith(_OF_THE_SYSTEM) or os.path.exists(python))
     if not (name.startswith("python") and (is_own or is_gone)):
-        return text
+        return b"", text
     name = name if os.path.lexists(f"{venv}/bin/{name}") else "python"
-    return os.fsencode(" ".join([f"#!{place}/bin/{name}", *options]) + "\n") + text[match.end() :]
+    return os.fsencode(" ".join([f"#!{place}/bin/{name}", *options]) + "\n"), text[match.end() :]
 
 
 def in_layer(layer: Sequence[Entry], moves: Sequence[Move], scratch: str) -> Iterator[Entry]:
@@ -92,9 +98,9 @@ def in_layer(layer: Sequence[Entry], moves: Sequence[Move], scratch: str) -> Ite
     library that was built on this machine can, in its RPATH. So wheels are not searched in full.
     """
     for number, entry in enumerate(layer):
-        if moves and entry.source and _may_have_a_path(entry, moves):
+        if entry.source and (own := _moves_for(entry, moves)):
             old = Path(entry.source).read_bytes()
-            new = _in_binary(old, moves, entry.source) if b"\0" in old else in_text(old, moves)
+            new = _in_binary(old, own, entry.source) if b"\0" in old else in_text(old, own)
             if new != old:
                 (copy := Path(scratch, f"0.{number}")).write_bytes(new)
                 entry = entry._replace(source=str(copy), size=len(new))
@@ -114,15 +120,16 @@ def header_of(file: str) -> Header | None:
         return None
 
 
-def _may_have_a_path(entry: Entry, moves: Sequence[Move]) -> bool:
-    is_condas = any(x.is_conda and f"/{entry.name}".startswith(f"{x.new}/") for x in moves)
-    if is_condas or entry.part is Part.PYTHON:
-        return True
+def _moves_for(entry: Entry, moves: Sequence[Move]) -> Sequence[Move]:
+    """Return the moves whose old paths a file may have. An interpreter knows nothing of a venv."""
+    own = [each for each in moves if f"/{entry.name}".startswith(f"{each.new}/")]
+    if entry.part is Part.PYTHON or any(each.is_conda for each in own):
+        return own
     may_be_elf = entry.is_executable or is_so_name(entry.name.rpartition("/")[2])
-    if not (may_be_elf and (header := header_of(entry.source))):
-        return False
+    if not (moves and may_be_elf and (header := header_of(entry.source))):
+        return ()
     paths = os.fsencode(":".join((*header.rpath, *header.runpath, *header.needed)))
-    return in_text(paths, moves) != paths
+    return moves if in_text(paths, moves) != paths else ()
 
 
 def _in_binary(data: bytes, moves: Sequence[Move], file: str) -> bytes:

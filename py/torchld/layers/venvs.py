@@ -12,7 +12,7 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -140,6 +140,7 @@ class _Environment:
             for site in sites
             for folder in dist_info.folders_in(site)
         ]
+        self._real_folder = cache(partial(_real_folder, top))
         self._require_whole()
         self._owners = self._find_owners()
 
@@ -167,9 +168,8 @@ class _Environment:
         for path in chosen.files:
             entry = entries.of_file(f"{self._place}/{path}", part, f"{self._top}/{path}")
             if _MAY_HAVE_A_PATH.fullmatch(path) and (text := _text(entry)):
-                new = relocation.in_script(text, self._top, f"/{self._place}")
-                if (new := relocation.in_text(new, moves)) != text:
-                    entry = relocation.with_content(entry, new)
+                new = relocation.in_script(text, self._top, f"/{self._place}", moves)
+                entry = entry if new == text else relocation.with_content(entry, new)
             found[path] = entry
         for path, end in chosen.links.items():
             found[path] = entries.link_to(f"{self._place}/{path}", part, f"{self._place}/{end}")
@@ -224,7 +224,7 @@ class _Environment:
                 is_alone = file == "__init__.py" and folders[folder] == 1
                 is_marker = is_alone and not disk.text_or_nothing(site, name)
                 is_others = part is Part.WHEEL and (is_marker or _OF_THE_INSTALLER.search(name))
-                path = _real_folder(self._top, root, folder) + file
+                path = self._real_folder(root, folder) + file
                 owners.setdefault(path, []).append((wheel, Part.LINKS if is_others else part))
         return owners
 
@@ -240,7 +240,7 @@ class _Environment:
             if row.startswith((b"/", b".", b'"')) or b".pth," in row or b".json," in row:
                 name = os.fsdecode(row.rsplit(b",", 2)[0].strip(b'"'))
                 folder, _, file = name.rpartition("/")
-                target = _real_folder(self._top, root, folder) + file
+                target = self._real_folder(root, folder) + file
                 if target.startswith(("/", "../")) or selection.is_origin(target):
                     continue
                 if os.path.isabs(name):
@@ -262,7 +262,6 @@ class _Environment:
         return entry._replace(part=Part.CODE) if is_loose and self._place == VENV else entry
 
 
-@cache
 def _real_folder(top: str, root: str, folder: str) -> str:
     """Return the path of a RECORD's folder from the top folder, ready for a file's name to follow.
 
