@@ -96,12 +96,12 @@ def torch_check_test(
     where = {"driver": driver, "gpus": gpus, "image": image, "platform": platform}
     check_test(name, kwargs, targets = targets, settings = settings, strict = strict, live = live, hub = hub, **(launch | where))
 
-def torch_image_layers(name, binary, exclude = [], check = True, settings = None, image = None, gpus = [], driver = "", live = None, **kwargs):
+def torch_image_layers(name, binary, exclude = [], check = True, settings = None, image = None, gpus = [], driver = "", live = None, data_layers = [], **kwargs):
     """The layers of a container image that runs a program as `/app/BINARY`, and `NAME.check`.
 
     Args:
       name: The name of the target, whose files are the tars in the order in which they are laid.
-      binary: A `py_torch_binary`.
+      binary: A `py_torch_binary`. Its `env` and `args` apply in the image.
       exclude: Wheels to leave out, such as "triton", and globs for their files, such as "*.a".
       check: Whether to declare the test `NAME.check`, which also prints what the layers weigh.
       settings: For `NAME.check`, as for `torch_check_test`.
@@ -109,9 +109,10 @@ def torch_image_layers(name, binary, exclude = [], check = True, settings = None
       gpus: For `NAME.check`, as for `torch_check_test`.
       driver: For `NAME.check`, as for `torch_check_test`.
       live: For `NAME.check`, as for `torch_check_test`.
+      data_layers: Targets in the binary's runfiles, such as weights, that each get a layer of their own.
       **kwargs: Attributes that all rules have, such as `visibility`.
     """
-    image_layers(name = name, binary = binary, exclude = exclude, **kwargs)
+    image_layers(name = name, binary = binary, data_layers = data_layers, exclude = exclude, **kwargs)
     if check:
         where = {"driver": driver, "gpus": gpus, "image": image, "live": live}
         check_test(name + ".check", shared_with_check(kwargs) | {"size": "medium"}, targets = [name], settings = settings, **where)

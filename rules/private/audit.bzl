@@ -1,6 +1,6 @@
 """The aspect behind `torch_audit`: a check as a build action, for targets that declare none."""
 
-load(":files.bzl", "image_file", "write_places")
+load(":files.bzl", "image_file", "image_files", "write_places")
 load(":listing.bzl", "LISTING_ATTRS", "write_listing")
 load(":shipped_files.bzl", "ShippedInfo", "shipped_files")
 load(":tool.bzl", "TOOL_ATTRS", "run_tool")
@@ -16,7 +16,7 @@ def _audit_impl(target, ctx):
         inputs = [listing, places, (ctx.files._settings + [None])[0], image_file(ctx.attr._image)]
         arguments = [file.path if file else "" for file in inputs]
         layers = ctx.attr._image[DefaultInfo].default_runfiles.files
-        inputs = depset([listing, places] + ctx.files._settings + ctx.files._image, transitive = [files, layers])
+        inputs = depset([listing, places] + ctx.files._settings + image_files(ctx.attr._image), transitive = [files, layers])
         run_tool(ctx, "audit", arguments, inputs, report)
     else:
         text = "{} was skipped: a {} is no Python binary, test or library.".format(str(target.label).lstrip("@"), ctx.rule.kind)

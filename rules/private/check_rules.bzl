@@ -5,7 +5,7 @@ target. `check_main` generates the main of a `py_test`, for a check that needs w
 """
 
 load("@bazel_skylib//lib:shell.bzl", "shell")
-load(":files.bzl", "image_file", "runfiles_path")
+load(":files.bzl", "image_file", "image_files", "runfiles_path")
 load(":generated_main.bzl", "MAIN_ATTRS", "write_main")
 load(":launch_attributes.bzl", "LAUNCH_ATTRS", "launch_attributes")
 load(":listing.bzl", "LISTING_ATTRS", "write_listing")
@@ -45,7 +45,7 @@ def _inputs(ctx, checker = None):
     }
     listing, files = write_listing(ctx, ctx.label.name + ".listing", ctx.attr.targets, options, may_import = ctx.attr.live, checker = checker)
     more = [checker.folder] if checker else []
-    runfiles = ctx.runfiles([listing] + settings + more + (ctx.files.image if image else []), transitive_files = files)
+    runfiles = ctx.runfiles([listing] + settings + more + image_files(ctx.attr.image), transitive_files = files)
     if image:  # Its layers may be links to other outputs.
         runfiles = runfiles.merge(ctx.attr.image[DefaultInfo].default_runfiles)
     return runfiles_path(ctx, listing), runfiles

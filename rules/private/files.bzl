@@ -21,6 +21,18 @@ def wheel_sources(files):
     roots = tuple([info[:info.rfind("/") + 1] for info in infos])
     return [file for file in files if file.extension in ("pth", "py", "pyx") and file.path.startswith(roots)]
 
+def image_files(target):
+    """Returns the files that hold an image.
+
+    Args:
+      target: The image.
+
+    Returns:
+      A list. The default files of rules_img's images lack the layers, so for those it has the archive.
+    """
+    groups = target[OutputGroupInfo] if OutputGroupInfo in target else None
+    return getattr(groups, "oci_tarball", target[DefaultInfo].files).to_list()
+
 def image_file(target):
     """The archive or folder of an image, or the index of a layout that is given file by file.
 
@@ -30,7 +42,12 @@ def image_file(target):
     Returns:
       The file, or None if the target has none.
     """
-    files = target[DefaultInfo].files.to_list()
+    files = image_files(target)
+    if len(files) == 1 and files[0].dirname.endswith("/blobs/sha256"):
+        fail((
+            "{} has only an image's manifest. With rules_img, pull it with `layer_handling = \"eager\"`, and " +
+            "give an `image_manifest` that has it as its `base`. That has the output group `oci_tarball`."
+        ).format(target.label))
     if len(files) > 1:
         files = [file for file in files if file.basename == "index.json"]
         if len(files) != 1:

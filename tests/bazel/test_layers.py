@@ -156,7 +156,7 @@ filegroup(
 )
 """
 WITH_INTERPRETER = """
-load("@rules_python//python:defs.bzl", "py_runtime", "py_runtime_pair")
+load("@rules_python//python:defs.bzl", "py_library", "py_runtime", "py_runtime_pair")
 load("@rules_pytorch//rules:defs.bzl", "py_torch_binary", "torch_image_layers")
 
 py_runtime(
@@ -167,8 +167,9 @@ py_runtime(
 )
 py_runtime_pair(name = "pair", py3_runtime = ":runtime")
 toolchain(name = "own", toolchain = "pair", toolchain_type = "@rules_python//python:toolchain_type")
-py_torch_binary(name = "train", srcs = ["train.py"], image = "base.tar")
-torch_image_layers(name = "layers", binary = "train", image = "base.tar")
+py_library(name = "one", data = glob(["wheel/**"]), imports = ["wheel"])
+py_torch_binary(name = "train", srcs = ["train.py"], image = "base.tar", deps = [":one"])
+torch_image_layers(name = "layers", binary = "train", image = "bare.tar")
 """
 MODULE = """
 local_path_override(module_name = "rules_pytorch", path = "{}")
@@ -184,13 +185,17 @@ def test_toolchains_own_interpreter_gets_a_layer(tmp_path):
     files = {"python/BUILD": INTERPRETER, "python/MODULE.bazel": 'module(name = "python")'}
     files |= {".bazelignore": "python", "requirements_lock.txt": ""}
     files["train.py"] = "import ctypes, lzma, ssl, sys; print(sys.version_info[:2])"
+    files["wheel/one/__init__.py"] = ""
+    files["wheel/one-1.dist-info/METADATA"] = "Metadata-Version: 2.1\nName: one\nVersion: 1\n"
     files["BUILD"] = WITH_INTERPRETER
     images.root_folder(folder, files)
     shutil.copy(images.debian("trixie", "bash", "python3"), folder / "base.tar")
+    shutil.copy(images.debian("trixie"), folder / "bare.tar")
     override = MODULE.format(tools.REPOSITORY)
     with bazel.Workspace(folder, tmp_path, tmp_path / "output", override) as workspace:
         status, log = workspace.test("--extra_toolchains=//:own", "//:all")
         assert status == 0 and log.count("0 warnings") == log.count(" Imported ") == 2, log
+        assert "It starts" in log, log
         manifest = (folder / "bazel-bin/train.check.runfiles_manifest").read_text()
         assert "/os.py" not in manifest  # The check shares the checker's copy of the interpreter.
     tars = sorted(folder.glob("bazel-bin/layers/*.tar"))
@@ -199,3 +204,9 @@ def test_toolchains_own_interpreter_gets_a_layer(tmp_path):
     )
     root = images.laid(tmp_path / "root", folder / "base.tar", *tars)
     assert output(images.run_inside(root, "/app/train")) == "(3, 11)"
+    root = images.laid(tmp_path / "no-python", folder / "bare.tar", *tars)
+    assert output(images.run_inside(root, "/app/train")) == "(3, 11)"
+    if not bazel.OTHER:  # The command leaves the bootstrap as it is.
+        options = ("--output", tmp_path / "out", "--image", folder / "bare.tar")
+        done = torchld("layers", folder / "bazel-bin/train", *options)
+        assert done.returncode and "bootstrap_impl=script" in done.stdout, done.stdout

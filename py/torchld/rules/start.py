@@ -26,6 +26,11 @@ _FIXES = {
     "version": "Take a newer base image, or a Python that was built for this one.",
     "package": "Install the whole of Python in the image, and not its minimal package.",
 }
+_OWN_PYTHON = Advice(
+    "The program has its own Python, but rules_python's bootstrap looks for another on PATH. Pack"
+    " it with `torch_image_layers`, or build it with"
+    " `--@rules_python//python/config_settings:bootstrap_impl=script`, which needs bash instead."
+)
 
 
 def faults(graph: Graph) -> Iterator[Fault]:
@@ -40,11 +45,11 @@ def faults(graph: Graph) -> Iterator[Fault]:
         yield _fault(host, "missing-library/standard", gap, costs(graph, gap))
 
 
-def _fault(host: RealHost, kind: str, gap: Gap, role: Role) -> Fault:
-    cause, fix = _cause(host, gap)
+def _fault(host: RealHost, kind: str, gap: Gap, role: Role, fix: Advice | None = None) -> Fault:
+    cause, usual_fix = _cause(host, gap)
     facts = {"name": gap.name, "needer": gap.needer, "module": gap.module, "cause": cause}
     library = gap.name if gap.kind == "library" else None
-    return Fault(kind, (fix,), None, library, facts, ("start", gap.name), costs=role)
+    return Fault(kind, (fix or usual_fix,), None, library, facts, ("start", gap.name), costs=role)
 
 
 def _role(start: Start) -> Role:
@@ -57,13 +62,21 @@ def _failed(graph: Graph, start: Start) -> Iterator[Fault]:
         return
     host = graph.target.host
     if host and host.root and (gap := start_graph.cause(host, graph.install, start.error)):
-        yield _fault(host, "cannot-start", gap, _role(start))
+        fix = _OWN_PYTHON if _is_only_for_the_bootstrap(graph, gap) else None
+        yield _fault(host, "cannot-start", gap, _role(start), fix)
         return
     fix = Advice("Run that command in the image, and add to the image what it lacks.")
     if "ModuleNotFoundError" in start.error:
         fix = Advice(_FIXES["package"])
     facts = {"command": _name(start), "error": error_line(start.error)}
     yield Fault("cannot-start/observed", (fix,), facts=facts, costs=_role(start))
+
+
+def _is_only_for_the_bootstrap(graph: Graph, gap: Gap) -> bool:
+    """Tell whether what is missing is a Python, although the Bazel program has its own."""
+    files = (each.file for each in graph.install.start if each.is_python)
+    has_own = any(".runfiles/" in each and os.path.isfile(each) for each in files)
+    return has_own and gap.kind == "program" and gap.name in ("python", "python3")
 
 
 def is_left_to_the_base(graph: Graph, start: Start) -> bool:

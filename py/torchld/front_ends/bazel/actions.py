@@ -36,6 +36,7 @@ def main(job: str, *arguments: str) -> int:
         "archive": _archive,
         "audit": _audit,
         "code layer": layers.write_code,
+        "data layer": layers.write_data,
         "headers": wheel_folders.copy_headers,
         "layers": layers.write_dependencies,
         "libraries": wheel_folders.link_libraries,

@@ -2,20 +2,48 @@
 
 from __future__ import annotations
 
+import json
 import os
+import shlex
 import tarfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from torchld.graph.build import Graph
-from torchld.layers import exclusion, plan, runfiles, tars, weight
-from torchld.layers.entries import TOP, Part
+from torchld.layers import dockerfile, exclusion, plan, runfiles, start_script, tars, weight
+from torchld.layers.entries import TOP, Entry, Part, of_content
 
 
-def write_code(output: Path, listing: str, script: str) -> int:
-    files = list(_listed(listing))
+def write_code(output: Path, listing: str, script: str, start: str, *layers: str) -> int:
+    """Write the last layer, and beside it the Dockerfile that adds all the `layers`."""
+    files, program = list(_listed(listing)), os.path.basename(script)
     own = {each.name.partition("/")[0] for each in files}
-    entries = runfiles.placed(os.path.basename(script), script, files, own)
+    if adapted := _adapted_script(f"{TOP}/{program}", Path(script), Path(start)):
+        # The copy in the runfiles stays as Bazel made it.
+        entries = [adapted, *runfiles.placed(program, None, files, own)]
+    else:
+        entries = runfiles.placed(program, script, files, own)
+    tars.write(output, sorted(entries, key=lambda each: each.name))
+    recipe = dockerfile.render(layers, [f"/{TOP}/{program}"], {})
+    output.with_name("Dockerfile").write_bytes(recipe.encode())
+    return 0
+
+
+def _adapted_script(name: str, script: Path, start_file: Path) -> Entry | None:
+    """Return the script as the image needs it, or None if it needs no change."""
+    start = json.loads(os.fsdecode(start_file.read_bytes()))
+    content = original = script.read_bytes()
+    if start["python"]:
+        content = start_script.with_interpreter(content, start["python"])
+    arguments = [word for each in start["args"] for word in shlex.split(each)]
+    content = start_script.with_defaults(content, start["env"], arguments)
+    if content == original:
+        return None
+    return of_content(name, Part.CODE, content)._replace(is_executable=True)
+
+
+def write_data(output: Path, listing: str, program: str) -> int:
+    entries = runfiles.placed(program, None, list(_listed(listing)), ())
     tars.write(output, sorted(entries, key=lambda each: each.name))
     return 0
 

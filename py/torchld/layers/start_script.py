@@ -1,0 +1,56 @@
+"""Adapts the script that starts a Bazel program, for the copy that is `/app/NAME` in an image.
+
+The changes are made in the script itself, and not in a wrapper or in the image's configuration.
+So they need no shell, and they hold whichever tool assembles the image.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+
+from torchld.errors import InputError
+
+_HEADING = "# The target's `env` and `args`, added by torch_image_layers."
+_PYTHON_OF_THE_BASE = re.compile(rb"\A#!/usr/bin/env python3?$", re.MULTILINE)
+# Only comments and a docstring may come before an import from `__future__`.
+_PYTHON_START = re.compile(rb"#![^\n]*python[^\n]*\n(?:.*\nfrom __future__ [^\n]*\n)?", re.DOTALL)
+_SHELL_START = re.compile(rb"#![^\n]*[/ ](?:ba)?sh\b[^\n]*\n")
+
+
+def with_interpreter(script: bytes, python: str) -> bytes:
+    """Return the script with `python` in its first line, if that line looks for one on PATH."""
+    return _PYTHON_OF_THE_BASE.sub(lambda _: b"#!" + os.fsencode(python), script)
+
+
+def with_defaults(script: bytes, variables: Mapping[str, str], arguments: Sequence[str]) -> bytes:
+    """Return a script that first sets those variables that are unset, and prepends the arguments.
+
+    The script goes on to start the program's Python, so even that interpreter's variables work.
+    """
+    if not (variables or arguments):
+        return script
+    for pattern, lines_of in ((_PYTHON_START, _python_lines), (_SHELL_START, _shell_lines)):
+        if b"\0" not in script and (start := pattern.match(script)):
+            added = "\n".join([_HEADING, *lines_of(variables, arguments), ""])
+            return start[0] + os.fsencode(added) + script[start.end() :]
+    raise InputError(
+        "the binary's `env` and `args` cannot be put in the image, because its executable is not a"
+        " plain Python or shell script. Pack a binary without them, and set them on the image"
+    )
+
+
+def _python_lines(variables: Mapping[str, str], arguments: Sequence[str]) -> list[str]:
+    lines = [f"os.environ.setdefault({name!a}, {value!a})" for name, value in variables.items()]
+    return ["import os, sys", *lines, f"sys.argv[1:1] = {list(arguments)!a}"]
+
+
+def _shell_lines(variables: Mapping[str, str], arguments: Sequence[str]) -> list[str]:
+    lines = []
+    for name, value in variables.items():
+        if not (name.isascii() and name.isidentifier()):
+            raise InputError(f"env: the binary starts in a shell, which cannot set {name!r}")
+        lines.append(f'[ -n "${{{name}+set}}" ] || export {name}={shlex.quote(value)}')
+    return [*lines, f'set -- {shlex.join(arguments)} "$@"']
