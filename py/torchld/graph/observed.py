@@ -82,7 +82,7 @@ class Start(NamedTuple):
     script: str = ""  # What that Python is told to run: a file, or else these modules.
     modules: tuple[str, ...] = ()
     import_path: tuple[str, ...] = ()
-    has_wheels: bool = False  # The wheels that are checked are on that import path.
+    has_wheels: bool = False  # The checked wheels, if there are any, are on that import path.
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,8 @@ def _run(graph: Graph, command: Command, setup: Setup, seconds: float) -> Start:
         if start.error:
             return start
         seen = set(map(disk.identity, start.import_path))
-        return start._replace(has_wheels=any(disk.identity(x) in seen for x in setup.wheel_roots))
+        roots = set(map(disk.identity, setup.wheel_roots))
+        return start._replace(has_wheels=not roots or bool(roots & seen))
     name, last_line = os.path.basename(command.name), output.rpartition("\n")[2]
     if process.is_timed_out:
         return start._replace(why_unchecked=f"{name} started no Python in {seconds:g} seconds")
