@@ -118,6 +118,8 @@ OPENS = {
     "search, then a use": "ctypes.CDLL(ctypes.util.find_library('{stem}')).{stem}_start",
     "search, another load, then a use": "own = ctypes.CDLL(ctypes.util.find_library('{stem}'))\n"
     "ctypes.CDLL('libc.so.6'), own.start_it",
+    "search for paths too": "names = '{stem}', 'bin/lib{stem}-2.dll', 'lib/lib{stem}.dylib'\n"
+    "if not any(map(ctypes.util.find_library, names)):\n raise OSError('no luck')",
     "after another that it can do without": """
 try:
     ctypes.CDLL('libax25.so.0')

@@ -87,8 +87,9 @@ def test_torchvision_for_a_newer_torch():
 def test_torchvision_for_an_older_cuda():
     older = stacks.root("torchvision==0.15.1")
     fault = only_fault(*changed(torchvision=older, **stacks.split("requests")))
-    assert fault["library"] == "libcudart.so.11.0"
-    assert "built for CUDA 11, but torch 2.5.1 uses CUDA 12" in fault["message"]
+    # Its vendored CUDA runtime has the SONAME libcudart.so.11.0, so no library is missing.
+    assert fault["code"] == "torch-mismatch" and "built for torch 2.0.0" in fault["message"]
+    assert fault["fix"].startswith("Pin `torchvision==0.20.1`")
 
 
 def test_nccl_installed_over_another(tmp_path):

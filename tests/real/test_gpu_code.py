@@ -6,7 +6,8 @@ import pytest
 import tomllib
 
 from harness import stacks, tools
-from harness.commands import check, errors, faults, launched, output, run
+from harness.commands import launched, output, run
+from harness.reading import check, errors, faults
 from torchld.formats import cuda_compat, gpu_code
 from torchld.formats.elf_symbols import Symbols
 from torchld.nvidia import drivers

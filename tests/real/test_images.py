@@ -86,7 +86,9 @@ def test_debians_own_python_inside_an_image():
 def test_lock_for_an_image_of_another_architecture(tmp_path):
     (lock := tmp_path / "requirements.txt").write_text("lightgbm==4.6.0\n")
     image = images.debian("trixie", *CXX, architecture="arm64")
-    done = torchld("check", lock, "--image", image, "--python=3.12")
+    waiver = 'waivers = [{ code = "unmet-requirement", reason = "Only LightGBM is fetched." }]'
+    (tmp_path / "torchld.toml").write_text(waiver)
+    done = torchld("check", lock, "--image", image, "--python=3.12", cwd=tmp_path)
     assert done.returncode == 1 and "libgomp1" in done.stdout and "aarch64" in done.stderr
     roots = stacks.split("lightgbm==4.6.0").values()
     assert {each["code"] for each in errors(*roots, "--image", image)} == {"wrong-architecture"}

@@ -245,7 +245,8 @@ def _word(library: str) -> str:
 
 
 def _file_name(load: Load) -> str:
-    return f"lib{load.name}.so" if load.kind == "search" else os.path.basename(load.name)
+    name = os.path.basename(load.name)
+    return f"lib{name}.so" if load.kind == "search" else name
 
 
 def _one_line(text: str) -> str:
