@@ -29,7 +29,8 @@ def pytest_collection_modifyitems(config, items):
 
 def pytest_terminal_summary(terminalreporter):
     """The corpus table of docs/tested.md."""
-    reports = (*terminalreporter.getreports("passed"), *terminalreporter.getreports("failed"))
+    kinds = ("passed", "failed", "xfailed")
+    reports = (report for kind in kinds for report in terminalreporter.getreports(kind))
     properties = (pair for report in reports for pair in report.user_properties)
     counts = Counter(value for key, value in properties if key == "corpus")
     for outcome in sorted(counts):
