@@ -6,7 +6,7 @@ from harness import corpus, corpus_fixes, corpus_run, corpus_verdicts
 from harness.corpus_cases import SLIM, UNLISTED
 
 # The false greens that docs/tested.md lists.
-_KNOWN = dict.fromkeys(("python-gdcm", "rtree", "spglib", "treelite", "unicorn"), UNLISTED)
+_KNOWN = dict.fromkeys(("python-gdcm", "rtree", "spglib", "unicorn"), UNLISTED)
 _KNOWN["pygit2"] = SLIM
 
 

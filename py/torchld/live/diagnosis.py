@@ -26,7 +26,7 @@ _REFUSED = re.compile(
 )
 # How a package says that it has not got its library.
 _COMPLAINT = re.compile(
-    r"(?is)(Import|OS|Runtime|FileNotFound)Error:(?=.*\b(lib\w+|dll|shared object))"
+    r"(?is)((Import|OS|Runtime)Error|\w*NotFound\w*):(?=.*\b(lib\w+|dll|shared object))"
     r"(?=.*(load|find|found|locate|missing))"
 )
 # The words in which libraries and packages complain of what the sandbox withholds.
@@ -130,9 +130,9 @@ def _best_name(graph: Graph, tries: Sequence[Load]) -> str:
     """Return the name under which the user is likeliest to find a library's package."""
     family = graph.target.host.family if graph.target.host else ["debian"]
 
-    def rank(name: str) -> tuple[bool, ...]:
+    def rank(name: str) -> tuple[int, ...]:
         is_packaged = known_hosts.install_command(name, family) is not None
-        return is_so_name(name), is_packaged, known_hosts.is_usual(name), ".so." in name
+        return is_so_name(name), is_packaged, known_hosts.is_usual(name), ".so." in name, -len(name)
 
     return max(map(_file_name, tries), key=rank)
 
