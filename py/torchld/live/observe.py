@@ -162,7 +162,9 @@ class _Session:
         module, failure = attempt.module, diagnose(self._graph, attempt)
         known = (x for x in self._failures.values() if not x.clash)
         is_repeat = any(each[:3] == failure[:3] for each in known)
-        if earlier and not is_repeat and failure.cause not in _REGARDLESS_OF_ORDER:
+        # The launcher refuses a locked library if an earlier import has loaded the host's copy.
+        is_locked = failure.name in self._graph.search.roots.libraries
+        if earlier and not is_repeat and (is_locked or failure.cause not in _REGARDLESS_OF_ORDER):
             (alone,) = self._run([module])
             self._attempts[module] = alone
             if not alone.is_ok:
