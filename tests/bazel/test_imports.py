@@ -38,6 +38,8 @@ py_torch_binary(
     deps = [":helper", ":library", "@rules_python//python/runfiles"],
 )
 
+py_torch_binary(name = "unlinked", main_module = "made.schema", deps = [":library"])
+
 py_torch_binary(name = "submodule", srcs = ["submodule.py"], deps = [":wrapper"])
 
 py_torch_binary(
@@ -252,3 +254,15 @@ def test_each_target_is_imported_with_its_python_version(workspace):
     _, log = checked(workspace, "two_versions", "--extra_toolchains=//importing:by_version")
     with_39, _, with_default = log.partition("//importing:old Checked")
     assert "Imported 1 wheel." in with_39 and "error[live-crash]" in with_default, log
+
+
+def test_program_and_check_work_with_no_runfiles_tree_from_the_build(workspace):
+    flag = "--nobuild_runfile_links"
+    program = built(workspace, "unlinked", flag)
+    assert not Path(f"{program}.runfiles/_main/importing/src/made/schema.py").exists()
+    assert check(program)["imports"]["imported"] == ["wrapper"]
+    for strategy in ("sandboxed", "local"):
+        flags = [flag, f"--strategy=TestRunner={strategy}", "--nocache_test_results"]
+        status, log = checked(workspace, "unlinked.check", *flags)
+        assert status == 0 and "Imported 1 wheel." in log, log
+    workspace.must("run", flag, "//importing:unlinked")
