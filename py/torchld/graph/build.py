@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -184,6 +185,11 @@ def with_started_main(graph: Graph, starts: Sequence[Start]) -> Graph:
     return graph
 
 
+def library_name(search: Search, path: str) -> str:
+    """Return the name by which a loaded file is asked for: its SONAME, or else its file name."""
+    return soname(search, path) or os.path.basename(path)
+
+
 def _with_observed_providers(graph: Graph, scope: scopes.Scope, observed: Observed) -> scopes.Scope:
     """Meet each need with the file that has really met it, as after a package's preload.
 
@@ -194,7 +200,8 @@ def _with_observed_providers(graph: Graph, scope: scopes.Scope, observed: Observ
         if need.is_missing and need.link.needer in observed.mapped:
             owner = graph.catalog.owner(need.link.needer)
             related = [owner, *graph.requirements.closure(owner)] if owner else []
-            for path in (x for x in observed.mapped if soname(graph.search, x) == need.link.name):
+            name = need.link.name
+            for path in (x for x in observed.mapped if library_name(graph.search, x) == name):
                 if graph.catalog.owner(path) in related:
                     need = need._replace(provider=path, is_missing=False)
                 elif graph.target.is_read and not graph.search.roots.holds(path):

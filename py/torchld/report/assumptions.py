@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 
 from torchld.finding_table import look_up
-from torchld.graph.build import Graph
+from torchld.graph.build import Graph, library_name
 from torchld.graph.observed import Cause
 from torchld.report.grade import Graded
 from torchld.rules import libraries
@@ -42,7 +42,7 @@ def _asked_for_by_imports(graph: Graph) -> Iterator[str]:
         return
     failures = observed.failures.values()
     yield from (x.name for x in failures if x.cause is Cause.THIS_MACHINE and x.name)
-    hosts = {soname(search, path) for path in observed.mapped if not search.roots.holds(path)}
+    hosts = {library_name(search, x) for x in observed.mapped if not search.roots.holds(x)}
     for load in observed.loads:
         if load.kind == "library" and not load.error and search.roots.holds(load.caller):
             name = soname(search, load.name) if os.path.isabs(load.name) else load.name
