@@ -80,9 +80,10 @@ def test_program_that_imports_a_pex_is_not_started_again(build, tmp_path):
 def test_check_reads_every_layout(build, scratch, layout, how):
     wheels = list((scratch / "wheels").glob("*-none-linux_x86_64.whl"))
     wheels += (scratch / "wheels").glob("torchld-*.whl")
+    wheels += (scratch / "wheels").glob("packaging-*.whl")
     whole = build(*how, f"--layout={layout}", "--intransitive", *wheels)
     report = check(whole, "--strict")
-    assert (report["ok"], report["distributions"]) == (True, 12)
+    assert (report["ok"], report["distributions"]) == (True, 13)
     kept = [path for path in wheels if "cudnn" not in path.name]
     broken = build(*how, f"--layout={layout}", "--intransitive", *kept, name="broken")
     assert "Add `nvidia-cudnn-cu12==9.1.0.70`" in only_fault(broken)["fix"]
