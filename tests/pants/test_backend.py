@@ -129,8 +129,8 @@ def test_settings_reach_the_launcher(goal, repository, wheels):
 def test_check(goal):
     status, log = goal("test", "--output=all", ":check", ":check-waived")
     assert status == 0 and log.count(": 0 errors, 0 warnings") == 3, log
-    # They are torch and torchvision, and torchld and packaging, which both use ctypes.
-    assert log.count("Imported 4 wheels.") == 2, log
+    # Each of the three has torch and torchvision, and torchld and packaging, which use ctypes.
+    assert log.count("Imported 4 wheels.") == 3, log
 
 
 def test_check_imports_unless_it_is_told_not_to(goal):
