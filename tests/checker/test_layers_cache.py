@@ -90,7 +90,7 @@ def test_folder_is_as_if_unpacked_afresh_after_any_change(tmp_path, seed):
         store = Store(tmp_path, tmp_path / "scratch")
         top, _ = kept_layers.unpack(given, store)
         assert described(top) == described(without_store(given, tmp_path / "fresh"))
-        assert store.is_sound()
+        assert store.was_reliable()
         store.close()
         random_layer(chance, chance.choice(files), large)
         if chance.random() < 0.5:
@@ -111,9 +111,9 @@ def test_only_the_changed_layer_is_unpacked_again(tmp_path):
 def test_change_during_a_check_is_noticed_and_a_secret_does_not_stay(tmp_path):
     files = [write_layer(tmp_path / "a.tar", {"app/.env": b"token", "app/a": b"old"})]
     top, _ = kept_layers.unpack(files, store := Store(tmp_path, tmp_path / "scratch"))
-    assert (top / "app/.env").read_text() == "token" and store.is_sound()
+    assert (top / "app/.env").read_text() == "token" and store.was_reliable()
     (top / "app/b").touch()
-    assert not store.is_sound()
+    assert not store.was_reliable()
     store.close()
     assert not (top / "app/.env").exists()
 

@@ -57,7 +57,9 @@ def predicted(graph, strategy):
     graded, top = grade.grade_faults(run.run_rules(made), made), made.scopes[0]
     faults = [each.fault for each in graded if each.severity == "error"]
     # Without the launcher, a package is taken to open its own libraries by path. These do not.
-    by_path = [n for n in top.needs if not strategy and n.provider and not n.link.loader_path]
+    by_path = [
+        n for n in top.dependencies if not strategy and n.provider and not n.link.loader_path
+    ]
     files = sorted(set(map(os.path.realpath, top.members)) & set(graph.needs))
     return Prediction(faults + by_path, files)
 

@@ -41,7 +41,7 @@ _Result = TypeVar("_Result")
 
 
 class _UsesStore(Protocol):
-    def is_sound(self) -> bool:
+    def was_reliable(self) -> bool:
         """Tell whether the store has neither filled up nor changed while it was in use."""
 
 
@@ -69,13 +69,13 @@ def check(*requests: Request, use_cache: bool = False) -> Report:
 def combine_reports(reports: Sequence[Report], requests: Sequence[Request]) -> Report:
     """Merge the reports of several requests. Raise InputError if none had anything to check.
 
-    An empty report is no error if its request has `shares_settings`, as those of Bazel and Pants
-    do. A build tool knows what its program consists of, and that program may well have no wheel.
+    An empty report is no error if its request is from Bazel or Pants. A build tool knows what its
+    program consists of, and that program may well have no wheel.
     """
     meaningful = [
         report
         for report, request in zip(reports, requests)
-        if request.shares_settings or not is_empty(report)
+        if request.is_from_build_tool or not is_empty(report)
     ]
     if not meaningful:
         raise make_nothing_checked_error(reports[0])
@@ -203,7 +203,7 @@ def examine(graph: Graph, request: Request) -> ExaminedInstall:
     settings = request.settings
     target = graph.target
     graded = _run_rules(graph, request)
-    found = causes.select_causes(graded, settings, report_unused=not request.shares_settings)
+    found = causes.select_causes(graded, settings, report_unused=not request.is_from_build_tool)
     host_needs: dict[str, Any] = needs.collect_needs(graph)
     rewrite_paths = _make_path_rewriter(graph)
     report = Report(
@@ -236,7 +236,7 @@ def _run_rules(graph: Graph, request: Request) -> list[GradedFault]:
     from torchld.rules import run, unused_settings
 
     faults = run.run_rules(graph)
-    if not request.shares_settings:
+    if not request.is_from_build_tool:
         faults += unused_settings.find_unused_settings(graph, request.settings)
     return grade.grade_faults(faults, graph)
 
@@ -275,10 +275,10 @@ def run_with_store_fallback(
     with open_reader(lambda: folder or cache_folder.find_cache_folder()) as reader:
         try:
             result = job(reader)
-            if reader.is_sound():
+            if reader.was_reliable():
                 return result
         except (InputError, OSError):
-            if reader.is_sound():
+            if reader.was_reliable():
                 raise
     with open_reader(lambda: None) as reader:
         return job(reader)

@@ -92,9 +92,9 @@ class LockChecker(ExitStack):
         self._tables = shared.tables if shared else SymbolCache()
         self._known = {} if known is None else known
 
-    def is_sound(self) -> bool:
+    def was_reliable(self) -> bool:
         """Tell whether the store has neither filled up nor changed while it was in use."""
-        return all(reader.is_sound() for reader in self._indexes_by_reader())
+        return all(reader.was_reliable() for reader in self._indexes_by_reader())
 
     def read(self, file: LockFile) -> list[PinSet]:
         """Return the pins that a lock file gives for each request."""

@@ -143,9 +143,9 @@ class RequestReader(ExitStack):
             return None
         return shutil.which(names[0])
 
-    def is_sound(self) -> bool:
+    def was_reliable(self) -> bool:
         """Tell whether the store, if it was opened, has neither filled up nor changed since."""
-        return "_store" not in vars(self) or self._store.is_sound()
+        return "_store" not in vars(self) or self._store.was_reliable()
 
     @cached_property
     def _scratch(self) -> Path:
@@ -165,8 +165,8 @@ class RequestReader(ExitStack):
     def _archives(self) -> Archives:
         from torchld.sources.images.programs import Archives
 
-        whole = imports.can_import(self._request)
-        return Archives(self._scratch, self._settings.platform, whole, lambda: self._store)
+        keeps_all = imports.can_import(self._request)
+        return Archives(self._scratch, self._settings.platform, keeps_all, lambda: self._store)
 
     def _unpack(self, packed: Sequence[Path]) -> Install:
         """Unpack wheels, PEX files and archives. A wheel that another check unpacked is reused."""
@@ -188,7 +188,7 @@ class RequestReader(ExitStack):
                 others,
                 folder,
                 self._settings.platform,
-                whole=self._archives.whole,
+                keeps_all=self._archives.keeps_all,
                 known=self._shared.unpacked,
             )
         return install

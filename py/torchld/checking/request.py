@@ -34,9 +34,9 @@ class Request(NamedTuple):
     import_seconds: float = IMPORT_SECONDS  # How long one import may take.
     # A build tool runs the check as a test. Tests may run code, so importing needs no sandbox.
     is_test: bool = False
-    # Other programs have the same settings, so a setting that this one does not use is no finding.
-    # With this set, it is also no error if the program has nothing to check.
-    shares_settings: bool = False
+    # Bazel or Pants has made the request. Other programs then have the same settings, so a setting
+    # that this one does not use is no finding. Nor is it an error if there is nothing to check.
+    is_from_build_tool: bool = False
     wording: FixWording = MappingProxyType({})  # The text of fixes that depend on the build tool.
     on_this_host: bool = False  # Check against this machine, in place of any image.
     store: Path | None = None  # Where an image stays unpacked, in place of the user's cache folder.

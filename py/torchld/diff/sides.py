@@ -42,9 +42,9 @@ class _SidesChecker(ExitStack):
         self._checked: dict[Hashable, CheckedInstall] = {}
         self._readers: list[RequestReader | LockChecker] = []
 
-    def is_sound(self) -> bool:
+    def was_reliable(self) -> bool:
         """Tell whether the store in the cache folder has neither filled up nor changed in use."""
-        return all(reader.is_sound() for reader in self._readers)
+        return all(reader.was_reliable() for reader in self._readers)
 
     def check_side(self, requests: Sequence[Request]) -> list[InstallSummary]:
         """Check the installs of one side, and return their summaries."""

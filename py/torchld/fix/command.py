@@ -60,7 +60,7 @@ def _with_other_installs(file: LockFile, requests: Sequence[Request]) -> list[Re
             for selection in file.list_selections(InstallSelection()):
                 if selection not in chosen:
                     all_requests.append(request._replace(selection=selection))
-    return [request._replace(shares_settings=len(all_requests) > 1) for request in all_requests]
+    return [request._replace(is_from_build_tool=len(all_requests) > 1) for request in all_requests]
 
 
 def _find_fix(

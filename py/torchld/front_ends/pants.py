@@ -63,7 +63,7 @@ def _check_binaries(options: argparse.Namespace, store: Path) -> int:
             live=options.live,
             import_seconds=build_tools.import_timeout(options.timeout),
             is_test=True,
-            shares_settings=True,
+            is_from_build_tool=True,
             wording=_FIX_WORDING,
             store=store,
         )

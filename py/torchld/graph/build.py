@@ -17,11 +17,12 @@ from torchld.graph.imports.program import ProgramImports
 from torchld.graph.observed import Observed, StartResult
 from torchld.graph.requirements import TargetRequirements
 from torchld.graph.roles import Role
-from torchld.graph.scopes import Scope, WithoutLauncher, assign_header_roles, plan_scopes
+from torchld.graph.scopes import Scope, assign_header_roles, plan_scopes
 from torchld.graph.systems.glibc import GlibcBinding, read_interpreter_symbols
 from torchld.graph.systems.interface import Binding, UnresolvedSymbol
 from torchld.graph.systems.windows import WindowsBinding
 from torchld.graph.usage import Usages
+from torchld.graph.without_launcher import WithoutLauncher
 from torchld.runtime.model import windows
 from torchld.runtime.model.links import SearchPath
 from torchld.runtime.model.policy import HostLibraries
@@ -103,7 +104,9 @@ def build_graph(
     paths = native_files.find_candidates(install, roots, catalog)
     system = choice.choose_system(install, settings.platform, catalog, policy, paths)
     search = system.search(
-        roots, policy, choice.build_host(system, install, policy, host, is_read=inspects_host_files)
+        roots,
+        policy,
+        choice.build_host(system, install, policy, host, inspects_host_files=inspects_host_files),
     )
     files = native_files.select(paths, system, search, catalog)
     target = choice.build_target(
@@ -115,7 +118,7 @@ def build_graph(
         search,
         host,
         has_launcher=bool(launch),
-        is_read=inspects_host_files,
+        inspects_host_files=inspects_host_files,
     )
     search = search.with_host(search.host._replace(markers=target.markers))
     if launch and not search.can_add_folders:
@@ -224,7 +227,7 @@ def _with_observed_providers(graph: Graph, scope: Scope, observed: Observed) -> 
     does not count, since the program may not import that wheel.
     """
     needs = []
-    for need in scope.needs:
+    for need in scope.dependencies:
         if need.is_missing and need.link.needed_by in observed.mapped:
             owner = graph.catalog.find_owner(need.link.needed_by)
             related_wheels = [owner, *graph.requirements.all_dependencies(owner)] if owner else []
@@ -237,4 +240,4 @@ def _with_observed_providers(graph: Graph, scope: Scope, observed: Observed) -> 
                     # The host has supplied it, as when a wrapper script sets LD_LIBRARY_PATH.
                     need = need._replace(is_missing=False)
         needs.append(need)
-    return replace(scope, needs=tuple(needs))
+    return replace(scope, dependencies=tuple(needs))

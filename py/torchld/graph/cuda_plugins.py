@@ -41,7 +41,7 @@ def files_without_cuda(
             continue
         if names := {name for name in search.needed(path) if name in policy.cuda}:
             cuda_libraries[path] = names
-    missing = {need.link.name for scope in scopes for need in scope.needs if need.is_missing}
+    missing = {need.link.name for scope in scopes for need in scope.dependencies if need.is_missing}
     if all(names & missing for names in cuda_libraries.values()):
         return list(cuda_libraries)
     return []

@@ -107,7 +107,8 @@ class Observed:
     skip_reason: str | None = None
     results: Mapping[str, ImportResult] = field(default_factory=dict)  # By the name of the module.
     loads: Sequence[ObservedLoad] = ()
-    survived: frozenset[str] = frozenset()  # Files that did not load, though the import went on.
+    # The files that did not load, though the import went on.
+    tolerated_failures: frozenset[str] = frozenset()
     mapped: frozenset[str] = frozenset()  # The native files that were loaded into a process.
     starts: Sequence[StartResult] = ()
     has_broken_python: bool = False  # Nothing was imported, since the interpreter did not start.

@@ -27,7 +27,7 @@ def format_requirement(requirement: Requirement) -> str:
     return f"{requirement.name}{extras}{requirement.specifier}"
 
 
-def project_names(required: Iterable[Requirement]) -> tuple[str, ...]:
+def required_projects(required: Iterable[Requirement]) -> tuple[str, ...]:
     """Return the normalised project names of requirements, in order and without duplicates."""
     return tuple(dict.fromkeys(canonicalize_name(requirement.name) for requirement in required))
 

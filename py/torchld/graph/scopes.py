@@ -14,23 +14,20 @@ from fnmatch import fnmatchcase
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from torchld.graph.imports.packages import Packages
-from torchld.graph.requirements import TargetRequirements
 from torchld.graph.roles import Role
+from torchld.graph.without_launcher import WithoutLauncher
 from torchld.runtime import disk
-from torchld.runtime.formats.names import fold_case, is_library_name
+from torchld.runtime.formats.names import fold_case
 from torchld.runtime.model.links import Link
 from torchld.runtime.model.load import LoadPlan, ProcessState, find_linked_frameworks, plan_load
 from torchld.runtime.model.policy import Framework
 from torchld.runtime.model.search import Search
 from torchld.runtime.model.walk import lookup_scope
-from torchld.sources.catalog import Catalog
-from torchld.sources.install import Install
 from torchld.sources.native_files import NativeFiles
 from torchld.targets.target import Target
 
 if TYPE_CHECKING:
-    from torchld.runtime.model.load import Loader
+    from torchld.runtime.model.load import ProcessKind
 
 
 class Dependency(NamedTuple):
@@ -51,7 +48,7 @@ class Scope:
     opened_by: Link | None  # The request for the root, if native code opens it by name.
     framework: Framework | None  # The framework that has been imported before this load.
     # The plan's dependencies. One that is opened by name is here only if a new member opens it.
-    needs: tuple[Dependency, ...]
+    dependencies: tuple[Dependency, ...]
     loaded: Mapping[str, str]  # The files in the process after the load, by each of their names.
     members: tuple[str, ...]  # The root, and all that it links directly or not.
     # The files that were loaded earlier, and whose symbols are global.
@@ -63,7 +60,7 @@ class Scope:
     @property
     def root(self) -> str:
         """The file that is opened or run."""
-        return self.plan.root
+        return self.plan.file
 
     @property
     def new_locked_members(self) -> list[str]:
@@ -227,7 +224,7 @@ class _LoadSimulator:
         pending = [(first, after_first)]
         for scope, process in pending:
             yield scope
-            for need in scope.needs:
+            for need in scope.dependencies:
                 path = need.provider
                 if not (need.link.by_name and path) or self.is_covered(path):
                     continue
@@ -245,21 +242,21 @@ class _LoadSimulator:
         search = self._search
         header = search.header(root)
         is_program = bool(header and header.is_program)
-        loader: Loader = "plain"
+        process_kind: ProcessKind = "plain"
         if self._target.has_launcher:
-            loader = "helper" if is_program else "launcher"
+            process_kind = "helper" if is_program else "launcher"
         if before.framework and search.can_add_folders:
             search = self._search_after_import(before.framework.package)
 
-        plan = self._plan(search, root, before, loader)
+        plan = self._plan(search, root, before, process_kind)
         opened_first: dict[str, str] = {}
         if not is_program:
             for path in self._files_python_opens_first(plan):
-                earlier_plan = self._plan(search, path, before, loader)
+                earlier_plan = self._plan(search, path, before, process_kind)
                 opened_first |= earlier_plan.added
                 before = before.after(earlier_plan)
         if opened_first:
-            plan = self._plan(search, root, before, loader)
+            plan = self._plan(search, root, before, process_kind)
         after = before.after(plan)
 
         linked = lookup_scope(search, root, after.loaded.get)
@@ -275,7 +272,7 @@ class _LoadSimulator:
                 max(role, dependency_role(search, link)),
                 is_missing=provider is None and not self._is_supplied_by_host(link),
             )
-            for link, provider in plan.needs
+            for link, provider in plan.dependencies
             if not link.by_name or link.needed_by in new
         )
         host_files: frozenset[str] = frozenset()
@@ -287,7 +284,7 @@ class _LoadSimulator:
             role=role,
             opened_by=opened_by,
             framework=before.framework,
-            needs=needs,
+            dependencies=needs,
             loaded=after.loaded,
             members=linked,
             global_files=before.global_files,
@@ -297,12 +294,12 @@ class _LoadSimulator:
         return scope, after
 
     def _plan(
-        self, search: Search, root: str, before: _SimulatedProcess, loader: Loader
+        self, search: Search, root: str, before: _SimulatedProcess, process_kind: ProcessKind
     ) -> LoadPlan:
         state = ProcessState(
             before.loaded.get, before.prepared, self._without_launcher.loads_without_launcher
         )
-        return plan_load(search, root, state, loader, exact=True)
+        return plan_load(search, root, state, process_kind, exact=True)
 
     def _files_python_opens_first(self, plan: LoadPlan) -> list[str]:
         """Return the files that Python must have opened first for a plan to get its libraries.
@@ -310,11 +307,11 @@ class _LoadSimulator:
         Each has the name of a missing library as its SONAME, but has another file name.
         """
         paths = []
-        for link, provider in plan.needs:
+        for link, provider in plan.dependencies:
             if provider or link.locked_path or link.by_name or self._is_supplied_by_host(link):
                 continue
             path = self._without_launcher.find_by_soname(link)
-            if path and path != plan.root:
+            if path and path != plan.file:
                 paths.append(path)
         return paths
 
@@ -329,61 +326,3 @@ class _LoadSimulator:
 
     def _is_locked(self, path: str) -> bool:
         return path in self._files.headers or self._search.roots.is_locked(path)
-
-
-@dataclass(frozen=True)
-class WithoutLauncher:
-    """Predicts which libraries a package loads for itself, though the loader would miss them."""
-
-    install: Install
-    search: Search
-    catalog: Catalog
-    packages: Packages
-    files: NativeFiles
-    requirements: TargetRequirements
-
-    def loads_without_launcher(self, link: Link) -> bool:
-        """Tell whether a file gets the locked copy of a library even if there is no launcher.
-
-        That is so if the wheels will be merged into one folder where the loader finds the library.
-        A package is also assumed to open its own libraries by path, and those libraries of other
-        wheels that its Python names.
-        """
-        path = str(link.locked_path)
-        folder = os.path.dirname(path)
-        if self.install.is_merged and folder in self.search.locked_folders(link.chain):
-            return True
-        library_owner = self.catalog.find_owner(path)
-        root_header = self.search.header(link.chain[-1])
-        if root_header and root_header.is_program:
-            return False
-        if library_owner and library_owner == self.catalog.find_owner(link.needed_by):
-            return True
-        owners = dict.fromkeys([*map(self.catalog.find_owner, link.chain), library_owner])
-        # The library also comes along with a neighbour that links it, as cuBLASLt does with cuBLAS.
-        names = [link.name]
-        for neighbour in filter(is_library_name, self.search.roots.names_in(folder)):
-            if link.name in self.search.needed(os.path.join(folder, neighbour)):
-                names.append(neighbour)
-        return any(
-            self.packages.preloads(owner, name) for owner in owners if owner for name in names
-        )
-
-    def find_by_soname(self, link: Link) -> str | None:
-        """Return a file that has a needed library's name as its SONAME, but not as its file name.
-
-        The loader cannot find such a file, but uses it if Python has opened it first. The file must
-        be in the wheel of the scope's root or in a wheel that it requires, and one of those two
-        wheels must use `ctypes` or cffi.
-        """
-        root_owner = self.catalog.find_owner(link.chain[-1])
-        if root_owner is None:
-            return None
-        for wheel in (root_owner, *self.requirements.all_dependencies(root_owner)):
-            for path in self.files.owned_by(wheel):
-                header = self.files.headers.get(path)
-                if not header or header.soname != link.name or os.path.basename(path) == link.name:
-                    continue
-                if self.packages.uses_ffi(wheel) or self.packages.uses_ffi(root_owner):
-                    return path
-        return None

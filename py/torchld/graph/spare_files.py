@@ -18,11 +18,13 @@ def find_builds_for_other_releases(graph: Graph) -> Iterator[str]:
     """
     policy = graph.search.policy
     for scope in graph.scopes:
-        lacks_cuda = any(need.is_missing and need.link.name in policy.cuda for need in scope.needs)
+        lacks_cuda = any(
+            need.is_missing and need.link.name in policy.cuda for need in scope.dependencies
+        )
         unresolved = graph.unresolved.get(scope.root, ())
         lacks_symbols = any(not symbol.is_assumed for symbol in unresolved)
         cannot_load = lacks_cuda or (scope.framework and lacks_symbols)
-        if cannot_load and graph.usages.most_important_usage([scope.root]).builds:
+        if cannot_load and graph.usages.most_important_usage([scope.root]).variants:
             yield scope.root
 
 
@@ -48,7 +50,7 @@ def find_unreferenced_libraries(graph: Graph, answers: dict[str, bool]) -> list[
             if known[question]:
                 del candidates[path]
     usages = {path: graph.usages.direct_usage(path) for path in candidates}
-    return [path for path, usage in usages.items() if usage.role > Role.USED and not usage.builds]
+    return [path for path, usage in usages.items() if usage.role > Role.USED and not usage.variants]
 
 
 def _mentions_library(graph: Graph, wheel: Distribution, library: str) -> bool:
@@ -63,7 +65,7 @@ def _mentions_library(graph: Graph, wheel: Distribution, library: str) -> bool:
 
 def _find_unlinked_libraries(graph: Graph) -> Iterator[tuple[str, Distribution]]:
     """Yield each library that no file links or is known to open, with its wheel."""
-    needed = {need.link.name for scope in graph.scopes for need in scope.needs}
+    needed = {need.link.name for scope in graph.scopes for need in scope.dependencies}
     needed.update(name for path in graph.files.paths for name in graph.search.needed(path))
     for path, header in graph.files.headers.items():
         name = os.path.basename(path)

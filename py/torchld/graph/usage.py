@@ -37,7 +37,7 @@ _ROLE_BY_REACH = {
 }
 
 
-class AlternativeBuilds(NamedTuple):
+class Variants(NamedTuple):
     """Alternative builds of one file, such as one for each CUDA. Their package loads one."""
 
     paths: tuple[str, ...]
@@ -50,7 +50,7 @@ class Usage(NamedTuple):
     role: Role
     why_optional: str = ""  # A sentence for the report, if the role is OPTIONAL.
     is_listed: bool = False  # The settings or the policy list the file as optional.
-    builds: AlternativeBuilds | None = None  # Set if the file is one of several alternative builds.
+    variants: Variants | None = None  # Set if the file is one of several alternative builds.
 
 
 class Usages:
@@ -105,7 +105,7 @@ class Usages:
         # A library that nothing loads directly is there for the files that link it.
         known = [usage for usage in usages if usage.role != Role.UNKNOWN]
         return min(
-            known or usages, key=lambda usage: (usage.role, usage.is_listed, bool(usage.builds))
+            known or usages, key=lambda usage: (usage.role, usage.is_listed, bool(usage.variants))
         )
 
     def with_dependents(self, paths: Iterable[str]) -> list[str]:
@@ -135,7 +135,7 @@ class Usages:
                         yield path, library
                 for copy in self._files.hwcaps_copies.get(path, ()):
                     yield path, copy
-            for link, provider, _, _ in scope.needs:
+            for link, provider, _, _ in scope.dependencies:
                 if link.by_name and provider and not self._is_dispensable(link.needed_by, provider):
                     yield link.needed_by, provider
 
@@ -161,10 +161,10 @@ class Usages:
             return usage
         if path in observed.fatal_files:
             return Usage(Role.IMPORTED)
-        if path in observed.survived and owner:
-            if usage.builds:
-                role = max(usage.builds.role, Role.USED)
-                return usage._replace(builds=usage.builds._replace(role=role))
+        if path in observed.tolerated_failures and owner:
+            if usage.variants:
+                role = max(usage.variants.role, Role.USED)
+                return usage._replace(variants=usage.variants._replace(role=role))
             if usage.is_listed or find_linked_framework(self._search, path):
                 return usage
             return Usage(Role.OPTIONAL, f"{owner.name} goes on without it if it does not load.")
@@ -207,8 +207,8 @@ class Usages:
         if active_policy.is_optional(name):
             if name in active_policy.optional_by_user:
                 return Usage(Role.OPTIONAL, "The settings list it as optional.", is_listed=True)
-            builds = self._builds_listed_in_policy(name)
-            return Usage(Role.OPTIONAL, policy.why_optional(name), not builds, builds)
+            variants = self._variants_listed_in_policy(name)
+            return Usage(Role.OPTIONAL, policy.why_optional(name), not variants, variants)
         header = self._search.header(path)
         owner = self._find_wheel(path)
         if active_policy.is_required(name) or (owner and self._is_broken_plugin_file(path, owner)):
@@ -236,12 +236,12 @@ class Usages:
 
     def _predict_from_load(self, path: str, owner: Distribution, load: TracedLoad) -> Usage:
         """Predict the usage of a file that its package's Python was seen to load."""
-        if load.builds:
-            why = f"It is one of {len(load.builds)} builds that {owner.name} chooses among."
+        if load.variants:
+            why = f"It is one of {len(load.variants)} builds that {owner.name} chooses among."
             return Usage(
                 Role.OPTIONAL,
                 why,
-                builds=AlternativeBuilds(load.builds, _ROLE_BY_REACH[load.reach]),
+                variants=Variants(load.variants, _ROLE_BY_REACH[load.reach]),
             )
         reach = load.reach
         if reach == Reach.CERTAIN and self._was_imported_without(path, owner):
@@ -267,7 +267,7 @@ class Usages:
         """Tell whether a wheel was really imported, and did not load the file."""
         return owner in self._observed.imported_wheels and path not in self._observed.mapped
 
-    def _builds_listed_in_policy(self, name: str) -> AlternativeBuilds | None:
+    def _variants_listed_in_policy(self, name: str) -> Variants | None:
         """Return the alternatives that a file is among, if the policy's `variants` list it."""
         for patterns in self._search.policy.variants:
             if name in patterns:
@@ -276,7 +276,7 @@ class Usages:
                     for path in self._files.headers
                     if self._catalog.display_name(path) in patterns
                 ]
-                return AlternativeBuilds(tuple(paths), Role.IMPORTED)
+                return Variants(tuple(paths), Role.IMPORTED)
         return None
 
     def _find_wheel(self, path: str) -> Distribution | None:
@@ -289,7 +289,7 @@ class Usages:
 
     def _is_delay_loaded(self, path: str) -> bool:
         """Tell whether a file that is in use loads this library only when it first needs it."""
-        needs = (need for scope in self._scopes for need in scope.needs if need.link.by_name)
+        needs = (need for scope in self._scopes for need in scope.dependencies if need.link.by_name)
         return any(need.provider == path and need.role == Role.USED for need in needs)
 
     def _is_broken_plugin_file(self, path: str, owner: Distribution) -> bool:

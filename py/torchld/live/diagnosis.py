@@ -295,7 +295,9 @@ def _find_unseen_load(
     if not (wheels and _PACKAGE_COMPLAINT.match(text)):
         return None
     wheel = wheels[0]
-    missing = (need.link for scope in graph.scopes for need in scope.needs if need.is_missing)
+    missing = (
+        need.link for scope in graph.scopes for need in scope.dependencies if need.is_missing
+    )
     links = [
         link
         for link in missing

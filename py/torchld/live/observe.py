@@ -373,7 +373,7 @@ class _ImportSession:
                 failure = failure._replace(file=to_graph_path(failure.file))
             results[module] = ImportResult(wheel, self._is_imported_by_program(module), failure)
         loads = []
-        survived = set()
+        tolerated_failures = set()
         mapped: set[str] = set()
         for attempt in self._attempts.values():
             mapped.update(map(to_graph_path, attempt.mapped))
@@ -381,5 +381,5 @@ class _ImportSession:
                 path = to_graph_path(load.name)
                 loads.append(load._replace(name=path))
                 if attempt.is_ok and load.error:
-                    survived.add(path)
-        return Observed(None, results, loads, frozenset(survived), frozenset(mapped))
+                    tolerated_failures.add(path)
+        return Observed(None, results, loads, frozenset(tolerated_failures), frozenset(mapped))

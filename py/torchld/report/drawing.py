@@ -94,13 +94,13 @@ def _needs_by_file(graph: Graph, scopes: Sequence[Scope]) -> _Needs:
     search = graph.search
     needs: _Needs = {}
     for scope in scopes:
-        missing = {need.link.name for need in scope.needs if need.is_missing}
+        missing = {need.link.name for need in scope.dependencies if need.is_missing}
         for path in scope.new_locked_members:
             needs[path] = {}
             for name in search.needed(path):
                 if name not in search.policy.host and (name in scope.loaded or name in missing):
                     needs[path][scope.loaded.get(name) or name] = False
-        for need in scope.needs:
+        for need in scope.dependencies:
             is_missed = need.role <= Role.USED and need.is_missing
             if need.link.by_name and (need.provider or is_missed):
                 needed = needs.setdefault(need.link.needed_by, {})

@@ -104,7 +104,7 @@ def _grade(fault: Fault, usages: Usages, unloadable: Container[str]) -> GradedFa
     )
     blame = fault.blame
     role = usage.role
-    variants = usage.builds
+    variants = usage.variants
     if blame is Blame.PROMISE and (variants or usage.is_listed):
         blame = Blame.NOBODY  # A promise does not count for a file that may never be loaded.
     if variants and blame is not Blame.HOST and all(path in unloadable for path in variants.paths):
@@ -226,7 +226,7 @@ def _doubt_about_wheel(
         return None
     if is_wrapper and not graph.packages.uses_ffi(owner):
         return None
-    if is_wrapper and any(graph.usages.direct_usage(path).builds for path in wanted):
+    if is_wrapper and any(graph.usages.direct_usage(path).variants for path in wanted):
         return None  # It picks one of several alternative builds, and may work without any.
     if graph.usages.most_important_usage(wanted).role <= Role.IMPORTED:
         return None  # The import is sure to fail, so the cause is already an error.

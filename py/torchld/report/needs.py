@@ -40,7 +40,7 @@ def _used_scopes(graph: Graph) -> list[Scope]:
     versions = graph.binding.minimum_host(used)
 
     def adds_a_need(scope: Scope) -> bool:
-        if any(need.link.name not in libraries for need in scope.needs if not need.provider):
+        if any(need.link.name not in libraries for need in scope.dependencies if not need.provider):
             return True
         return any(
             platforms.version_numbers(version) > platforms.version_numbers(versions.get(part, ""))
@@ -58,7 +58,7 @@ def _used_scopes(graph: Graph) -> list[Scope]:
 def _host_libraries(graph: Graph, scope: Scope) -> list[str]:
     """Return the libraries that the locked files of a scope link, and leave to the host."""
     libraries = []
-    for need in scope.needs:
+    for need in scope.dependencies:
         link = need.link
         if link.locked_path or link.by_name or link.needed_by in scope.host_files:
             continue

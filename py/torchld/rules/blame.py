@@ -17,7 +17,7 @@ from packaging.utils import canonicalize_name
 
 from torchld.graph import knowledge
 from torchld.graph.build import Graph
-from torchld.graph.requirements import project_names
+from torchld.graph.requirements import required_projects
 from torchld.rules.faults import Blame
 from torchld.runtime.formats.names import fold_case
 from torchld.runtime.model import folders
@@ -115,7 +115,7 @@ def find_requirement_for_library(
             if requirer.location != loss.promised_by:
                 continue
             for requirement in requirements.not_installed(requirer):
-                if project_names([requirement]) == (loss.project,):
+                if required_projects([requirement]) == (loss.project,):
                     return requirement, requirer
     if owner and (provider := find_wheel_with_other_version(graph, link)):
         for requirer in (owner, *requirements.all_dependencies(owner)):

@@ -32,7 +32,7 @@ def find_faults(graph: Graph) -> Iterator[Fault]:
 def _damaged_libraries(graph: Graph) -> Iterator[Fault]:
     """Yield a fault for each native file that the loader would refuse."""
     loaded_roles = {path: scope.role for scope in graph.scopes for path in scope.new_members}
-    linked = {need.provider for scope in graph.scopes for need in scope.needs}
+    linked = {need.provider for scope in graph.scopes for need in scope.dependencies}
     for path, role in {**graph.header_roles, **loaded_roles}.items():
         is_loaded = path in loaded_roles
         header = graph.search.header_or_error(path)
@@ -40,7 +40,7 @@ def _damaged_libraries(graph: Graph) -> Iterator[Fault]:
             cause = _diagnose_unloadable(path, str(header), is_used=is_loaded or role <= Role.USED)
         else:
             cause = graph.binding.symbol_table_error(path) if is_loaded else None
-            if header.is_executable and (path in linked or is_extension_name(path)):
+            if header.is_refused_by_dlopen and (path in linked or is_extension_name(path)):
                 cause = "it is a program, not a library"
         if not cause:
             continue

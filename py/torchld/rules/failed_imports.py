@@ -380,7 +380,7 @@ def _loaded_host_copies(graph: Graph) -> Iterator[Fault]:
     host_paths = {soname(search, path): path for path in mapped if not search.roots.is_locked(path)}
     fix = Advice("Check LD_PRELOAD, and anything that loads it before the launcher starts.")
     for scope in graph.scopes:
-        for need in scope.needs:
+        for need in scope.dependencies:
             link = need.link
             locked = need.provider
             is_replaced = (

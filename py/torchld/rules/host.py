@@ -23,7 +23,7 @@ def _found_by_search(graph: Graph) -> Iterator[Fault]:
     search = graph.search
     target = graph.target
     for scope in graph.scopes:
-        for need in scope.needs:
+        for need in scope.dependencies:
             link = need.link
             if need.provider not in scope.host_files:
                 continue

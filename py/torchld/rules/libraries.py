@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 from torchld.graph import cuda_plugins, knowledge
 from torchld.graph.build import Graph
-from torchld.graph.requirements import project_names
+from torchld.graph.requirements import required_projects
 from torchld.graph.roles import Role
 from torchld.graph.scopes import Scope, dependency_role
 from torchld.rules import blame, causes
@@ -40,7 +40,7 @@ def _missing_dependencies(graph: Graph) -> Iterator[Fault]:
     that link the same library are reported too, since they would fail next.
     """
     for scope in graph.scopes:
-        for need in scope.needs:
+        for need in scope.dependencies:
             if not need.is_missing:
                 continue
             link = need.link
@@ -76,7 +76,7 @@ def _missing_dependency(graph: Graph, scope: Scope, link: Link) -> Fault:
         blame=blamed,
         affected_files=(link.needed_by,),
         mitigations=mitigations,
-        dedupe_keys=() if blamed is Blame.PROMISE else project_names(lost),
+        dedupe_keys=() if blamed is Blame.PROMISE else required_projects(lost),
         searched=_searched_places(graph, link),
     )
 
@@ -303,8 +303,8 @@ def repaired_links(graph: Graph) -> Iterator[Link]:
     for scope in graph.scopes:
         if scope.role > Role.USED:
             continue
-        for need in scope.needs:
+        for need in scope.dependencies:
             link = need.link
             is_served = link.needs_repair and link not in scope.plan.unreachable
-            if is_served and graph.binding.is_repair(link):
+            if is_served and graph.binding.needs_launcher(link):
                 yield link

@@ -41,7 +41,7 @@ def find_competing_copies(graph: Graph, path: str) -> list[str]:
 def _colliding_wheels(graph: Graph) -> Iterator[Fault]:
     """Yield one fault for each pair of wheels that own the same path, or ship the same library."""
     catalog = graph.catalog
-    providers = (need.provider for scope in graph.scopes for need in scope.needs)
+    providers = (need.provider for scope in graph.scopes for need in scope.dependencies)
     needed = dict.fromkeys(path for path in providers if path)
     collisions_by_pair: dict[frozenset[Distribution], list[tuple[str, str, Distribution]]] = {}
     # The libraries that are needed come first, so that the finding names one of those.

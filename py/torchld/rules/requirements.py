@@ -8,7 +8,7 @@ from packaging.requirements import Requirement
 
 from torchld.graph import knowledge
 from torchld.graph.build import Graph
-from torchld.graph.requirements import format_requirement, project_names
+from torchld.graph.requirements import format_requirement, required_projects
 from torchld.graph.roles import Role
 from torchld.rules import blame
 from torchld.rules.faults import Blame, Fault, Mitigation
@@ -65,7 +65,7 @@ def _needs_all_requirements(graph: Graph, wheel: Distribution) -> bool:
 def _lost_requirement(graph: Graph, wheel: Distribution, requirement: Requirement) -> Fault:
     """Return the fault for a requirement that the lock has lost."""
     pin = format_requirement(requirement)
-    projects = project_names([requirement])
+    projects = required_projects([requirement])
     about_libraries = ""
     if libraries := _missing_libraries_from(graph, wheel, requirement):
         others = f" and {len(libraries) - 1} more" if len(libraries) > 1 else ""
@@ -85,7 +85,7 @@ def _lost_requirement(graph: Graph, wheel: Distribution, requirement: Requiremen
 def _missing_libraries_from(graph: Graph, wheel: Distribution, lost: Requirement) -> list[str]:
     """Return the missing libraries that a wheel links, and that its lost requirement may have."""
     libraries = set()
-    for need in (need for scope in graph.scopes for need in scope.needs):
+    for need in (need for scope in graph.scopes for need in scope.dependencies):
         if not need.is_missing or need.role > Role.USED:
             continue
         if graph.catalog.find_owner(need.link.needed_by) == wheel:
@@ -100,7 +100,7 @@ def _unmet_requirement(
 ) -> Fault:
     """Return the fault for a requirement that is not met, but is not known to break anything."""
     pin = format_requirement(requirement)
-    projects = project_names([requirement])
+    projects = required_projects([requirement])
     return Fault(
         "unmet-requirement",
         (MeetRequirements((pin,)),),
@@ -122,7 +122,7 @@ def _failing_import(graph: Graph, wheel: Distribution) -> Iterator[Fault]:
             continue
         absent = graph.requirements.not_installed(wheel)
         pins = tuple(dict.fromkeys(map(format_requirement, absent)))
-        projects = project_names(absent)
+        projects = required_projects(absent)
         yield Fault(
             "unmet-requirement/import",
             (AddRequirements(pins),),

@@ -150,7 +150,7 @@ def _framework_mismatch(
     """Yield the fault for a file that was built for another release or C++ ABI of a framework."""
     builds = graph.frameworks
     name = framework.package
-    unmet = (need.link.name for need in missing.scope.needs if not need.provider)
+    unmet = (need.link.name for need in missing.scope.dependencies if not need.provider)
     lacks_cuda = any(library in graph.search.policy.cuda for library in unmet)
     if lacks_cuda and builds.describe_cuda_mismatch(framework, missing.path):
         return  # The fault for the missing CUDA library already says that the builds differ.
@@ -193,7 +193,9 @@ def _missing_in_locked_library(graph: Graph, missing: _MissingSymbols, library: 
 
 
 def _missing_in_host_library(graph: Graph, missing: _MissingSymbols, library: str) -> Fault:
-    link = next((need.link for need in missing.scope.needs if need.provider == library), None)
+    link = next(
+        (need.link for need in missing.scope.dependencies if need.provider == library), None
+    )
     if library in graph.target.preloads:
         route, fix = host.describe_preload_route(library)
         provider = f"{route},"

@@ -47,7 +47,7 @@ def _missing_links_by_file(graph: Graph) -> dict[str, list[Link]]:
     """Map each file to the missing libraries that it links, directly or through other files."""
     missing_links: dict[str, list[Link]] = {}
     for scope in graph.scopes:
-        for need in scope.needs:
+        for need in scope.dependencies:
             if need.is_missing and not need.link.by_name:
                 for path in graph.usages.with_dependents([need.link.needed_by]):
                     missing_links.setdefault(path, []).append(need.link)
@@ -56,7 +56,7 @@ def _missing_links_by_file(graph: Graph) -> dict[str, list[Link]]:
 
 def _variant_groups(graph: Graph, paths: Iterable[str]) -> list[tuple[tuple[str, ...], Role]]:
     """Return each group of variants that one of these files belongs to, with the group's role."""
-    groups = (graph.usages.direct_usage(path).builds for path in paths)
+    groups = (graph.usages.direct_usage(path).variants for path in paths)
     return list(dict.fromkeys(group for group in groups if group))
 
 

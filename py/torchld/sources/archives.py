@@ -15,18 +15,18 @@ def unpack(
     scratch: Path,
     platform: str | None,
     *,
-    whole: bool,
+    keeps_all: bool,
     known: dict[Hashable, str] | None = None,
 ) -> Install:
     """Unpack wheels and PEX files, each wheel into an import root of its own.
 
     If a PEX has wheels for several platforms, `platform` chooses among them. See `wheels.Installer`
-    for `whole` and `known`.
+    for `keeps_all` and `known`.
     """
     wheels.reject_duplicate_projects(packed)
     files = [file for path in packed for file in (path, *path.glob(".deps/*")) if file.is_file()]
     progress = wheels.Progress(sum(file.stat().st_size for file in files))
-    installer = wheels.Installer(scratch, progress, whole=whole, known=known)
+    installer = wheels.Installer(scratch, progress, keeps_all=keeps_all, known=known)
     install = Install(unpacked=(str(scratch),))
     try:
         for path in packed:

@@ -106,8 +106,8 @@ class Store:
     ) -> None:
         """Record an entry of `size` bytes that was updated in place.
 
-        `is_unchanged` says whether the entry is still as the update left it, and `is_sound` calls
-        it later. The files in `secrets` are deleted when the store is closed.
+        `is_unchanged` says whether the entry is still as the update left it, and `was_reliable`
+        calls it later. The files in `secrets` are deleted when the store is closed.
         """
         self._checks.append(is_unchanged)
         for secret in secrets:
@@ -125,7 +125,7 @@ class Store:
         """Delete the entry for a key, if there is one."""
         _remove(self._entry_path(key))
 
-    def is_sound(self) -> bool:
+    def was_reliable(self) -> bool:
         """Return whether the store could be written, and nothing that it gave out has changed.
 
         If not, the result of the check cannot be trusted.

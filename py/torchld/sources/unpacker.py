@@ -45,13 +45,13 @@ class Unpacker:
     """
 
     def __init__(
-        self, whole: Callable[[str], bool], *, is_image: bool = False, with_python: bool = True
+        self, keeps_file: Callable[[str], bool], *, is_image: bool = False, with_python: bool = True
     ) -> None:
-        """`whole` is given a member's name, and says whether to keep all of it, whatever its kind.
+        """`keeps_file` is given a member's name, and says whether to keep every byte of it.
 
         Without `with_python`, Python sources and the metadata of packages are not kept.
         """
-        self._is_whole = whole
+        self._keeps_file = keeps_file
         self.is_image = is_image
         self.with_python = with_python
         self.member_count = 0  # How many members have been counted.
@@ -91,8 +91,8 @@ class Unpacker:
 
         `name` has forward slashes, and starts with one. A text file that a check reads is kept
         whole, a binary becomes a sparse copy, and most scripts are cut to their first line. Any
-        other file is dropped, unless `whole` asks for it. `/etc/passwd` and `/etc/group` always
-        lose their passwords.
+        other file is dropped, unless `keeps_file` asks for it. `/etc/passwd` and `/etc/group`
+        always lose their passwords.
         """
         is_text = self.is_needed_text(name)
         base_name = posixpath.basename(name)
@@ -100,7 +100,7 @@ class Unpacker:
         if is_text and size > disk.MAX_TEXT_BYTES and ".dist-info/" in name:
             raise ValueError(f"{name[1:]} is over {disk.MAX_TEXT_BYTES >> 20} MiB")
         is_wanted = size <= disk.MAX_TEXT_BYTES if is_text else not name.endswith(_NEVER_ELF)
-        is_whole = self._is_whole(name)
+        is_whole = self._keeps_file(name)
         if not (is_whole or is_wanted):
             return False
         source = opener()

@@ -81,23 +81,23 @@ class Installer:
         scratch: Path,
         progress: Progress | None,
         *,
-        whole: bool,
+        keeps_all: bool,
         known: dict[Hashable, str] | None = None,
     ) -> None:
         """Prepare to unpack wheels below `scratch`.
 
-        With `whole`, every file is kept unchanged. Without it, only what a static check reads is
-        kept, so that gigabytes of wheels take little room.
+        With `keeps_all`, every file is kept unchanged. Without it, only what a static check reads
+        is kept, so that gigabytes of wheels take little room.
 
         `known` has the import roots of the wheel files that are already unpacked, and gets the new
         ones. Installers that are given the same dict unpack each wheel only once between them.
         """
         self.scratch = scratch
         self._progress = progress
-        self._whole = whole
+        self._keeps_all = keeps_all
         self._known = known
         self._numbers = itertools.count()
-        self._unpacker = Unpacker(lambda name: whole)
+        self._unpacker = Unpacker(lambda name: keeps_all)
         self.origins: dict[str, str] = {}  # What each new folder was unpacked from.
 
     def unpack_wheel(self, path: Path) -> str:
@@ -105,7 +105,7 @@ class Installer:
         with open_zip(path, "wheel") as archive:
             if self._known is None:
                 return self.unpack_wheel_folder(path, archive, "")
-            key = (_sha256(path), self._whole)
+            key = (_sha256(path), self._keeps_all)
             if key not in self._known:
                 self._known[key] = self.unpack_wheel_folder(path, archive, "")
         root = self._known[key]

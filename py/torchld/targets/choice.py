@@ -87,14 +87,19 @@ def _choose_by_majority(for_windows: Iterable[bool]) -> System:
 
 
 def build_host(
-    system: System, install: Install, policy: Policy, real: RealHost | None, *, is_read: bool
+    system: System,
+    install: Install,
+    policy: Policy,
+    real: RealHost | None,
+    *,
+    inspects_host_files: bool,
 ) -> Host:
     """Return the part of the target that the model of the loader may search for libraries.
 
-    `real` is the image or this machine, if the user has asked for one. `is_read` says that the
-    host's own libraries are looked up as files. That is so if there is a `real` host, and also for
-    a program that runs without the launcher, which is checked against this machine. Otherwise the
-    result is a sealed host, on which only locked files can be found.
+    `real` is the image or this machine, if the user has asked for one. `inspects_host_files` says
+    that the host's own libraries are looked up as files. That is so if there is a `real` host, and
+    also for a program that runs without the launcher, which is checked against this machine.
+    Otherwise the result is a sealed host, on which only locked files can be found.
     """
     # A conda prefix's interpreter is locked too, and its RPATH serves every library.
     conda_python = None
@@ -109,9 +114,9 @@ def build_host(
             raise InputError(f"the wheels are for {system.name}, and {real.name} is not")
     if real and real.root:
         found = real.as_search_host(python)
-    elif is_this_system and is_read:
+    elif is_this_system and inspects_host_files:
         found = system.host(os.environ.get(system.library_path, ""), python)
-    elif is_read and system is glibc.SYSTEM:
+    elif inspects_host_files and system is glibc.SYSTEM:
         raise InputError("--no-launcher needs a Linux host for Linux wheels")
     else:
         return _with_tars(Host(interpreter=conda_python, is_sealed=True), install.tars)
@@ -167,11 +172,11 @@ def build_target(
     real: RealHost | None,
     *,
     has_launcher: bool,
-    is_read: bool,
+    inspects_host_files: bool,
 ) -> Target:
     """Build the `Target`. What the user has not declared is inferred from the wheels.
 
-    `real` and `is_read` are as for `build_host`.
+    `real` and `inspects_host_files` are as for `build_host`.
     """
     policy = settings.policy()
     framework_files = [
@@ -190,7 +195,7 @@ def build_target(
     # The wheels' highest manylinux tag. A host with an older glibc could not install them all.
     promised_glibc = max(filter(None, (wheel.promised_glibc for wheel in catalog)), default=None)
     host_glibc = declared.glibc if declared else None
-    if not host_glibc and is_read and sys.platform == "linux":
+    if not host_glibc and inspects_host_files and sys.platform == "linux":
         host_glibc = glibc_host.version()
 
     users_libraries = [] if real else list(settings.host_libraries)
@@ -212,7 +217,7 @@ def build_target(
         glibc=declared.glibc if declared else promised_glibc,
         is_declared=bool(declared),
         has_launcher=has_launcher,
-        inspects_host_files=is_read,
+        inspects_host_files=inspects_host_files,
         host=real,
         is_assumed=_make_is_assumed(system, policy, real),
         declared_libraries=HostLibraries(users_libraries),
@@ -220,7 +225,9 @@ def build_target(
         gpus=gpus.parse_all(settings.gpus),
         driver=drivers.parse_branch(settings.driver) if settings.driver else 0,
         toolkit=settings.toolkit or "auto",
-        preloads=_find_preloads(search, real) if is_read and system is glibc.SYSTEM else (),
+        preloads=_find_preloads(search, real)
+        if inspects_host_files and system is glibc.SYSTEM
+        else (),
     )
 
 

@@ -19,7 +19,7 @@ _SITE_PACKAGES = re.compile(r"(.*)/lib(?:64)?/python(3[\d.t]*)/(?:site|dist)-pac
 # The prefixes, including the empty one, whose packages belong to the system's Python.
 _SYSTEM_PREFIX = re.compile(r"(/usr(/local)?|(/root|/home/[^/]+)/\.local)?")
 # An environment that has only these projects counts as unused.
-_INSTALLERS = {"pip", "setuptools", "wheel", "uv", "packaging"}
+_PREINSTALLED_PROJECTS = {"pip", "setuptools", "wheel", "uv", "packaging"}
 
 
 class _Environment(NamedTuple):
@@ -137,7 +137,7 @@ def _choose_environment(
 
     def is_used(environment: _Environment) -> bool:
         return any(
-            dist_info.name_and_version(info)[0] not in _INSTALLERS
+            dist_info.name_and_version(info)[0] not in _PREINSTALLED_PROJECTS
             for site in roots[environment]
             for info in dist_info.find_dist_infos(host.locate(site))
         )

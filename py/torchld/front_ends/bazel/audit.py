@@ -16,15 +16,15 @@ def write_report(
 ) -> int:
     """Check one target without importing it, and write the report. Print it if it has a problem."""
     settings = settings_files.load(settings_file) if settings_file else settings_files.Settings()
-    manifest = listing.read_listing(listing_file)
-    (target,) = manifest.targets
+    parsed = listing.read_listing(listing_file)
+    (target,) = parsed.targets
     lacks_launcher = target.is_program and not target.launch
     if lacks_launcher:
         # Check it as a library, which is assumed to get a launcher. So the audit shows what would
         # still be wrong after the target has become a `py_torch_binary`.
         target.is_program = False
     with staging.temporary_runfiles(staging.read_file_map(file_map), target.folders) as runfiles:
-        ((_, report),) = listing.check_targets(manifest, runfiles, settings, image, live=False)
+        ((_, report),) = listing.check_targets(parsed, runfiles, settings, image, live=False)
     text = listing.render_report(target, report)
     relies_on_launcher = any(look_up(finding.code).is_repair for finding in report.findings)
     must_add_launcher = lacks_launcher and relies_on_launcher

@@ -38,7 +38,7 @@ def _check_listing(runfiles: Runfiles, listing: str) -> int:
 
 def _check(
     runfiles: Runfiles,
-    manifest: listings.BazelManifest,
+    manifest: listings.ParsedListing,
     *,
     settings: str,
     launch: str,

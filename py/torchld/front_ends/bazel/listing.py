@@ -47,7 +47,7 @@ _FIX_WORDING: wording.FixWording = {
 
 
 @dataclass
-class BazelProgram:
+class ListedTarget:
     """One target to check: a Python binary, test or library, or the tars of a program.
 
     Its files and folders are named by their paths in a runfiles tree.
@@ -73,13 +73,13 @@ class BazelProgram:
 
 
 @dataclass
-class BazelManifest:
-    """The parsed contents of a listing. It has nothing to do with Bazel's runfiles manifest."""
+class ParsedListing:
+    """The contents of a listing: the targets to check, and the options of the check."""
 
     workspace: str = ""
     platform: str = ""  # The wheel tag of Bazel's target platform, if it has one.
     options: dict[str, Any] = field(default_factory=dict)  # The attributes of the check's test.
-    targets: list[BazelProgram] = field(default_factory=list)
+    targets: list[ListedTarget] = field(default_factory=list)
 
     def runfiles_path(self, short_path: str) -> str:
         """Convert the `short_path` of a Bazel file to its path from the top of a runfiles tree."""
@@ -96,33 +96,33 @@ class BazelManifest:
         return files
 
 
-def read_listing(path: str, locate: Callable[[str], str] = str) -> BazelManifest:
+def read_listing(path: str, locate: Callable[[str], str] = str) -> ParsedListing:
     """Parse a listing. `locate` finds an interpreter among the runfiles of a test.
 
     Each line has a keyword and a value, as in `file app/train.py`. The lines after a `target` line
     describe that target.
     """
-    manifest = BazelManifest()
+    listing = ParsedListing()
     for line in os.fsdecode(Path(path).read_bytes()).split("\n")[:-1]:
         keyword, _, value = line.partition(" ")
         if keyword == "workspace":
-            manifest.workspace = value
+            listing.workspace = value
         elif keyword == "platform":
-            manifest.platform = value
+            listing.platform = value
         elif keyword == "options":
-            manifest.options = json.loads(value)
+            listing.options = json.loads(value)
         elif keyword == "target":
-            manifest.targets.append(BazelProgram(value))
+            listing.targets.append(ListedTarget(value))
         else:
-            _read_target_line(manifest, keyword, value, locate)
-    return manifest
+            _read_target_line(listing, keyword, value, locate)
+    return listing
 
 
 def _read_target_line(
-    manifest: BazelManifest, keyword: str, value: str, locate: Callable[[str], str]
+    listing: ParsedListing, keyword: str, value: str, locate: Callable[[str], str]
 ) -> None:
     """Add what one line of a listing says to the manifest's last target."""
-    target = manifest.targets[-1]
+    target = listing.targets[-1]
     if keyword == "launch":
         target.launch = json.loads(value)
     elif keyword == "program":
@@ -133,13 +133,13 @@ def _read_target_line(
     elif keyword == "import":
         target.import_roots.append(value)
     elif keyword == "folder":
-        target.folders.append(manifest.runfiles_path(value))
+        target.folders.append(listing.runfiles_path(value))
     elif keyword == "main":
-        target.main_files.append(manifest.runfiles_path(value))
+        target.main_files.append(listing.runfiles_path(value))
     elif keyword == "module":
         target.main_module = value
     elif keyword == "bytecode":
-        target.bytecode = manifest.runfiles_path(value)
+        target.bytecode = listing.runfiles_path(value)
     elif keyword == "python":
         # The interpreter is a path on the host, or a runfile, or a path below a runfile's folder.
         location = json.loads(value)
@@ -149,18 +149,18 @@ def _read_target_line(
         target.python = os.path.join(*parts)
         target.uses_host_python = not location["runfile"]
     else:
-        target.files.append(manifest.runfiles_path(value))
+        target.files.append(listing.runfiles_path(value))
 
 
 def check_targets(
-    manifest: BazelManifest,
+    listing: ParsedListing,
     runfiles: Runfiles,
     settings: Settings,
     image: str,
     launch_overrides: str = "",
     *,
     live: bool | None,
-) -> Iterator[tuple[BazelProgram, Report]]:
+) -> Iterator[tuple[ListedTarget, Report]]:
     """Check each target of the manifest on its own, and yield the target with its report.
 
     `launch_overrides` has the check's own attributes, such as `strategy`, in the launcher's format.
@@ -172,10 +172,10 @@ def check_targets(
             " attribute `image` or with --@rules_pytorch//rules:image"
         )
     settings = settings._replace(image=image.removesuffix("/index.json") or None)
-    is_cross_build = manifest.platform not in ("", sysconfig.get_platform().replace("-", "_"))
-    cross_platform = manifest.platform if is_cross_build else None
+    is_cross_build = listing.platform not in ("", sysconfig.get_platform().replace("-", "_"))
+    cross_platform = listing.platform if is_cross_build else None
 
-    def build_request(target: BazelProgram) -> Request:
+    def build_request(target: ListedTarget) -> Request:
         if target.launch:  # The check must use the settings that this target's launcher will use.
             launch_text = settings_text(runfiles, **target.launch)
         else:
@@ -191,7 +191,7 @@ def check_targets(
             live=live,
             import_seconds=build_tools.import_timeout(float(os.environ.get("TEST_TIMEOUT", 0))),
             is_test=True,
-            shares_settings=True,
+            is_from_build_tool=True,
             wording=_FIX_WORDING,
             store=Path(store),
             launch=launch,
@@ -199,9 +199,9 @@ def check_targets(
 
     with tempfile.TemporaryDirectory(prefix="torchld-") as store:
         plain_reports = checks.check_each(
-            build_request(target) for target in manifest.targets if not target.is_image_layers
+            build_request(target) for target in listing.targets if not target.is_image_layers
         )
-        for target in manifest.targets:
+        for target in listing.targets:
             if target.is_image_layers:
                 yield _check_image_layers(target, build_request(target))
             else:
@@ -217,7 +217,7 @@ def _with_launch_settings(settings: Settings, launch: launch_settings.LaunchSett
 
 
 def _build_install(
-    target: BazelProgram, runfiles: Runfiles, cross_platform: str | None, *, has_image: bool
+    target: ListedTarget, runfiles: Runfiles, cross_platform: str | None, *, has_image: bool
 ) -> Install:
     """Describe a Python target's files and interpreter for the checker.
 
@@ -255,10 +255,10 @@ def _inspect_interpreter(python: str) -> Install:
     return Install()
 
 
-def _check_image_layers(target: BazelProgram, request: Request) -> tuple[BazelProgram, Report]:
+def _check_image_layers(target: ListedTarget, request: Request) -> tuple[ListedTarget, Report]:
     """Check a `torch_image_layers`. Return the target with its size report, and the report."""
 
-    def build_reports(graph: Graph) -> tuple[BazelProgram, Report]:
+    def build_reports(graph: Graph) -> tuple[ListedTarget, Report]:
         assert isinstance(request.inputs, list)
         size_report = layers.render_size_report(request.inputs, graph)
         return replace(target, size_report=size_report), checks.report_with_causes(graph, request)[
@@ -268,6 +268,6 @@ def _check_image_layers(target: BazelProgram, request: Request) -> tuple[BazelPr
     return checks.with_graph(request, build_reports)
 
 
-def render_report(target: BazelProgram, report: Report, *, verbose: bool = False) -> str:
+def render_report(target: ListedTarget, report: Report, *, verbose: bool = False) -> str:
     """Return the text for one target: its label, any size report, and the report of its check."""
     return f"{target.label}\n{target.size_report}{text.render(report, verbose=verbose)}"

@@ -81,7 +81,7 @@ class Packages:
         if not self._modules_mentioning(owner, term):
             return None
         load = self._find_load_within(path, owner, term, _THOROUGH_BUDGET)
-        if load is None or load.builds or load.reach in (Reach.CERTAIN, Reach.GUARDED):
+        if load is None or load.variants or load.reach in (Reach.CERTAIN, Reach.GUARDED):
             return load
         if self._own_trace(owner, _THOROUGH_BUDGET).is_cut_short:
             # The source that was not read may load the file more surely.

@@ -33,11 +33,11 @@ class TracedLoad(NamedTuple):
     """How a package's Python loads one native file."""
 
     reach: Reach
-    builds: tuple[str, ...] = ()  # If the name is computed, all the files that it may stand for.
+    variants: tuple[str, ...] = ()  # If the name is computed, all the files that it may stand for.
 
     def sort_key(self) -> tuple[bool, Reach]:
         """Sort the surest load first. A load by an exact name precedes any by a computed name."""
-        return bool(self.builds), self.reach
+        return bool(self.variants), self.reach
 
 
 @dataclass

@@ -89,7 +89,7 @@ class GlibcBinding(ElfBinding):
             return True
         return self.catalog.display_name(other) == self.catalog.display_name(path)
 
-    def is_repair(self, link: Link) -> bool:
+    def needs_launcher(self, link: Link) -> bool:
         return True
 
     def advice_on_host_copy(self, link: Link) -> str:

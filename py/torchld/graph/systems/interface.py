@@ -71,7 +71,7 @@ class Binding(Protocol):
     def duplicates_conflict(self, path: str, other: str) -> bool:
         """Tell whether it matters that two wheels each have a file of the same name."""
 
-    def is_repair(self, link: Link) -> bool:
+    def needs_launcher(self, link: Link) -> bool:
         """Tell whether it takes the launcher to serve a link that the loader alone would miss.
 
         If not, the package is assumed to make the library available by itself.

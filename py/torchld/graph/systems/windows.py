@@ -100,7 +100,9 @@ class WindowsBinding:
         symbols = self.tables.read(path)
         if not symbols:
             return
-        providers = {need.link.name: need.provider for need in scope.needs} | dict(scope.loaded)
+        providers = {need.link.name: need.provider for need in scope.dependencies} | dict(
+            scope.loaded
+        )
         for entry, names in symbols.imports:
             provider = providers.get(entry.library)
             if not provider:
@@ -151,7 +153,7 @@ class WindowsBinding:
         is_harmless = name in self.search.policy.host or knowledge.is_interchangeable(name)
         return not (is_harmless or filecmp.cmp(path, other, shallow=False))
 
-    def is_repair(self, link: Link) -> bool:
+    def needs_launcher(self, link: Link) -> bool:
         """Tell whether the DLL is in another wheel than the file that needs it.
 
         Packages add their own folders to the search for DLLs, which no header shows.

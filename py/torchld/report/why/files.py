@@ -55,7 +55,7 @@ def explain_file(graph: Graph, path: str) -> list[Explanation]:
     outside_wheels = [
         (scope, need)
         for scope in graph.scopes
-        for need in scope.needs
+        for need in scope.dependencies
         if need.link.needed_by in loaded and not (need.provider or need.link.by_name)
     ]
     missing = [(scope, need) for scope, need in outside_wheels if need.is_missing]

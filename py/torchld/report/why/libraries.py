@@ -17,7 +17,7 @@ from torchld.targets.target import Target
 
 def explain_library(graph: Graph, library: str, *, is_exact: bool = False) -> list[Explanation]:
     """Explain a library that some file needs. Unless `is_exact`, "cudnn" finds libcudnn.so.9."""
-    needs = [(scope, need) for scope in graph.scopes for need in scope.needs]
+    needs = [(scope, need) for scope in graph.scopes for need in scope.dependencies]
     matches = [(scope, need) for scope, need in needs if need.link.name == fold_case(library)]
     if not (matches or is_exact):
         matches = [(scope, need) for scope, need in needs if _is_short_for(library, need.link.name)]

@@ -166,6 +166,6 @@ def _is_loaded_with(graph: Graph, definer: str, users: Sequence[str]) -> bool:
 
 def _missing_libraries(graph: Graph, paths: Sequence[str]) -> list[str]:
     """Return the names of the missing libraries that these files link."""
-    links = (need.link for scope in graph.scopes for need in scope.needs if need.is_missing)
+    links = (need.link for scope in graph.scopes for need in scope.dependencies if need.is_missing)
     names = (link.name for link in links if not link.by_name and link.needed_by in paths)
     return list(dict.fromkeys(names))

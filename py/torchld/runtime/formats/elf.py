@@ -65,8 +65,8 @@ def read_header(file: BinaryFile) -> Header:
     folders = (runpaths or rpaths or [""])[-1]
     entries = tuple(folders.split(":")) if folders else ()
     stack = image.segments.get(_PT_GNU_STACK)
-    is_executable = image.kind == _ET_EXEC or bool(image.tag(_DT_FLAGS_1) & _DF_1_PIE)
-    if image.tag(_DT_FLAGS_1) & _DF_1_NOOPEN and not is_executable:
+    is_refused_by_dlopen = image.kind == _ET_EXEC or bool(image.tag(_DT_FLAGS_1) & _DF_1_PIE)
+    if image.tag(_DT_FLAGS_1) & _DF_1_NOOPEN and not is_refused_by_dlopen:
         raise Unloadable("it was linked with `-z nodlopen`")
     return Header(
         image.machine,
@@ -76,7 +76,7 @@ def read_header(file: BinaryFile) -> Header:
         rpath=() if runpaths else entries,
         runpath=entries if runpaths else (),
         executable_stack=bool(stack and stack.flags & _PF_X),
-        is_executable=is_executable,
+        is_refused_by_dlopen=is_refused_by_dlopen,
     )
 
 

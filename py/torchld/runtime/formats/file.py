@@ -46,14 +46,14 @@ class Header(Record):
     soname: str | None  # The name under which other files get this one once it is loaded.
     needed: tuple[str, ...]  # The names of the libraries that it links.
     # Whether the file is meant to be run. Whether glibc would also load it as a library is a
-    # separate question, which `is_executable` answers.
+    # separate question, which `is_refused_by_dlopen` answers.
     is_program: bool
     rpath: tuple[str, ...] = ()  # Empty if there is a RUNPATH, since glibc then ignores it.
     runpath: tuple[str, ...] = ()
     executable_stack: bool = False
     delayed: tuple[str, ...] = ()  # DLLs that are loaded at the first call into them.
     spellings: tuple[str, ...] = ()  # The names of the imported DLLs, in their original case.
-    is_executable: bool = False  # If true, glibc refuses to load the file as a library.
+    is_refused_by_dlopen: bool = False  # If true, glibc refuses to load the file as a library.
 
     def spelling(self, library: str) -> str:
         """Return a DLL's name in the letter case in which this file imports it."""

@@ -64,11 +64,11 @@ def hide_frames() -> None:
         sys.path_importer_cache[folder] = FileFinder(folder, (_FilelessLoader, [".py"]))
 
 
-def start(way: StartKind, strategy: str = "", check_command: str = "") -> bool:
+def start(kind: StartKind, strategy: str = "", check_command: str = "") -> bool:
     """Start the launcher for this process and its children. Return False if it is switched off.
 
     This may replace the process with a new run of the interpreter, in which the call is made again
-    and returns. That never happens if `way` is "running". An empty `strategy` keeps the one that
+    and returns. That never happens if `kind` is "running". An empty `strategy` keeps the one that
     this interpreter was started with. `check_command` is the command that a failed load will tell
     the user to run.
     """
@@ -89,10 +89,10 @@ def start(way: StartKind, strategy: str = "", check_command: str = "") -> bool:
 
         handover.receive()
         has_wheels = any(map(_has_wheels, sys.path))
-        if way != "running" and (has_wheels or strategy == "env" or handover.is_inherited()):
-            restart.ensure_search_path(strategy, is_program=way == "program")
+        if kind != "running" and (has_wheels or strategy == "env" or handover.is_inherited()):
+            restart.ensure_search_path(strategy, is_program=kind == "program")
         hook.install(check_command)
-        if way == "program":
+        if kind == "program":
             handover.pass_to_children()
         if has_wheels or os.name == "nt":
             # Import the rest of the launcher and export the toolkit now. Later, the process may

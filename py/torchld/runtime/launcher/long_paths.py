@@ -35,7 +35,7 @@ def open_by_path(search: Search, plan: LoadPlan) -> None:
     """
     if not _is_long(search):
         return
-    for link, path in reversed(plan.needs):
+    for link, path in reversed(plan.dependencies):
         if path and link.on_search_path and not link.by_name:
             is_leaf = all(map(linker.loaded, search.needed(path)))
             if is_leaf and path == link.on_search_path and soname(search, path) == link.name:

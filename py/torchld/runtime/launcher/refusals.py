@@ -27,21 +27,21 @@ def check_before_preloads(search: Search, plan: LoadPlan, loaded: Mapping[str, s
     `loaded` has each name that the planner has asked the process about, with the file that is
     loaded under that name, or None.
     """
-    check_strict_mode(search, [plan.root])
+    check_strict_mode(search, [plan.file])
     for link in plan.unlocked:
         check_unlocked(search, link)
-    files = [plan.root, *plan.added.values()]
+    files = [plan.file, *plan.added.values()]
     for name, path in loaded.items():
         if path and is_foreign(search, path, name):
             needed_by = next((file for file in files if name in search.needed(file)), None)
             if needed_by or (name in search.policy.cuda and name not in placeholders.causes):
-                link = search.link((needed_by or plan.root,), name, thorough=False)
+                link = search.link((needed_by or plan.file,), name, thorough=False)
                 check_already_loaded(search, link._replace(loader_path=path, on_search_path=None))
     for link in linker.find_foreign_parts(search):
         cause = "It is a part of another release than the locked one."
         if placeholders.keep_out(link.name, cause):
             continue
-        paths = (plan.root, *(path for _, path in plan.needs if path))
+        paths = (plan.file, *(path for _, path in plan.dependencies if path))
         if part := next((path for path in paths if path in search.policy.families), None):
             fix = "To keep it out, mount /proc, or make XDG_CACHE_HOME writable."
             raise _refusal(search, link, f"{cause} {fix}", part)

@@ -240,7 +240,7 @@ def _apply(search: Search, plan: LoadPlan) -> None:
         else:
             instead = f"take {link.taken_path}" if link.taken_path else "miss it"
             log.debug(f"preloaded {path} for {needed_by}: the loader would {instead}")
-    _load_with_stubs(search, plan.root, stubs)
+    _load_with_stubs(search, plan.file, stubs)
     if switches.logging():
         _log_not_preloaded(search, plan)
 
@@ -266,7 +266,7 @@ def _load_with_stubs(search: Search, root: str, links: list[Link]) -> None:
 
 def _log_not_preloaded(search: Search, plan: LoadPlan) -> None:
     """Log the dependencies for which the plan has no preload."""
-    for link, _ in plan.needs:
+    for link, _ in plan.dependencies:
         if link.needs_repair and not link.needs_preload:
             needed_by = search.roots.relative(link.needed_by)
             log.debug(f"the search path has {link.locked_path} for {needed_by}")

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
     # The kind of process that does the load: a Python with the launcher, a helper program that such
     # a Python starts, or a Python without the launcher.
-    Loader = Literal["launcher", "helper", "plain"]
+    ProcessKind = Literal["launcher", "helper", "plain"]
 
 
 class ProcessState(Record):
@@ -45,16 +45,16 @@ class PlannedDependency(Record):
 class LoadPlan(Record):
     """The outcome of loading one file, and the repairs that the launcher makes before the load."""
 
-    root: str  # The file that is being loaded.
+    file: str  # The file that is being loaded.
     # The outcome. First come the dependencies that the loader searches for, and then those that
     # the files ask for by name.
-    needs: tuple[PlannedDependency, ...]
+    dependencies: tuple[PlannedDependency, ...]
     added: Mapping[str, str]  # The files that the load adds to the process, by each of their names.
 
     # The repairs. A preload with no `wanted_path` is the host's library, and is opened by its name.
     preloads: tuple[Link, ...] = ()
     # Libraries that another file hides, and that cannot be preloaded. They are loaded together
-    # with `root`, through RPATH stubs.
+    # with `file`, through RPATH stubs.
     stubs: tuple[Link, ...] = ()
     folders: tuple[str, ...] = ()  # The folders to add to the loader's search.
 
@@ -68,25 +68,32 @@ class LoadPlan(Record):
     @property
     def linked(self) -> dict[str, Link]:
         """The dependencies without which the load fails, by their names."""
-        return {link.name: link for link, _ in self.needs if not link.by_name}
+        return {link.name: link for link, _ in self.dependencies if not link.by_name}
 
 
 def plan_load(
-    search: Search, root: str, process: ProcessState, loader: Loader, *, exact: bool = False
+    search: Search,
+    root: str,
+    process: ProcessState,
+    process_kind: ProcessKind,
+    *,
+    exact: bool = False,
 ) -> LoadPlan:
     """Plan a `dlopen` of the file `root`, or the start of a helper program.
 
-    Here `root` is the file at the top of the tree of dependencies, and not an import root. `loader`
-    is the kind of process that loads it. Only a "launcher" can preload. A "helper" gets folders for
+    Here `root` is the file at the top of the tree of dependencies, and not an import root. Of the
+    kinds of process that may load it, only a "launcher" can preload. A "helper" gets folders for
     its search path, and a "plain" Python gets no repairs.
 
     With `exact`, the outcome leaves out each guessed `dlopen` whose name does not occur in the
     calling file. That takes longer, and does not change the repairs.
     """
-    if loader != "launcher":
-        outcome = _predict_outcome(search, root, process, loader, {}, exact)
-        links = (need.link for need in outcome.needs if need.link.needs_repair)
-        return outcome._replace(folders=locked_folders_of(links) if loader == "helper" else ())
+    if process_kind != "launcher":
+        outcome = _predict_outcome(search, root, process, process_kind, {}, exact)
+        links = (need.link for need in outcome.dependencies if need.link.needs_repair)
+        return outcome._replace(
+            folders=locked_folders_of(links) if process_kind == "helper" else ()
+        )
     preloads = Preloads(search, process.loaded)
     preloads.add_load(root)
     package = _package_to_prepare(search, root, process)
@@ -100,12 +107,12 @@ def plan_load(
         replay.kept += preloads.order
     elif preloads.order or preloads.unreachable:
         replay.run(root)
-    outcome = _predict_outcome(search, root, process, loader, replay.taken, exact)
+    outcome = _predict_outcome(search, root, process, process_kind, replay.taken, exact)
     return outcome._replace(
         preloads=tuple(replay.kept),
         stubs=tuple(replay.stubs),
         folders=locked_folders_of(preloads.unreachable) if search.can_add_folders else (),
-        unreachable=replay.unreachable({need.link.name for need in outcome.needs}),
+        unreachable=replay.unreachable({need.link.name for need in outcome.dependencies}),
         unlocked=tuple(preloads.unlocked),
         package=package,
     )
@@ -165,7 +172,7 @@ def _predict_outcome(
     search: Search,
     root: str,
     process: ProcessState,
-    loader: Loader,
+    process_kind: ProcessKind,
     taken: Mapping[str, str],
     exact: bool,
 ) -> LoadPlan:
@@ -176,7 +183,7 @@ def _predict_outcome(
     loaded = process.loaded
 
     def provider(link: Link) -> str | None:
-        if loader == "plain":
+        if process_kind == "plain":
             return _provider_without_launcher(search, link, process)
         return taken.get(link.name) or search.provider(link)
 

@@ -31,7 +31,8 @@ class Archives:
 
     scratch: Path
     platform: str | None
-    whole: bool  # Whether to keep every byte of every file, so that the program can be imported.
+    # Whether to keep every byte of every file, so that the program can be imported.
+    keeps_all: bool
     # Opens the store. It is called only when the store is needed.
     store: Callable[[], Store]
     depth: int = 0  # How many other archives these archives lie inside.
@@ -60,7 +61,9 @@ class Archives:
             inside = [path for paths in paths_by_file.values() for path in paths]
             install += self._unpack_program(list(paths_by_file), inside)
         if others:
-            install += archives.unpack(others, self._new_folder(), self.platform, whole=self.whole)
+            install += archives.unpack(
+                others, self._new_folder(), self.platform, keeps_all=self.keeps_all
+            )
         return install
 
     def unpack_image(
@@ -81,7 +84,12 @@ class Archives:
             # gigabytes and changes with each build, so unpack to scratch and not into the store.
             store = Store(None, self._new_folder())
         unpacked = unpacking.unpack(
-            image, store, machine, with_python=with_python, whole=names, to_run=self.whole
+            image,
+            store,
+            machine,
+            with_python=with_python,
+            names_to_keep=names,
+            to_run=self.keeps_all,
         )
         if not paths:
             return unpacked, Install()
@@ -132,7 +140,7 @@ class Archives:
 
         The store holds whole files, which only a check that imports needs.
         """
-        if self.depth or not (self.whole and archive_names.is_tar(files[0].name)):
+        if self.depth or not (self.keeps_all and archive_names.is_tar(files[0].name)):
             return None
         with _wrap_unpack_errors(files):
             return kept_layers.unpack(files, self.store())
@@ -164,7 +172,7 @@ class Archives:
 
     def _is_kept_whole(self, path: str) -> bool:
         """Return whether to keep all of a file. A nested archive is always kept, to be unpacked."""
-        return self.whole or path.endswith((".whl", ".pex", ".pyz"))
+        return self.keeps_all or path.endswith((".whl", ".pex", ".pyz"))
 
     def _new_folder(self) -> Path:
         return Path(os.path.realpath(tempfile.mkdtemp(dir=self.scratch)))

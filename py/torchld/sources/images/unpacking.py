@@ -48,13 +48,13 @@ def unpack(
     machine: Callable[[], str],
     *,
     with_python: bool,
-    whole: Sequence[str] = (),
+    names_to_keep: Sequence[str] = (),
     to_run: bool = False,
 ) -> UnpackedImage:
     """Unpack the image `PATH` or `PATH:TAG`, keeping only what a check reads.
 
     `machine` is called to choose among images for several machines. `with_python` also keeps Python
-    sources and metadata. Files whose base name is in `whole` are kept unchanged.
+    sources and metadata. Files whose base name is in `names_to_keep` are kept unchanged.
 
     `to_run` says that programs will run in the image. Then every file is kept unchanged, unless it
     may hold a secret. That is not needed for a plain folder, which already has all the files.
@@ -69,7 +69,9 @@ def unpack(
         keeps_all = to_run and not is_folder
 
         def is_kept_whole(name: str) -> bool:
-            return (keeps_all and not may_be_secret(name)) or os.path.basename(name) in whole
+            return (keeps_all and not may_be_secret(name)) or os.path.basename(
+                name
+            ) in names_to_keep
 
         def make_unpacker() -> Unpacker:
             return Unpacker(is_kept_whole, is_image=True, with_python=with_python)
@@ -97,7 +99,9 @@ def unpack(
             store = Store(None, store.scratch)
         else:
             identity = disk.file_signature(str(path))
-        key = hashlib.sha256(repr((identity, with_python, keeps_all or whole)).encode()).hexdigest()
+        key = hashlib.sha256(
+            repr((identity, with_python, keeps_all or names_to_keep)).encode()
+        ).hexdigest()
         root = store.find_or_create(f"image-{key[:32]}", fill) / "root"
         config = image.config if image else formats.ImageConfig({})
         return UnpackedImage(str(root), config, os.path.realpath(path) if is_folder else "")

@@ -41,7 +41,7 @@ class GlibcSearch(Search):
         self._inaccessible_names = cache(self._find_inaccessible_names)
         self._folders = cache(self._expand_entries)
         self._isdir = cache(_may_be_folder)
-        self._can_open = cache(_can_open)
+        self._refers_to_dlopen = cache(_refers_to_dlopen)
         self._namesakes_in = cache(self._namesakes)
         self._contains_any_string = cache(contains_any_string)
 
@@ -70,7 +70,7 @@ class GlibcSearch(Search):
             yield from (folder for folder in folders if folder in self.roots.data_folders)
 
     def may_open_siblings(self, path: str) -> bool:
-        return self._can_open(path)
+        return self._refers_to_dlopen(path)
 
     def is_asked_for(self, link: Link) -> bool:
         """Return True unless the dependency is a guess whose name does not occur in the file.
@@ -135,7 +135,7 @@ class GlibcSearch(Search):
             for folder in self._folders(path).merged:
                 names += self._namesakes_in(folder)
             names += self._other_risky_names
-        if not (names and self._can_open(path)):
+        if not (names and self._refers_to_dlopen(path)):
             return
         for name in dict.fromkeys(names):
             link = self.link(chain, name, thorough=True)._replace(by_name=True)
@@ -265,7 +265,7 @@ def contains_any_string(path: str, *strings: str) -> bool:
         return True
 
 
-def _can_open(path: str) -> bool:
+def _refers_to_dlopen(path: str) -> bool:
     """Return whether a file refers to `dlopen` or the like. An unreadable file does not."""
     try:
         return parse_binary(path, elf.can_open_libraries)
