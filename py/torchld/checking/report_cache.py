@@ -12,7 +12,7 @@ import os
 import sys
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from torchld.report import structured
@@ -46,17 +46,16 @@ def load_or_check(
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
         if folder := store.find(key):
             entry = json.loads((folder / _FILE).read_bytes())
-            is_unchanged = entry["question"] == question and all(
-                disk.file_signature(path) == signature for path, signature in entry["paths"].items()
-            )
-            if is_unchanged:
+            current = map(disk.file_signature, entry["paths"])
+            if entry["question"] == question and entry["digest"] == _digest(current):
                 cached = structured.parse(entry["report"])
                 if is_reusable(cached):
                     log.debug(f"nothing has changed since {folder}")
                     return cached
 
     started = time.time_ns()
-    signatures: dict[str, list[int]] = {}  # By path. Each starts with the time of the last change.
+    # The signatures are by path. Each starts with the time of the last change.
+    signatures: dict[str, tuple[int, ...]] = {}
     disk.record = signatures
     try:
         report = check()
@@ -64,12 +63,25 @@ def load_or_check(
     finally:
         disk.record = None
     if not any(_is_too_recent(signature[0], started) for signature in signatures.values()):
-        entry = {"question": question, "paths": signatures, "report": structured.render(report)}
+        entry = {
+            "question": question,
+            "paths": list(signatures),
+            "digest": _digest(signatures.values()),
+            "report": structured.render(report),
+        }
         with contextlib.suppress(OSError):
             store.remove(key)
             store.find_or_create(key, lambda folder: (folder / _FILE).write_text(json.dumps(entry)))
         store.trim()
     return report
+
+
+def _digest(signatures: Iterable[tuple[int, ...]]) -> int:
+    """Reduce the files' signatures to one number, which is much faster to store and read back.
+
+    Python's hash of integers is the same in every process, unlike its hash of strings.
+    """
+    return hash(tuple(signatures))
 
 
 def _record_own_code() -> None:

@@ -15,10 +15,10 @@ MAX_TEXT_BYTES = 64 << 20
 
 # While a check is being recorded, this maps each path that was read to its `file_signature` from
 # just before the first read. At any other time it is None.
-record: dict[str, list[int]] | None = None
+record: dict[str, tuple[int, ...]] | None = None
 
 
-def file_signature(path: str) -> list[int]:
+def file_signature(path: str) -> tuple[int, ...]:
     """Return numbers that change whenever the file, or the symlink that leads to it, changes.
 
     The first number is the ctime, which no program can set back. It is 0 if the path cannot be
@@ -26,11 +26,13 @@ def file_signature(path: str) -> list[int]:
     """
     try:
         link = os.lstat(path)
-        target = os.stat(path) if S_ISLNK(link.st_mode) else link
+        if not S_ISLNK(link.st_mode):
+            return link.st_ctime_ns, link.st_dev, link.st_ino, link.st_size, link.st_mtime_ns
+        target = os.stat(path)
     except OSError as error:
-        return [0, error.errno or 0, os.path.lexists(path)]
+        return 0, error.errno or 0, os.path.lexists(path)
     changed = max(link.st_ctime_ns, target.st_ctime_ns)
-    return [changed, link.st_ino, target.st_dev, target.st_ino, target.st_size, target.st_mtime_ns]
+    return changed, link.st_ino, target.st_dev, target.st_ino, target.st_size, target.st_mtime_ns
 
 
 def track(path: str) -> str:
