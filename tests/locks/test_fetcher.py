@@ -13,6 +13,7 @@ from harness.commands import output, refusal
 from harness.index import TAG, faults, sha256
 from harness.lock_tools import member, uv_lock
 from harness.wheel import Wheel, pack
+from torchld.sources.locks import secrets
 
 SECRET = "hunter2s3cr3t"
 MISSING = [("missing-library", "error")]
@@ -96,6 +97,27 @@ def test_token_in_a_url_does_not_reach_uvs_cache(index):
     assert index.check("dep==1.0", PIP_INDEX_URL=f"{index.url}{SECRET}/")["ok"]
     assert index.check(f"dep @ {index.url}dep/{index.dep.name}?key=${{KEY}}", KEY=SECRET)["ok"]
     assert not any(SECRET.encode() in each for each in contents(index.folder / "cache").values())
+
+
+def test_index_whose_name_has_a_number_is_cached(index):
+    (index.served / "pypi-remote-01").symlink_to(".")
+    text = f"--index-url {index.url}pypi-remote-01/\ndep==1.0 --hash=sha256:{sha256(index.dep)}"
+    assert index.check(text)["ok"] and index.dep.name in index.fetched
+    index.fetched.clear()
+    assert index.check(text)["ok"] and index.fetched == []
+
+
+def test_names_of_repositories_are_told_from_tokens():
+    def is_cached(segment):
+        return secrets.may_be_cached([f"https://example.invalid/api/{segment}/simple"], [], "")
+
+    names = ["pypi-remote-01", "PyPI-Remote-01", "team2_python_local", "ml-py311-virtual"]
+    names += ["rocm-rel-6.4.1", "cu128-nightly", "snapshot-20250131", "pypi-proxy-eu-west-1"]
+    assert [name for name in names if not is_cached(name)] == []
+    tokens = [SECRET, "abcdefghijk1", "abcd-1234-efgh", "correct-horse-42", "pypiremote01"]
+    tokens += ["123e4567-e89b-12d3-a456-426614174000", "pypi-AgEIcHlwaS5vcmc", "dev_4f9a1c7e22b0"]
+    tokens += ["pypi-remote-x7Kq9ZpL", "prod-830175926483", "prod-qwhzkvbnxmtrplsd1"]
+    assert [token for token in tokens if is_cached(token)] == []
 
 
 def test_pin_with_no_hash_gets_what_the_index_has_now(index):

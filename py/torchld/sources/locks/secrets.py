@@ -19,6 +19,16 @@ _HOST = re.compile(r"(?P<name>\[[0-9a-fA-F:]+\]|[\w.-]+)(?P<port>:\d{1,5})?")
 _FILE_NAME = re.compile(r"[\w.+!%-]+\.(whl|tar\.gz|zip|txt)")
 # What a token looks like: 12 or more characters, with both a digit and a letter.
 _TOKEN = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w%=+.-]{12,}")
+# One word of a repository's name, such as `remote`, `PyPI`, `cu128`, `01` or the date `20250131`.
+_NAME_WORD = re.compile(r"PyPI|[A-Za-z][a-z]{0,11}\d{0,4}|\d{1,4}|20\d{6}")
+# Words that say what a repository holds or how it is used.
+_REPOSITORY_WORD = re.compile(
+    r"(pypi|python|py|pip|wheels?|whl|packages?|repo|index|feed"
+    r"|remote|local|virtual|proxy|mirror|cache|hosted|group|internal|public|private"
+    r"|releases?|snapshots?|nightly|stable|dev|test|staging|prod"
+    r"|cpu|gpu|cuda|cu|rocm)\d*",
+    re.IGNORECASE,
+)
 _PUNCTUATION = "`'\")>,.:;"  # What may follow a URL in a sentence.
 _REDACTED = "****"
 
@@ -105,6 +115,17 @@ def may_be_cached(index_urls: Iterable[str], file_urls: Iterable[str], lock_text
             path = strip_login(url).partition("://")[2].partition("/")[2]
             if "?" in path or any(value and value in path for value in values):
                 return False
-            if is_index and any(_TOKEN.fullmatch(part) for part in path.split("/")):
+            if is_index and any(map(_may_be_token, path.split("/"))):
                 return False
     return True
+
+
+def _may_be_token(segment: str) -> bool:
+    """Tell whether a segment of a URL's path looks like a token, and not like a repository's name.
+
+    A name such as `pypi-remote-01` has only plain words and short numbers. It must also have a word
+    that is usual for repositories, because a key such as `abcd-1234-efgh` has the same shape.
+    """
+    words = re.split(r"[-_.]", segment)
+    is_name = all(map(_NAME_WORD.fullmatch, words)) and any(map(_REPOSITORY_WORD.fullmatch, words))
+    return _TOKEN.fullmatch(segment) is not None and not is_name
