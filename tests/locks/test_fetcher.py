@@ -14,6 +14,7 @@ from harness.index import TAG, faults, sha256
 from harness.lock_tools import member, uv_lock
 from harness.wheel import Wheel, pack
 from torchld.sources.locks import secrets
+from torchld.sources.locks.indexes import Indexes
 
 SECRET = "hunter2s3cr3t"
 MISSING = [("missing-library", "error")]
@@ -255,3 +256,15 @@ def test_interrupt_ends_the_wait_for_an_index_that_never_answers(index):
                 connection.settimeout(60)
                 while connection.recv(4096):
                     pass
+
+
+def test_no_two_indexes_get_one_name():
+    """Of two indexes with one name, uv ignores the second."""
+    first = {"name": "login-0", "url": "https://a.invalid/", "explicit": True}
+    settings = {"index": [first, {"url": "https://b.invalid/"}], "find-links": []}
+    indexes = Indexes(settings).with_logins(["https://me:pw@c.invalid/"])
+    indexes = indexes.with_logins(["https://me:pw@d.invalid/"])
+    for url in ("https://a.invalid/", "https://b.invalid/", "https://c.invalid/"):
+        entries = indexes.restricted_to(url).settings["index"]
+        names = [entry["name"] for entry in entries if "name" in entry]
+        assert len(entries) == 4 and len(set(names)) == len(names) >= 3

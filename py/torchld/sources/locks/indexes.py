@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 import sys
@@ -60,12 +61,8 @@ class Indexes:
     def with_logins(self, urls: Iterable[str]) -> Indexes:
         """Return a copy that gives uv the logins in these index URLs, without searching them."""
         with_login = [{"url": url} for url in sorted(set(urls)) if secrets.strip_login(url) != url]
-        added = [
-            {**index, "name": f"lock-{number}"}
-            for number, index in enumerate(_keep_only_for_logins(with_login))
-        ]
-        settings = {**self.settings, "index": [*self.settings["index"], *added]}
-        return Indexes(settings, self.variables)
+        entries = [*self.settings["index"], *_keep_only_for_logins(with_login)]
+        return self.with_settings({"index": _name_explicit_indexes(entries)})
 
     def with_settings(self, settings: Table) -> Indexes:
         """Return a copy in which these settings of `uv.toml` are added or replaced."""
@@ -77,7 +74,7 @@ class Indexes:
         others = [index for index in self.settings["index"] if index["url"] != only_index["url"]]
         return self.with_settings(
             {
-                "index": [only_index, *_keep_only_for_logins(others)],
+                "index": _name_explicit_indexes([only_index, *_keep_only_for_logins(others)]),
                 "find-links": [],
                 "no-index": False,
                 # With any other strategy, uv does not say when an index refuses the login.
@@ -170,9 +167,22 @@ def _apply_pip_option(settings: Table, option: str, value: str = "") -> None:
 
 def _keep_only_for_logins(indexes: Sequence[Table]) -> list[Table]:
     """Mark indexes as explicit, so that uv still uses their credentials but never searches them."""
+    return [{**index, "explicit": True, "default": False} for index in indexes]
+
+
+def _name_explicit_indexes(indexes: Sequence[Table]) -> list[Table]:
+    """Give each explicit index that has no name one that no other index of the list has.
+
+    uv requires a name for an explicit index, and ignores an index whose name is taken.
+    """
+    taken = {index.get("name") for index in indexes}
+    names = (f"login-{number}" for number in itertools.count())
+    free_names = (name for name in names if name not in taken)
     return [
-        {"name": f"login-{number}", **index, "explicit": True, "default": False}
-        for number, index in enumerate(indexes)
+        {"name": next(free_names), **index}
+        if index.get("explicit") and "name" not in index
+        else index
+        for index in indexes
     ]
 
 
@@ -209,9 +219,9 @@ def _build_indexes(settings: Table, variables: Mapping[str, str]) -> Indexes:
             continue
         is_second_default = index.get("default") and any(earlier.get("default") for earlier in kept)
         if is_second_default:
-            index = {"name": f"other-{len(kept)}", **index, "explicit": True, "default": False}
+            (index,) = _keep_only_for_logins([index])
         kept.append(index)
-    indexes = Indexes({**settings, "index": kept}, variables)
+    indexes = Indexes({**settings, "index": _name_explicit_indexes(kept)}, variables)
     for url in indexes.urls:
         validate_url(url, "the URL of an index")
     return indexes
