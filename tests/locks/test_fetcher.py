@@ -5,6 +5,8 @@ import pty
 import socket
 import subprocess
 import tarfile
+import threading
+import time
 
 import pytest
 
@@ -13,7 +15,7 @@ from harness.commands import output, refusal
 from harness.index import TAG, faults, sha256
 from harness.lock_tools import member, uv_lock
 from harness.wheel import Wheel, pack
-from torchld.sources.locks import secrets
+from torchld.sources.locks import processes, secrets
 from torchld.sources.locks.indexes import Indexes
 
 SECRET = "hunter2s3cr3t"
@@ -268,3 +270,16 @@ def test_no_two_indexes_get_one_name():
         entries = indexes.restricted_to(url).settings["index"]
         names = [entry["name"] for entry in entries if "name" in entry]
         assert len(entries) == 4 and len(set(names)) == len(names) >= 3
+
+
+def test_timeout_is_named_even_if_the_tool_is_gone_before_the_timer_ends(tmp_path):
+    def pause_after_kill(frame, event, function):
+        if event == "c_return" and function is os.killpg:
+            time.sleep(2)  # As a busy machine may pause the timer's thread.
+
+    threading.setprofile(pause_after_kill)
+    try:
+        with pytest.raises(processes.ToolError, match=r"it took over 0\.1 seconds"):
+            processes.run(["sleep", "60"], str(tmp_path), os.environ, timeout_seconds=0.1)
+    finally:
+        threading.setprofile(None)

@@ -107,7 +107,13 @@ def run(
             )
         except OSError as error:
             raise ToolError(tool, f"it cannot be started ({error.strerror})") from error
-        timer = threading.Timer(timeout_seconds or 0, _kill, [process])
+        timed_out = threading.Event()
+
+        def on_timeout() -> None:
+            timed_out.set()  # Before the kill, since the waiting thread goes on right after it.
+            _kill(process)
+
+        timer = threading.Timer(timeout_seconds or 0, on_timeout)
         with process:
             try:
                 pool_processes = getattr(_thread_state, "pool_processes", _PoolProcesses())
@@ -122,13 +128,12 @@ def run(
                         on_line(line)
                 process.wait()
             finally:
-                has_timed_out = timer.finished.is_set()
                 timer.cancel()
                 _kill(process)
         output.seek(0)
         if not process.returncode:
             return output.read()
-        if has_timed_out:
+        if timed_out.is_set():
             raise ToolError(tool, f"it took over {timeout_seconds} seconds")
         raise ToolError(tool, _extract_cause("".join(error_lines) or output.read()))
 
