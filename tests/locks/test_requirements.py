@@ -223,6 +223,17 @@ def test_included_url_with_a_login(index, second):
     assert "401" in line and "hunter" not in line
 
 
+def test_included_url_that_is_too_large(index, second):
+    second.add("other")
+    with (second.served / "pins.txt").open("wb") as file:
+        file.write(b"dep==1.0\n#")
+        file.truncate((64 << 20) + 1)
+    second.login, url = "user:hunter2", second.url.replace("://", "://user:hunter2@")
+    line = index.error(f"-r {url}pins.txt")
+    assert "pins.txt: it is larger than 64 MiB" in line and "hunter2" not in line
+    assert not index.fetched
+
+
 def test_waiver_that_serves_one_platform_is_not_unused_on_another(index):
     waiver = '{ code = "cannot-install", distribution = "app", reason = "We build it." }'
     index.write(f"waivers = [{waiver}]", "torchld.toml")
