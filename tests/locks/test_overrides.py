@@ -46,6 +46,23 @@ def test_requirements_file_of_uv(index, way):
     assert index.check(text + "\n")["ok"]
 
 
+def test_fixed_requirements_file_still_lists_what_is_excluded(index):
+    index.write("tool\napp", "requirements.in")
+    command = ["pip", "compile", "requirements.in", "--no-emit-package=helper", "-i", index.url]
+    text = output(index.tool("uv", *command)).replace("dep==1.0", "")
+    output(index.torchld("fix", index.write(text + "\n"), "--output=new.txt"))
+    new = (index.folder / "new.txt").read_text()
+    assert "dep==1.0" in new and new.endswith("excluded from the output:\n# helper\n")
+    assert index.report("new.txt")["ok"]
+
+
+@pytest.mark.parametrize("way", ["exclusion", "metadata"])
+def test_requirements_file_that_fix_makes_of_a_uv_lock(index, way):
+    lock = uv_lock(index, "tool", more=f"[tool.uv]\n{UV_SETTINGS[way]}\n")
+    output(index.torchld("fix", lock, "--output=new.txt"))
+    assert index.report("new.txt")["ok"]
+
+
 def test_pex_lock_and_its_pex(index):
     lock = pex_lock(index, "tool", "--exclude=helper")
     assert index.report(lock)["ok"]

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from packaging.utils import canonicalize_name
+
 from torchld.checking.lock_checks import LockChecker
 from torchld.fix.checked_locks import CheckedLock, pin_changes
 from torchld.sources.locks import secrets
@@ -12,6 +14,9 @@ from torchld.sources.locks.lock_file import LockFile
 from torchld.sources.locks.pins import PinSet
 from torchld.sources.locks.poetry_lock import PoetryLock
 from torchld.sources.locks.requirements_file import RequirementsFile
+
+# uv's own words, which `sources/overrides.py` recognises when the output is checked.
+_EXCLUDED_HEADING = "# The following packages were excluded from the output:"
 
 
 def render(
@@ -21,7 +26,36 @@ def render(
 
     If the lock is a requirements file itself, its other lines are kept. No secret is written: an
     environment variable in a URL stays a variable, and a literal password is removed.
+
+    A comment at the end lists the projects that the user has left out on purpose. Without it, a
+    check of the output would take them for lost wheels.
     """
+    text = _render_pins(file, checker, original, fixed, install)
+    if excluded := _excluded_projects(file, fixed, install):
+        text += f"\n{_EXCLUDED_HEADING}\n" + "".join(f"# {name}\n" for name in sorted(excluded))
+    return text
+
+
+def _excluded_projects(file: LockFile, fixed: CheckedLock, install: int) -> set[str]:
+    """Return the projects that the lock's overrides name, and that the fixed install lacks.
+
+    An override of all of a wheel's requirements stands for each project that the wheel requires.
+    """
+    requirements = fixed.installs[install].requirements
+    projects: set[str] = set()
+    for override in file.overrides:
+        if override.project == "*":
+            required = requirements.get(override.required_by, ())
+            projects.update(canonicalize_name(requirement.name) for requirement in required)
+        else:
+            projects.add(override.project)
+    return projects - {"", *(pin.name for pin in fixed.locks[install].pins)}
+
+
+def _render_pins(
+    file: LockFile, checker: LockChecker, original: CheckedLock, fixed: CheckedLock, install: int
+) -> str:
+    """Return the lines with the options and the requirements."""
     new = fixed.locks[install]
     if not isinstance(file, RequirementsFile):
         generated = _generate_lines(new, has_default_index=isinstance(file, PoetryLock))
