@@ -14,7 +14,7 @@ from torchld.checking import checks
 from torchld.checking.request import Request
 from torchld.errors import InputError, run_main
 from torchld.front_ends import build_tools
-from torchld.report import text, wording
+from torchld.report import merged, text, wording
 from torchld.rules import fixes
 from torchld.sources import pex
 
@@ -55,7 +55,7 @@ def _check_binaries(options: argparse.Namespace, store: Path) -> int:
     if not binaries:
         raise InputError("`binaries` must name torch_pex_binary or pex_binary targets")
     check_settings = _load_settings(options, inputs, binaries)
-    status = 0
+    statuses = []
     for binary in binaries:
         request = Request(
             [str(binary)],
@@ -69,8 +69,8 @@ def _check_binaries(options: argparse.Namespace, store: Path) -> int:
         )
         report = checks.check(request)
         print(f"{binary}\n{text.render(report)}")
-        status = status or report.status
-    return status
+        statuses.append(report.status)
+    return merged.worst_status(statuses)
 
 
 def _load_settings(

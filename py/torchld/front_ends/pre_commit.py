@@ -8,18 +8,19 @@ from __future__ import annotations
 import subprocess
 import sys
 
+from torchld.report import merged
 from torchld.sources.locks import is_lock
 
 
 def main(arguments: list[str]) -> int:
-    """Run `torchld check` once for each lock among the arguments. Return the highest status."""
+    """Run `torchld check` once for each lock among the arguments. Return the worst status."""
     options = [argument for argument in arguments if not is_lock(argument)]
-    status = 0
+    statuses = []
     for lock in filter(is_lock, arguments):
         print(f"{lock}:", flush=True)
         command = [sys.executable, "-I", "-m", "torchld", "check", *options, "--", lock]
-        status = max(status, abs(subprocess.call(command)))
-    return status
+        statuses.append(subprocess.call(command))
+    return abs(merged.worst_status(statuses))  # A check that a signal ends has a negative status.
 
 
 if __name__ == "__main__":

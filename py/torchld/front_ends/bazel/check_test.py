@@ -14,7 +14,7 @@ from torchld import settings as settings_files
 from torchld.errors import run_main
 from torchld.front_ends.bazel import listing as listings
 from torchld.front_ends.bazel import staging
-from torchld.report import structured
+from torchld.report import merged, structured
 from torchld.runtime.launcher.entry.runfiles import Runfiles, read_manifest
 
 
@@ -65,11 +65,9 @@ def _check(
         reports = list(
             listings.check_targets(manifest, tree, check_settings, image, launch, live=live)
         )
-    status = 0
     for target, report in reports:
         print(listings.render_report(target, report, verbose="--verbose" in sys.argv[1:]))
         if outputs := os.environ.get("TEST_UNDECLARED_OUTPUTS_DIR"):
             name = target.label.lstrip("/:").replace("/", "_").replace(":", "_")
             Path(outputs, f"{name}.json").write_text(structured.render(report))
-        status = status or report.status
-    return status
+    return merged.worst_status(report.status for _, report in reports)
