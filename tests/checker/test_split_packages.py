@@ -23,6 +23,25 @@ def test_package_in_two_wheels(wheels, tmp_path, start):
     assert imports(wheels.roots, "app.core") and not faults(*wheels.roots)
 
 
+def test_extension_module_with_no_abi_tag(wheels):
+    wheels.add("base", code=False).text("app/__init__.py")
+    more = wheels.add("more", code=False)
+    more.library("app/helper.so")  # It is no module, since it has no `PyInit_helper`.
+    assert not faults(*wheels.roots)
+    more.extension("app.core", ".so")
+    assert not imports(wheels.roots, "app.core")
+    fault = only_fault(*wheels.roots)
+    assert fault["code"] == "split-package" and "app.core" in fault["message"]
+
+
+def test_plugins_of_a_package_whose_only_module_has_no_abi_tag(wheels):
+    app = wheels.add("app", code=False)
+    app.text("app/__init__.py", "from . import core")
+    app.extension("app.core", ".so")
+    wheels.add("plugins", code=False).library("app/qt/libplugin.so")
+    assert "app/qt/libplugin.so" in only_fault(*wheels.roots)["message"]
+
+
 def test_wheel_that_only_extends_another_wheels_package(wheels):
     wheels.add("app")
     wheels.add("app-filters", "app", code=False).extension("app.filters")

@@ -11,7 +11,7 @@ from torchld.graph.imports.modules import UNIMPORTED_NAMES, read_source
 from torchld.rules.faults import Fault, Mitigation
 from torchld.rules.fixes import Advice, MergeWheels, project_names
 from torchld.runtime import disk
-from torchld.runtime.formats.names import fold_case, is_extension_name, is_library_name
+from torchld.runtime.formats.names import fold_case, is_library_name
 from torchld.runtime.model import folders
 from torchld.runtime.model.roots import Roots
 from torchld.sources import pth
@@ -101,7 +101,7 @@ def _hidden_modules(graph: Graph, package: str, parts: dict[str, Distribution]) 
         return
     hidden: dict[Distribution, str] = {}  # One hidden module of each wheel.
     for path, wheel in parts.items():
-        if path != first and (module := next(_modules_only_in(path, first, roots), None)):
+        if path != first and (module := next(_modules_only_in(graph, path, first), None)):
             hidden[wheel] = module
     if not hidden:
         return
@@ -135,7 +135,7 @@ def _hidden_plugins(graph: Graph, package: str, parts: dict[str, Distribution]) 
     """
     roots = graph.search.roots
     first = _first_with_init(parts, roots)
-    if len(parts) < 2 or first is None or not folders.has_modules(roots.names_in(first)):
+    if len(parts) < 2 or first is None or not _has_modules(graph, first):
         return None
     linked = {needed for header in graph.files.headers.values() for needed in header.needed}
     for folder, wheel in parts.items():
@@ -156,21 +156,29 @@ def _hidden_plugins(graph: Graph, package: str, parts: dict[str, Distribution]) 
     return None
 
 
-def _modules_only_in(folder: str, other: str, roots: Roots, depth: int = 0) -> Iterator[str]:
+def _has_modules(graph: Graph, folder: str) -> bool:
+    """Tell whether a folder has modules of its own, counting extension modules with no ABI tag."""
+    names = graph.search.roots.names_in(folder)
+    paths = (os.path.join(folder, name) for name in names)
+    return folders.has_modules(names) or any(map(graph.binding.is_extension, paths))
+
+
+def _modules_only_in(graph: Graph, folder: str, other: str, depth: int = 0) -> Iterator[str]:
     """Yield the dotted names of the modules below `folder` that are not below `other` too.
 
     A Python file that has only comments does not count.
     """
     if depth > _MAX_DEPTH:
         return
+    roots = graph.search.roots
     for name in roots.names_in(folder):
         path = os.path.join(folder, name)
         if name.isidentifier() and name not in ("__pycache__", "include", *UNIMPORTED_NAMES):
-            for module in _modules_only_in(path, os.path.join(other, name), roots, depth + 1):
+            for module in _modules_only_in(graph, path, os.path.join(other, name), depth + 1):
                 yield f"{name}.{module}".removesuffix(".__init__")
         elif name not in roots.names_in(other):
             has_code = name.endswith(".py") and re.search(r"(?m)^[^#\s]", read_source(path))
-            if has_code or is_extension_name(name):
+            if has_code or graph.binding.is_extension(path):
                 yield name.partition(".")[0]
 
 
