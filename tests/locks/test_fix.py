@@ -126,8 +126,8 @@ def test_index_of_the_lock_and_its_token(index, second):
     text = f"--extra-index-url {url}\napp==1.0"
     assert fixed(index, text, TOKEN="hunter2hunter2")[0] == {"dep": "1.1"}
     assert url in (index.folder / "new.txt").read_text()
-    stored = (path for path in index.folder.rglob("*") if path.is_file())
-    assert not any(b"hunter2" in path.read_bytes() for path in stored)
+    files = (path for path in index.folder.rglob("*") if path.is_file())
+    assert not any(b"hunter2" in path.read_bytes() for path in files)
 
 
 def test_bad_input(index):

@@ -27,7 +27,7 @@ class BlockingFinding(NamedTuple):
     finding: Finding
 
     @property
-    def cause(self) -> Hashable:
+    def signature(self) -> Hashable:
         """A value that identifies the problem, whatever the wheel's release and the install.
 
         It has the fault's code, its project, and the projects that its fixes would add.
@@ -40,8 +40,8 @@ class BlockingFinding(NamedTuple):
 
     @property
     def key(self) -> Hashable:
-        """Like `cause`, but it differs between installs."""
-        return self.install, self.cause
+        """Like `signature`, but it differs between installs."""
+        return self.install, self.signature
 
 
 class PinChange(NamedTuple):
@@ -94,19 +94,19 @@ class CheckedLock:
         self.locks = [install.lock for install in installs]
         # The projects whose import raises a Python error.
         self.raising_projects: set[str | None] = {
-            cause.fault.distribution
+            graded.fault.distribution
             for install in installs
-            for cause in install.causes
-            if cause.fault.kind == _PYTHON_ERROR
+            for graded in install.causes
+            if graded.fault.kind == _PYTHON_ERROR
         }
         # The check lets a Python error pass, but a fix must not bring a new one.
         newly_raising = self.raising_projects - original.raising_projects if original else set()
         self.problems: list[BlockingFinding] = []
         for index, install in enumerate(installs):
-            for cause, finding in zip(install.causes, install.report.findings):
-                fault = cause.fault
+            for graded, finding in zip(install.causes, install.report.findings):
+                fault = graded.fault
                 raises_now = fault.kind == _PYTHON_ERROR and fault.distribution in newly_raising
-                if cause.severity == "error" or assumptions.is_doubt(cause) or raises_now:
+                if graded.severity == "error" or assumptions.is_doubt(graded) or raises_now:
                     self.problems.append(BlockingFinding(index, fault, finding))
         self.problem_keys = {problem.key for problem in self.problems}
 
@@ -121,7 +121,7 @@ class CheckedLock:
         distinct = set()
         for problem in self.problems:
             version = self.versions[problem.install].get(problem.fault.distribution or "")
-            distinct.add((problem.cause, version))
+            distinct.add((problem.signature, version))
         return len(distinct)
 
     def projects_that_limit_a_framework(self, install: int) -> set[str]:

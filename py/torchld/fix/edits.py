@@ -40,7 +40,7 @@ class Relocked(NamedTuple):
 
     locks: Sequence[PinSet]  # The pins of each install.
     steps: Sequence[str]  # A heading, and then the commands or pins for the user.
-    overruled: int = 0  # The number of edits that replace one of the user's own requirements.
+    replaced_requirements: int = 0  # How many of the user's own requirements the edits replace.
 
 
 class Obstacle(Exception):

@@ -129,7 +129,7 @@ def _explain_unfixed(result: FixResult) -> Iterator[str]:
             yield from text.wrap(obstacle, "  ").splitlines()
         if result.outcome.is_out_of_tries:
             yield f"  The limit of {result.trials.tries} tries was reached. Raise it with --tries."
-        elif problem.cause not in result.trials.obstacles:
+        elif problem.signature not in result.trials.obstacles:
             yield "  It was not tried, since another problem could not be fixed."
         elif not obstacles and moves.suggested_moves(problem.fault):
             yield "  No release that the index has fixes it."
@@ -144,7 +144,7 @@ def _obstacles(result: FixResult, problem: BlockingFinding) -> list[str]:
 
     The user's own restrictions come first, since the user can change them.
     """
-    obstacles = list(dict.fromkeys(result.trials.obstacles.get(problem.cause, ())))
+    obstacles = list(dict.fromkeys(result.trials.obstacles.get(problem.signature, ())))
     obstacles.sort(key=lambda obstacle: not obstacle.startswith("Your "))
     return obstacles[:_MAX_OBSTACLES_SHOWN]
 

@@ -29,7 +29,7 @@ class PexTool(ProjectTool):
         # A lock does not record its indexes, and pex ignores pip's unless it is told otherwise.
         if pip_config.read_settings().keys() & {"index-url", "extra-index-url", "find-links"}:
             options.append("--use-pip-config")
-        overruled = 0
+        replaced_requirements = 0
         for edit in edits:
             old = declared.get(edit.project)
             if old and edit.version and not old.specifier.contains(edit.version, prereleases=True):
@@ -37,14 +37,14 @@ class PexTool(ProjectTool):
                 new.extras = old.extras
                 new.marker = old.marker
                 options += ["-R", str(new)]
-                overruled += 1
+                replaced_requirements += 1
             else:
                 options += ["-p", edit.text]
         if not edits:  # With no project named, pex would upgrade them all.
             locked = self.file.table["locked_resolves"][0]["locked_requirements"][0]
             options += ["-p", f"{locked['project_name']}=={locked['version']}"]
         lock = self._relative_path(Path(self.file.name))
-        return Commands([["pex3", "lock", "update", *options, lock]], overruled)
+        return Commands([["pex3", "lock", "update", *options, lock]], replaced_requirements)
 
     def _find_program(self) -> str:
         if not os.path.isfile(self.file.name):

@@ -65,12 +65,12 @@ class PoetryTool(ProjectTool):
             poetry.append(f"--project={folder}")
         additions_by_options: dict[tuple[str, ...], list[str]] = {}
         updates = []
-        overruled = 0
+        replaced_requirements = 0
         for edit in edits:
             declared = list(self._find_declarations(edit.project))
             conflicting = [declaration for declaration in declared if declaration.rules_out(edit)]
             if conflicting:
-                overruled += 1
+                replaced_requirements += 1
             for declaration in self._declarations_to_write(edit, declared, conflicting):
                 if declaration.has_alternatives:
                     updates.append(edit.project)
@@ -85,7 +85,7 @@ class PoetryTool(ProjectTool):
             lines.append([*poetry, "update", "--lock", *updates])
         if not lines:
             lines.append([*poetry, "lock"])
-        return Commands(lines, overruled)
+        return Commands(lines, replaced_requirements)
 
     def _declarations_to_write(
         self, edit: Edit, declared: list[PoetryDependency], conflicting: list[PoetryDependency]

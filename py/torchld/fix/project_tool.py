@@ -28,7 +28,7 @@ class Commands(NamedTuple):
     """The command lines that make some edits."""
 
     lines: list[list[str]]
-    overruled: int = 0  # The number of edits that replace one of the user's own requirements.
+    replaced_requirements: int = 0  # How many of the user's own requirements the edits replace.
 
 
 class ProjectCopy:
@@ -117,15 +117,15 @@ class ProjectTool(ABC):
             asked = " and ".join(edit.text for edit in edits)
             raise Obstacle(f"{self.name} cannot lock {asked}: {self._explain(error)}") from error
         steps = ["Run:", *map(shlex.join, commands.lines)]
-        return Relocked(self._checker.read(file), steps, commands.overruled)
+        return Relocked(self._checker.read(file), steps, commands.replaced_requirements)
 
     def _explain(self, error: ToolError) -> str:
         """Return the tool's error, followed by the user's restrictions on the projects it names.
 
         uv describes the user's constraints as if they were requirements, which hides their origin.
         """
-        words = {canonicalize_name(word) for word in re.findall(r"[\w.-]+", error.cause)}
-        explanation = error.short_cause
+        words = {canonicalize_name(word) for word in re.findall(r"[\w.-]+", error.reason)}
+        explanation = error.short_reason
         for kind, requirement in self.file.restrictions:
             if canonicalize_name(requirement.name) in words:
                 explanation += f" Your {kind} `{requirement}` is involved."
@@ -137,8 +137,8 @@ class ProjectTool(ABC):
         try:
             self._run_on_copy(self.commands(()), ())
         except ToolError as error:
-            cause = error.short_cause.rstrip(".")
-            return f"{self.name} cannot lock a copy of the project without building ({cause})"
+            reason = error.short_reason.rstrip(".")
+            return f"{self.name} cannot lock a copy of the project without building ({reason})"
         return ""
 
     def _run_on_copy(self, commands: Commands, edits: Sequence[Edit]) -> LockFile:
@@ -161,7 +161,7 @@ class ProjectTool(ABC):
                     )
             except ToolError as error:
                 # Show the user's own paths, and not those of the copy.
-                raise ToolError(self.name, error.cause.replace(str(copy.root), "")) from error
+                raise ToolError(self.name, error.reason.replace(str(copy.root), "")) from error
             return self._read_new_lock(files.read_text(copy.path(lock_path)), copy)
 
     def _relative_path(self, path: Path) -> str:

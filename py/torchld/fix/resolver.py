@@ -195,7 +195,7 @@ class Resolver:
         except ToolError as error:
             if not error.is_conflict:
                 raise InputError(f"{file.name}: {error}") from error
-            raise Obstacle(f"uv finds no such lock: {error.short_cause}") from error
+            raise Obstacle(f"uv finds no such lock: {error.short_reason}") from error
         rows = re.findall(r"(?m)^([\w.-]+)==(\S+)(?: ; (.*))?", printed)
         return {
             name: version

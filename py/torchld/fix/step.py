@@ -47,7 +47,8 @@ class FixStep:
         those, the same is done with the guessed moves.
         """
         fault = self._problem.fault
-        self._trials.obstacles.setdefault(self._problem.cause, [])  # Marks the problem as tried.
+        # This marks the problem as tried.
+        self._trials.obstacles.setdefault(self._problem.signature, [])
         for possible_moves in (moves.suggested_moves(fault), moves.guessed_moves(fault)):
             try:
                 for move in possible_moves:
@@ -73,7 +74,10 @@ class FixStep:
         framework, which is a last resort.
         """
         changes = pin_changes(self._base.checked.locks, best.checked.locks)
-        is_minimal = len(changes) == 1 and best.relocked.overruled == self._base.relocked.overruled
+        is_minimal = (
+            len(changes) == 1
+            and best.relocked.replaced_requirements == self._base.relocked.replaced_requirements
+        )
         return is_minimal or moves.changes_a_framework(next_move)
 
     def _cost(self, candidate: CandidateLock) -> Cost:
@@ -91,7 +95,7 @@ class FixStep:
         for pin in pins:
             if pin.is_direct:
                 obstacle = f"{pin.name} is locked by its URL or path, so it has no other release."
-                self._trials.obstacles[self._problem.cause].append(obstacle)
+                self._trials.obstacles[self._problem.signature].append(obstacle)
                 return
         if isinstance(move, moves.Remove):
             self._try_edits([self._make_edit(move.project)._replace(is_removal=True)])
@@ -108,7 +112,7 @@ class FixStep:
         installs = [self._problem.install]
         for other in checked.problems:
             is_same_release = checked.versions[other.install].get(project) == version
-            if other.cause == self._problem.cause and is_same_release:
+            if other.signature == self._problem.signature and is_same_release:
                 installs.append(other.install)
         return Edit(requirement, tuple(dict.fromkeys(installs)), is_addition=version is None)
 

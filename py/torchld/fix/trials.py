@@ -36,7 +36,7 @@ class Cost(NamedTuple):
     """How much a candidate disturbs the user's lock. Costs are compared field by field."""
 
     frameworks_moved: int
-    overruled: int  # The number of edits that replace one of the user's own requirements.
+    replaced_requirements: int  # How many of the user's own requirements the edits replace.
     pins_moved: int  # The number of changed pins, plus one for each problem that is left.
     problems_left: int = 0
 
@@ -54,8 +54,8 @@ class Trials:
         self.checker = checker
         self.original = original  # The user's own lock.
         self.tries = 0
-        # Why edits could not be locked, by `BlockingFinding.cause`. Each problem that was tried has
-        # an entry, even if its list is empty.
+        # Why edits could not be locked, by `BlockingFinding.signature`. Each problem that was
+        # tried has an entry, even if its list is empty.
         self.obstacles: dict[Hashable, list[str]] = {}
         self._relocker = relocker
         self._max_tries = max_tries
@@ -72,7 +72,10 @@ class Trials:
         frameworks = moves.framework_names() & {change.project for change in changes if change.old}
         problems_left = checked.problem_count if checked else 0
         return Cost(
-            len(frameworks), relocked.overruled, len(changes) + problems_left, problems_left
+            len(frameworks),
+            relocked.replaced_requirements,
+            len(changes) + problems_left,
+            problems_left,
         )
 
     def lock_key(self, relocked: Relocked) -> Hashable:
@@ -117,7 +120,7 @@ class Trials:
             reasons.update(base.reasons)
             candidates.append(CandidateLock(base.checked, all_edits, relocked, reasons))
         if not candidates:
-            self.obstacles[problem.cause].append(obstacles[0])
+            self.obstacles[problem.signature].append(obstacles[0])
         return candidates
 
     def relock(self, edits: tuple[Edit, ...]) -> Relocked | Obstacle:

@@ -57,17 +57,17 @@ class UvTool(ProjectTool):
         project = [f"--project={folder}"] if folder != "." or "UV_PROJECT" in os.environ else []
         lines: list[list[str]] = []
         upgrades: list[str] = []
-        overruled = 0
+        replaced_requirements = 0
         for edit in edits:
             for declaration in self._declarations_to_write(edit):
                 lines.append(["uv", "add", *project, "--frozen", *self._add_arguments(declaration)])
             if any(_rules_out(declaration, edit) for declaration in self._affected_by(edit)):
-                overruled += 1
+                replaced_requirements += 1
             upgrades += self._upgrades(edit, edits)
         lock_command = ["uv", "lock", *project]
         for upgrade in dict.fromkeys(upgrades):
             lock_command += ["-P", upgrade]
-        return Commands([*lines, lock_command], overruled)
+        return Commands([*lines, lock_command], replaced_requirements)
 
     def _forks(self, edit: Edit) -> list[dict[str, Any]]:
         """Return the lock's entries for an edit's project."""

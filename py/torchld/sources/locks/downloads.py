@@ -136,10 +136,10 @@ class Downloader:
         """Install again if that can help. Otherwise raise an error that names the pin at fault."""
         culprit = _find_pin_in_error(pins, error)
         if culprit is None:
-            raise InputError(f"{pins[0].location}: uv failed: {error.cause}") from error
-        mismatch = re.search(r"Hash mismatch.*Computed: (\w+:\w+)", error.cause)
+            raise InputError(f"{pins[0].location}: uv failed: {error.reason}") from error
+        mismatch = re.search(r"Hash mismatch.*Computed: (\w+:\w+)", error.reason)
         if not mismatch:
-            message = f"{culprit.location}: uv could not fetch {culprit}: {error.cause}"
+            message = f"{culprit.location}: uv could not fetch {culprit}: {error.reason}"
             raise InputError(message) from error
         actual_hash = mismatch[1]
         if actual_hash in culprit.allowed_hashes and actual_hash not in culprit.file_hashes:
@@ -207,7 +207,7 @@ class Downloader:
 def _find_pin_in_error(pins: Sequence[Pin], error: ToolError) -> Pin | None:
     """Return the first pin that uv's error mentions, as in `torch==2.5.1` or `torch @ URL`."""
     for pin in pins:
-        if re.search(rf"(?<![\w.-]){re.escape(pin.name)} ?[=@]", error.cause):
+        if re.search(rf"(?<![\w.-]){re.escape(pin.name)} ?[=@]", error.reason):
             return pin
     return None
 

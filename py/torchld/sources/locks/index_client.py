@@ -78,7 +78,7 @@ class IndexClient:
         except ToolError as error:
             if error.is_conflict:
                 return None
-            raise InputError(f"cannot list the releases of {pin.name}: {error.cause}") from error
+            raise InputError(f"cannot list the releases of {pin.name}: {error.reason}") from error
         return Version(releases[pin.name].version)
 
     def list_hashes(self, pin: Pin) -> list[str]:
@@ -145,12 +145,12 @@ class IndexClient:
             releases = self._query([str(pin) for pin in pins], pins[0].index_url, options)
         except ToolError as error:
             if not error.is_conflict:
-                raise _unreachable_error(pins[0], error.cause) from error
+                raise _unreachable_error(pins[0], error.reason) from error
             # uv stops at the first pin that it cannot meet, and names it. Try again without it.
             others = [
                 pin
                 for pin in pins
-                if not re.search(rf"require {re.escape(pin.name)}=", error.cause)
+                if not re.search(rf"require {re.escape(pin.name)}=", error.reason)
             ]
             return self._locate_together(others) if 0 < len(others) < len(pins) else {}
         located = {pin: self._choose_wheel(pin, releases[pin.name].files) for pin in pins}
@@ -202,8 +202,8 @@ class IndexClient:
                 return releases[pin.name].files, requires_python
             except ToolError as error:
                 if not error.is_conflict:
-                    raise _unreachable_error(pin, error.cause) from error
-                bound = re.search(r"depends on Python(>=?([\d.]*\d))", error.cause)
+                    raise _unreachable_error(pin, error.reason) from error
+                bound = re.search(r"depends on Python(>=?([\d.]*\d))", error.reason)
             if not bound or bound[1] == requires_python:
                 return [], requires_python
             requires_python, python = bound.groups()
@@ -250,9 +250,9 @@ class IndexClient:
             self._query([pin.name], index_url, options)
         except ToolError as error:
             if not error.is_conflict:
-                raise _unreachable_error(pin, error.cause) from error
-            if re.search("was not found in|there are no versions of", error.cause):
-                return error.cause.rpartition("hint: ")[2]
+                raise _unreachable_error(pin, error.reason) from error
+            if re.search("was not found in|there are no versions of", error.reason):
+                return error.reason.rpartition("hint: ")[2]
         return ""
 
     def _query(
@@ -304,8 +304,8 @@ def _may_match(file_hashes: Sequence[str], allowed_hashes: Sequence[str]) -> boo
     return not comparable or not set(comparable).isdisjoint(allowed_hashes)
 
 
-def _unreachable_error(pin: Pin, cause: str) -> InputError:
-    return InputError(f"{pin.location}: the index cannot be reached: {cause}")
+def _unreachable_error(pin: Pin, reason: str) -> InputError:
+    return InputError(f"{pin.location}: the index cannot be reached: {reason}")
 
 
 def hash_mismatch_error(pin: Pin, actual_hash: str) -> InputError:

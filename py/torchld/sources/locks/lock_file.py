@@ -128,9 +128,9 @@ class LockFile(ABC):
         except InputError as error:
             raise InputError(secrets.redact(str(error))) from None
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-            cause = str(error) if isinstance(error, ValueError) else repr(error)
-            cause = secrets.redact(cause).partition("\n")[0]
-            raise InputError(f"{self.name}: not a readable {self.format_name} ({cause})") from None
+            reason = str(error) if isinstance(error, ValueError) else repr(error)
+            reason = secrets.redact(reason).partition("\n")[0]
+            raise InputError(f"{self.name}: not a readable {self.format_name} ({reason})") from None
 
     def _uninstallable(self, reason: str) -> PinSet:
         """Return the result for a target on which the lock as a whole cannot be installed.

@@ -24,25 +24,25 @@ _CONFLICT = re.compile(
 )
 # How a tool quotes a line of a file in an error, as in `12 | url = ...`. It may hold a secret.
 _QUOTED_SOURCE = re.compile(r"\s*\d*\s*\|")
-_SHORT_CAUSE_LENGTH = 600
+_SHORT_REASON_LENGTH = 600
 
 
 class ToolError(InputError):
     """uv, Poetry or pex has failed.
 
-    `cause` is the tool's own explanation, on one line and without secrets. `is_conflict` is true if
-    the tool worked, but found no releases that meet the requirements.
+    `reason` is the tool's own explanation, on one line and without secrets. `is_conflict` is true
+    if the tool worked, but found no releases that meet the requirements.
     """
 
-    def __init__(self, tool: str, cause: str) -> None:
-        super().__init__(f"{tool} failed: {cause}")
-        self.cause = cause
-        self.is_conflict = _CONFLICT.search(cause) is not None
+    def __init__(self, tool: str, reason: str) -> None:
+        super().__init__(f"{tool} failed: {reason}")
+        self.reason = reason
+        self.is_conflict = _CONFLICT.search(reason) is not None
 
     @property
-    def short_cause(self) -> str:
-        """The cause, cut to the length of a paragraph. A resolver's explanation can fill pages."""
-        return shorten(self.cause, _SHORT_CAUSE_LENGTH)
+    def short_reason(self) -> str:
+        """The reason, cut to the length of a paragraph. A resolver's explanation can fill pages."""
+        return shorten(self.reason, _SHORT_REASON_LENGTH)
 
 
 class _PoolProcesses:
@@ -135,7 +135,7 @@ def run(
             return output.read()
         if timed_out.is_set():
             raise ToolError(tool, f"it took over {timeout_seconds} seconds")
-        raise ToolError(tool, _extract_cause("".join(error_lines) or output.read()))
+        raise ToolError(tool, _extract_reason("".join(error_lines) or output.read()))
 
 
 def _kill(process: subprocess.Popen[str]) -> None:
@@ -149,7 +149,7 @@ def _kill(process: subprocess.Popen[str]) -> None:
             os.killpg(process.pid, signal.SIGKILL)
 
 
-def _extract_cause(output: str) -> str:
+def _extract_reason(output: str) -> str:
     """Reduce a tool's output to one line of printable ASCII that starts at its error message."""
     error_mark = re.search(r"(?m)^\s*(error:|\N{MULTIPLICATION SIGN})", output)
     if error_mark:

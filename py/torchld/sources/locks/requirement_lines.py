@@ -87,10 +87,10 @@ def line_error(location: str, line_text: str, error: Exception) -> InputError:
     If the line has variables, `error` is not shown, because it may quote their values.
     """
     if secrets.expand_variables(line_text) != line_text:
-        cause = f"{line_text!r} is not valid once its variables are filled in"
+        reason = f"{line_text!r} is not valid once its variables are filled in"
     else:
-        cause = str(error)
-    first_line = secrets.redact(cause).splitlines()[0]
+        reason = str(error)
+    first_line = secrets.redact(reason).splitlines()[0]
     return InputError(f"{location}: {shorten(first_line, _MAX_ERROR_LENGTH)}")
 
 
@@ -171,8 +171,8 @@ def _download_text(url: str) -> str:
             content = response.read(MAX_BYTES + 1)
     except (OSError, HTTPException) as error:
         # The text of an HTTPException may quote a part of the URL.
-        cause = error if isinstance(error, OSError) else type(error).__name__
-        raise InputError(f"{url}: cannot fetch it ({cause})") from error
+        reason = error if isinstance(error, OSError) else type(error).__name__
+        raise InputError(f"{url}: cannot fetch it ({reason})") from error
     if len(content) > MAX_BYTES:
         raise InputError(f"{url}: it is larger than {MAX_BYTES >> 20} MiB")
     return text_files.decode(content)

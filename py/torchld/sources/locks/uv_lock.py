@@ -223,7 +223,7 @@ class UvLock(LockFile):
         try:
             return runner.run(*arguments, files={**self._stub_workspace(), "uv.lock": self.text})
         except ToolError as error:
-            raise InputError(f"{self.name}: uv cannot read it: {error.cause}") from error
+            raise InputError(f"{self.name}: uv cannot read it: {error.reason}") from error
 
     def _stub_workspace(self) -> dict[str, str]:
         """Return the `pyproject.toml` files of a stand-in workspace, by their relative paths.
