@@ -1,4 +1,4 @@
-"""Defines the error for bad input, which every front end shows as one line with exit status 2."""
+"""Decides the exit status of every front end, and defines the error for bad input."""
 
 from __future__ import annotations
 
@@ -9,11 +9,24 @@ from torchld.runtime.launcher.log import Refused
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterable
 
 
 class InputError(ValueError):
-    """A path, option or setting cannot be used. The message names it and says why."""
+    """A path, option or setting cannot be used. The message names it and says why.
+
+    Every front end shows it as one line, and exits with status 2.
+    """
+
+
+def worst_status(statuses: Iterable[int]) -> int:
+    """Return the exit status for several checks, which is 0 if there are none.
+
+    A failure (1) is worse than a check that is undecided or cannot run (2), since it is certain.
+    Any other status comes from a check that was interrupted or killed, and is the worst.
+    """
+    rank = {0: 0, 2: 1, 1: 2}
+    return max(statuses, key=lambda status: rank.get(status, len(rank)), default=0)
 
 
 def run_main(main: Callable[[], int]) -> int:

@@ -21,26 +21,28 @@ from torchld.sources.locks.lock_file import LockFile
 from torchld.sources.locks.pins import InstallSelection
 
 
-def run(requests: Sequence[Request], *, tries: int, to: str | None, as_json: bool) -> int:
+def run(requests: Sequence[Request], *, tries: int, output_path: str | None, as_json: bool) -> int:
     """Search for pins with which the requests pass, print them, and return the exit status.
 
-    At most `tries` candidates are checked. `to` is the path of a requirements file to write.
+    At most `tries` candidates are checked. `output_path` names a requirements file to write.
     """
     file = requests[0].lock
     if file is None:
         raise InputError("name the lock to fix, such as uv.lock or requirements.txt")
-    if to and os.path.realpath(to) in map(os.path.realpath, file.list_paths()):
-        raise InputError(f"{to}: fix changes none of your files. Give --output another name")
+    if output_path and os.path.realpath(output_path) in map(os.path.realpath, file.list_paths()):
+        raise InputError(
+            f"{output_path}: fix changes none of your files. Give --output another name"
+        )
 
     def fix_and_write(checker: LockChecker) -> FixResult:
         checker.chosen_count = len(requests)
-        result = _find_fix(file, checker, tries, needs_single_install=bool(to))
+        result = _find_fix(file, checker, tries, needs_single_install=bool(output_path))
         fixed = result.outcome.fixed
-        if to and fixed:
+        if output_path and fixed:
             text = requirements_output.render(
                 file, checker, result.trials.original, fixed.checked, result.chosen[0]
             )
-            Path(to).write_text(text, "utf-8")
+            Path(output_path).write_text(text, "utf-8")
         return result
 
     result = lock_checks.with_checker(_with_other_installs(file, requests), fix_and_write)

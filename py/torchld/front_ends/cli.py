@@ -174,7 +174,7 @@ def _fix(options: argparse.Namespace, settings: Settings) -> int:
         raise InputError(f"--tries {options.tries}: expected a number above 0")
     requests = check_options.build_requests(options, settings)
     as_json = options.format == "json"
-    return command.run(requests, tries=options.tries, to=options.output, as_json=as_json)
+    return command.run(requests, tries=options.tries, output_path=options.output, as_json=as_json)
 
 
 def _diff(options: argparse.Namespace, settings: Settings) -> int:

@@ -9,12 +9,12 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from torchld import settings, sources
+from torchld import errors, settings, sources
 from torchld.checking import checks
 from torchld.checking.request import Request
 from torchld.errors import InputError, run_main
 from torchld.front_ends import build_tools
-from torchld.report import merged, text, wording
+from torchld.report import text, wording
 from torchld.rules import fixes
 from torchld.sources import pex
 
@@ -70,7 +70,7 @@ def _check_binaries(options: argparse.Namespace, store: Path) -> int:
         report = checks.check(request)
         print(f"{binary}\n{text.render(report)}")
         statuses.append(report.status)
-    return merged.worst_status(statuses)
+    return errors.worst_status(statuses)
 
 
 def _load_settings(

@@ -8,7 +8,7 @@ from __future__ import annotations
 import subprocess
 import sys
 
-from torchld.report import merged
+from torchld import errors
 from torchld.sources.locks import is_lock
 
 
@@ -20,7 +20,7 @@ def main(arguments: list[str]) -> int:
         print(f"{lock}:", flush=True)
         command = [sys.executable, "-I", "-m", "torchld", "check", *options, "--", lock]
         statuses.append(subprocess.call(command))
-    return abs(merged.worst_status(statuses))  # A check that a signal ends has a negative status.
+    return abs(errors.worst_status(statuses))  # A check that a signal ends has a negative status.
 
 
 if __name__ == "__main__":

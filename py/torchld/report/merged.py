@@ -1,22 +1,10 @@
-"""Merges what is reported as one: the faults that have one cause, and the statuses of checks."""
+"""Finds the faults that one finding stands for. A report merges all faults that have one cause."""
 
 from __future__ import annotations
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable
+from collections.abc import Iterable
 
-    from torchld.report.grade import GradedFault
-
-
-def worst_status(statuses: Iterable[int]) -> int:
-    """Return the exit status for several checks, which is 0 if there are none.
-
-    A failure (1) is worse than a check that is undecided or cannot run (2), since it is certain.
-    Any other status comes from a check that was interrupted or killed, and is the worst.
-    """
-    rank = {0: 0, 2: 1, 1: 2}
-    return max(statuses, key=lambda status: rank.get(status, len(rank)), default=0)
+from torchld.report.grade import GradedFault
 
 
 def faults_behind(cause: GradedFault, faults: Iterable[GradedFault]) -> list[GradedFault]:

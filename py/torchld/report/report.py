@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from torchld import errors
 from torchld.finding_table import look_up
 from torchld.report import text
 from torchld.report.findings import ReportData
@@ -31,8 +32,8 @@ class Report(ReportData):
         for report in reports:
             kept = tuple(finding for finding in report.findings if finding not in false_alarms)
             installs.append(report._replace(findings=kept))
-        # A failure (status 1) is worse than an undecided check (2), and that is worse than a pass.
-        worst = min(installs, key=lambda report: (report.ok, report.status))
+        status = errors.worst_status(report.status for report in installs)
+        worst = next(report for report in installs if report.status == status)
         if len(installs) == 1:
             return worst
         findings = dict.fromkeys(finding for report in installs for finding in report.findings)

@@ -10,11 +10,12 @@ import sys
 from pathlib import Path
 from typing import Any, NoReturn
 
+from torchld import errors
 from torchld import settings as settings_files
 from torchld.errors import run_main
 from torchld.front_ends.bazel import listing as listings
 from torchld.front_ends.bazel import staging
-from torchld.report import merged, structured
+from torchld.report import structured
 from torchld.runtime.launcher.entry.runfiles import Runfiles, read_manifest
 
 
@@ -70,4 +71,4 @@ def _check(
         if outputs := os.environ.get("TEST_UNDECLARED_OUTPUTS_DIR"):
             name = target.label.lstrip("/:").replace("/", "_").replace(":", "_")
             Path(outputs, f"{name}.json").write_text(structured.render(report))
-    return merged.worst_status(report.status for _, report in reports)
+    return errors.worst_status(report.status for _, report in reports)
