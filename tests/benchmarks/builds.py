@@ -66,7 +66,7 @@ def _with_programs(folder, scratch):
         text = _PROGRAMS.format(count=_COUNT, step=_COUNT // _BINARIES, rules=rules)
         (folder / package / "BUILD.bazel").write_text(text)
         (folder / package / "job.py").touch()
-    return bazel.Workspace(folder, scratch, scratch / "output")
+    return bazel.Workspace(folder, scratch, scratch / "output", is_timed=True)
 
 
 def _timed(workspace, *arguments):

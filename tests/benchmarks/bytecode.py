@@ -36,7 +36,7 @@ def bytecode(scratch):
     (folder / "example.py").write_text(example_text())
     (folder / "empty.py").touch()
     shutil.copy(tools.REPOSITORY / "examples/variants/train.py", folder / "step.py")
-    with bazel.Workspace(folder, scratch, scratch / "output") as workspace:
+    with bazel.Workspace(folder, scratch, scratch / "output", is_timed=True) as workspace:
 
         def timed(*arguments, clean=False):
             def once():

@@ -79,7 +79,7 @@ def _rows(scratch, what, roots, code, pairs):
     (folder / "BUILD.bazel").write_text(_BUILD.format(split=list(roots)))
     (folder / "job.py").write_text(code)
     (folder / "requirements_lock.txt").touch()
-    with bazel.Workspace(folder, scratch, scratch / "output") as workspace:
+    with bazel.Workspace(folder, scratch, scratch / "output", is_timed=True) as workspace:
         workspace.must("build", "--incompatible_default_to_explicit_init_py", "ours", "peer")
 
     def job(*command, path=()):

@@ -19,6 +19,9 @@ AUDIT = ("--aspects=@rules_pytorch//rules:defs.bzl%torch_audit", "--output_group
 OTHER = os.environ.get("RULES_PYTORCH_BAZEL")
 HUB_FLAG = "--@rules_python//python/config_settings:venv"
 
+# A test's Bazel server ends before Java's optimising compiler could pay for itself.
+_SHORT_LIVED_JAVA = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xms512m")
+
 _DEBIAN_SUITE = "forky"
 _GENUINE = {
     "platforms": ("bazel-platforms", "tools/platforms"),
@@ -112,11 +115,11 @@ def _pins_in(text):
 class Workspace:
     """A user's repository with a `requirements_lock.txt`, adapted to take wheels from a folder."""
 
-    def __init__(self, folder, wheels, output_base, override="", hubs=None):
+    def __init__(self, folder, wheels, output_base, override="", hubs=None, *, is_timed=False):
         """Without an `override` for `MODULE.bazel`, it takes the rules from this checkout.
 
         `hubs` has a lock for each hub behind `@pypi`, the default one first. Each has its own
-        folder in `wheels`.
+        folder in `wheels`. A benchmark passes `is_timed`, to get Bazel's own settings for Java.
         """
         self.folder, self.env, python = folder, dict(os.environ), tools.bare_python()
         module = _MODULE + "".join(
@@ -139,6 +142,8 @@ class Workspace:
         self._command = [Path(OTHER)] if OTHER else _own_command()
         self._command += [f"--output_base={output_base}", "--nosystem_rc", "--nohome_rc"]
         self._command += (f"--bazelrc={each}" for each in files)
+        if not is_timed:
+            self._command += (f"--host_jvm_args={each}" for each in _SHORT_LIVED_JAVA)
 
     def __enter__(self):
         return self

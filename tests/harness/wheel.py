@@ -1,6 +1,7 @@
 """Builds small wheels with gcc. A function is `int f(void)`, and returns its library's mark."""
 
 import base64
+import functools
 import hashlib
 import os
 import re
@@ -59,25 +60,40 @@ def compile_elf(
     for library, function in opens:
         opener = _OPENER.replace("FUNCTION", f"open_{function}").replace("TARGET", function)
         lines.append(opener.replace("LIBRARY", library))
+    link = ["--no-as-needed"]
+    if soname:
+        link += ["-soname", path.name if soname is True else soname]
+    if rpath or runpath:
+        link += [f"--{'dis' if rpath else 'en'}able-new-dtags", "-rpath", rpath or runpath]
+    command = (compiler, *flags, *(word for each in link for word in ("-Xlinker", each)))
+    # A file that the command names may have changed since the last call.
+    names_files = any(isinstance(each, Path) for each in needs) or "/" in str(flags)
+    build = _build if names_files else _build_once
+    path.write_bytes(build(command, "\n".join(lines), path.name, version, tuple(needs)))
+    path.chmod(0o755)
+    return path
+
+
+def _build(command, source, name, version, needs):
+    """Run the compiler, and return the bytes of the file that it makes."""
     with tempfile.TemporaryDirectory() as scratch:
-        link = ["--no-as-needed"]
-        if soname:
-            link += ["-soname", path.name if soname is True else soname]
-        if rpath or runpath:
-            link += [f"--{'dis' if rpath else 'en'}able-new-dtags", "-rpath", rpath or runpath]
+        link = []
         if version:
             Path(scratch, "versions").write_text(f"{version} {{ global: *; }};")
             link += ["--version-script", f"{scratch}/versions"]
         for number, need in enumerate(needs):
             if not isinstance(need, Path):
-                need = compile_elf(f"{scratch}/{number}.so", soname=need, flags=_STUB)
+                need = compile_elf(Path(scratch, str(number), "stub.so"), soname=need, flags=_STUB)
             link.append(need)
-        command = [compiler, *flags, "-fPIC", f"-I{sysconfig.get_path('include')}", "-o", path]
-        command += ["-xc", "-", *(word for each in link for word in ("-Xlinker", each))]
-        tools.run(*command, input="\n".join(lines))
-    return path
+        (output := Path(scratch, "output", name)).parent.mkdir()
+        options = ["-fPIC", f"-I{sysconfig.get_path('include')}", "-o", output, "-xc", "-"]
+        options += [word for each in link for word in ("-Xlinker", each)]
+        tools.run(*command, *options, input=source)
+        return output.read_bytes()
 
 
+# Hundreds of tests build the same few libraries.
+_build_once = functools.cache(_build)
 _STUB = ("-shared", "-nostdlib")
 
 
