@@ -108,6 +108,20 @@ def test_no_host_has_a_library_with_a_hashed_name(wheels, way):
     assert "host" not in fault["fix"] and not check(app.root)["assumed_libraries"]
 
 
+@pytest.mark.parametrize("imports_dep", [True, False])
+def test_hashed_library_that_a_required_wheel_also_has(wheels, imports_dep):
+    name = "libblas-86127935.so.3"
+    (dep := wheels.add("dep")).text("dep/__init__.py", "from . import core")
+    dep.library(f"dep.libs/{name}")
+    dep.extension("dep.core", needs=[name], runpath="$ORIGIN/../dep.libs")
+    app = app_with(wheels, needs=[name])
+    app.text("app/__init__.py", "import dep\n" * imports_dep + WAYS["imported"])
+    assert imports(wheels.roots) == imports_dep
+    fault = only_fault(*wheels.roots)
+    assert fault["severity"] == "warning" and "The copy in dep 1.0" in fault["message"]
+    assert commands.check(*wheels.roots, "--import=app")["ok"] == imports_dep
+
+
 def test_date_in_a_librarys_version_is_no_hash(wheels):
     app = app_with(wheels, "in a function", requires=(), needs=["libsolver.so.20230125.0"])
     app.extension("app.other")

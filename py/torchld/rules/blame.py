@@ -40,6 +40,8 @@ def blame_for_library(graph: Graph, link: Link) -> Blame:
         return Blame.NOBODY  # The library is locked, but the file cannot reach it.
     if _is_promised(graph, link):
         return Blame.PROMISE
+    if find_wheel_with_same_copy(graph, link):
+        return Blame.NOBODY
     if is_vendored(link.name) or belongs_in_own_wheel(graph, link):
         return Blame.VENDOR
     policy = graph.search.policy
@@ -63,6 +65,21 @@ def is_vendored(library: str) -> bool:
     """Tell whether a name has a hash, as `libblas-86127935.so.3` does. No host has such a file."""
     has_hash = _VENDOR_HASH.search(library.partition(".so")[0] + ".")
     return bool(has_hash) and not known_hosts.is_commonly_packaged(library)
+
+
+def find_wheel_with_same_copy(graph: Graph, link: Link) -> Distribution | None:
+    """Return a required wheel that has its own copy of a missing library with a hashed name.
+
+    The loader does not search for a library that is loaded already. So the file works if that wheel
+    is imported first, as NumPy is before SciPy.
+    """
+    owner = graph.catalog.find_owner(link.needed_by)
+    if not (owner and is_vendored(link.name)):
+        return None
+    for wheel in graph.requirements.all_dependencies(owner):
+        if link.name in map(os.path.basename, graph.files.owned_by(wheel)):
+            return wheel
+    return None
 
 
 def find_pruned_wheel(graph: Graph, link: Link) -> Distribution | None:

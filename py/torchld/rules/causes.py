@@ -115,6 +115,11 @@ def _explain_from_lock(graph: Graph, link: Link, framework: Framework | None) ->
         incomplete_wheel = owner
     if incomplete_wheel:
         text = f"{_NOT_LOCKED} {incomplete_wheel} should have shipped it."
+        if other := blame.find_wheel_with_same_copy(graph, link):
+            text = (
+                f"{incomplete_wheel} does not have it. The copy in {other} is used only if"
+                " that wheel has loaded it first."
+            )
         return LibraryCause(text, (Restore((incomplete_wheel.pin,)),))
 
     if known := knowledge.describe_never_shipped(library):

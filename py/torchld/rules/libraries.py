@@ -63,6 +63,9 @@ def _missing_dependency(graph: Graph, scope: Scope, link: Link) -> Fault:
     role = dependency_role(graph.search, link)
     mitigations = Mitigation.AFTER_IMPORT.when(is_for_helper or role == Role.USED)
     mitigations |= Mitigation.HAS_FALLBACK.when(role == Role.OPTIONAL)
+    if blamed is Blame.NOBODY and blame.find_wheel_with_same_copy(graph, link):
+        has_failed = any(failure.name == link.name for failure in graph.observed.failures.values())
+        mitigations |= Mitigation.ANOTHER_COPY_LOADS.when(not (has_failed or link.locked_path))
 
     # If the library is only guessed to come from a lost wheel, the finding about that wheel wins.
     _, lost = blame.find_lost_requirements_for_library(graph, link)
