@@ -46,6 +46,14 @@ def test_requirements_file_of_uv(index, way):
     assert index.check(text + "\n")["ok"]
 
 
+def test_exclusion_in_an_included_file(index):
+    index.write("tool", "requirements.in")
+    command = ["pip", "compile", "requirements.in", "--no-emit-package=helper", "-i", index.url]
+    index.write(output(index.tool("uv", *command)), "base.txt")
+    assert not index.check("tool==1.0\n-c base.txt")["ok"]
+    assert index.check("-r base.txt")["ok"]
+
+
 def test_fixed_requirements_file_still_lists_what_is_excluded(index):
     index.write("tool\napp", "requirements.in")
     command = ["pip", "compile", "requirements.in", "--no-emit-package=helper", "-i", index.url]

@@ -17,6 +17,8 @@ from urllib.request import Request, url2pathname, urlopen
 
 from torchld.errors import InputError
 from torchld.formats import text_files
+from torchld.sources import overrides
+from torchld.sources.install import Override
 from torchld.sources.locks import indexes, secrets
 from torchld.sources.locks.files import MAX_BYTES, read_text
 
@@ -52,6 +54,7 @@ class RequirementLine(NamedTuple):
     options: argparse.Namespace  # For an option that takes a value, it has the list of values.
     is_constraint: bool  # The line is in a file that was included through `-c`.
     text: str  # The whole line as it is written, with each `${NAME}` still in it.
+    file_overrides: tuple[Override, ...]  # The projects that the line's file leaves out on purpose.
 
 
 class _OptionParser(argparse.ArgumentParser):
@@ -107,6 +110,7 @@ def _read_file(
     real_name = name if "://" in name else os.path.realpath(name)
     if real_name in includers:
         raise InputError(f"{name}: it includes itself")
+    file_overrides = () if is_constraint else tuple(overrides.from_requirements(text))
     for number, line_text in _join_continued_lines(text):
         location = f"{secrets.redact(name)}:{number}"
         # The options start at the first word that begins with a dash.
@@ -117,7 +121,7 @@ def _read_file(
         except ValueError as error:
             raise line_error(location, line_text, error) from None
         yield RequirementLine(
-            location, folder, requirement.strip(), options, is_constraint, line_text
+            location, folder, requirement.strip(), options, is_constraint, line_text, file_overrides
         )
         for path in (*options.requirement, *options.constraint):
             yield from _read_file(

@@ -15,7 +15,6 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from torchld.sources import overrides
 from torchld.sources.locks import indexes, secrets
 from torchld.sources.locks.indexes import Indexes
 from torchld.sources.locks.lock_file import LockFile, Restriction
@@ -44,7 +43,8 @@ class RequirementsFile(LockFile):
         for line in self._lines:
             if not line.requirement:
                 self._index_options += _list_index_options(line)
-        self.overrides = tuple(overrides.from_requirements(self.text))
+        found = (override for line in self._lines for override in line.file_overrides)
+        self.overrides = tuple(dict.fromkeys(found))
         self.restrictions = list(_list_constraints(self._lines))
 
     def _read_install(self, selection: InstallSelection, environment: TargetEnvironment) -> PinSet:
