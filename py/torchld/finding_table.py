@@ -30,7 +30,7 @@ class FindingKind(NamedTuple):
     is_about_missing_library: bool = False
     # The files in `also_needed_by` have the same fault, rather than need the same library. The text
     # report lists them after "the same goes for" in place of "also needed by".
-    is_about_files: bool = False
+    other_files_share_fault: bool = False
     # The finding is about the settings. If several installs are checked, it is reported only if
     # all of them have it.
     is_about_settings: bool = False
@@ -195,89 +195,94 @@ KINDS = {
         max_severity="warning",
     ),
     "badly-packed/absent": FindingKind(
-        "The program was built with {file}, which is not in its runfiles.", is_about_files=True
+        "The program was built with {file}, which is not in its runfiles.",
+        other_files_share_fault=True,
     ),
     "badly-packed/excluded": FindingKind(
-        "{module} was left out, but {importer} needs it to be imported.", is_about_files=True
+        "{module} was left out, but {importer} needs it to be imported.",
+        other_files_share_fault=True,
     ),
     "badly-packed/venv": FindingKind(
         "{file} is in the runfiles, but the program's venv has lost its link to it. The program"
         " imports only through that venv.",
-        is_about_files=True,
+        other_files_share_fault=True,
     ),
     "badly-packed/zip": FindingKind(
         "{file} cannot be loaded, since Python runs this zip without unpacking it.",
-        is_about_files=True,
+        other_files_share_fault=True,
     ),
     # The GPUs, the driver or the CUDA toolkit do not fit.
     "driver-too-old": FindingKind(
         "{build} was built for CUDA {cuda}, which needs NVIDIA driver {needs} or later, not"
         " {driver}.",
-        is_about_files=True,
+        other_files_share_fault=True,
     ),
     "driver-too-old/compat-driver": FindingKind(
         _COMPAT + "That cuda-compat does not support driver {driver},"
         " so CUDA may fail with error 803.",
-        is_about_files=True,
+        other_files_share_fault=True,
     ),
     "driver-too-old/compat-geforce": FindingKind(
         _COMPAT + "{gpu} cannot use cuda-compat, and CUDA then fails with error 804.",
-        is_about_files=True,
+        other_files_share_fault=True,
     ),
     "driver-too-old/compat-gpu": FindingKind(
         _COMPAT + "Few GPUs outside data centres can use cuda-compat, so"
         " on {gpu} CUDA may fail with error 804.",
-        is_about_files=True,
+        other_files_share_fault=True,
     ),
     "driver-too-old/function": FindingKind(
         "{file} needs {symbols}, which NVIDIA driver {driver} does not have. The file needs driver"
         " {needs} or later.",
-        is_about_files=True,
+        other_files_share_fault=True,
     ),
     "driver-too-old/gpu": FindingKind(
-        "{gpu} needs NVIDIA driver {needs} or later, not {driver}.", is_about_files=True
+        "{gpu} needs NVIDIA driver {needs} or later, not {driver}.", other_files_share_fault=True
     ),
     "driver-too-old/ptx": FindingKind(
         "{file} has only PTX for {gpu}. Compiling that PTX needs NVIDIA driver {needs} or later,"
         " not {driver}.",
-        is_about_files=True,
+        other_files_share_fault=True,
     ),
     "driver-too-old/toolkit": FindingKind(
         "Compiling the PTX that the locked nvcc {nvcc} writes needs NVIDIA driver {needs} or"
         " later, not {driver}.",
-        is_about_files=True,
+        other_files_share_fault=True,
     ),
     "driver-too-old/zstd": FindingKind(
         "The GPU code of {file} is compressed with zstd. Unpacking it needs NVIDIA driver"
         " {needs} or later, not {driver}.",
-        is_about_files=True,
+        other_files_share_fault=True,
     ),
     "driver-too-new": FindingKind(
         "NVIDIA driver {driver} does not support {gpu}. "
         "NVIDIA dropped that GPU in driver {dropped}."
     ),
     "no-gpu-code": FindingKind(
-        "{build} has no code that runs on {gpu}. It has code for {has}.", is_about_files=True
+        "{build} has no code that runs on {gpu}. It has code for {has}.",
+        other_files_share_fault=True,
     ),
     "no-gpu-code/cpu": FindingKind(
-        "{file.owner} was built without CUDA, so it cannot use {gpu}.", is_about_files=True
+        "{file.owner} was built without CUDA, so it cannot use {gpu}.", other_files_share_fault=True
     ),
     "no-gpu-code/cuda": FindingKind(
-        "{build} was built for CUDA {cuda}, which does not support {gpu}.", is_about_files=True
+        "{build} was built for CUDA {cuda}, which does not support {gpu}.",
+        other_files_share_fault=True,
     ),
     "no-gpu-code/dropped": FindingKind(
-        "{file.owner} does not support {gpu}. Release {release} dropped it.", is_about_files=True
+        "{file.owner} does not support {gpu}. Release {release} dropped it.",
+        other_files_share_fault=True,
     ),
     "no-gpu-code/jetson": FindingKind(
         "{build} may not run on {gpu}. It has code for {has}, but none for that Jetson. Before"
         " CUDA 13.2, a Jetson does not always accept the code of other GPUs.",
-        is_about_files=True,
+        other_files_share_fault=True,
         max_severity="warning",
     ),
     "no-gpu-code/part": FindingKind(
         "{file} has no code that runs on {gpu}, though other files of that distribution have."
         " It has code for {has}.",
-        is_about_files=True,
+        other_files_share_fault=True,
         max_severity="warning",
     ),
     "container-toolkit": FindingKind(

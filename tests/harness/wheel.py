@@ -1,4 +1,8 @@
-"""Builds small wheels with gcc. A function is `int f(void)`, and returns its library's mark."""
+"""Builds small wheels with gcc.
+
+Each function in a library is `int f(void)`, and returns the library's `mark`. That number tells a
+test which copy of a library was loaded: the locked one, or a foreign one from the host.
+"""
 
 import base64
 import functools
@@ -48,6 +52,7 @@ def compile_elf(
 ):
     """Build a library.
 
+    It has a function for each name in `defines`, and any C code that you pass as `source`.
     Each of `calls` is imported, and gets a function `call_NAME`. Each of `opens`, a pair of
     library and function, gets `open_FUNCTION`, which goes through `dlopen`. A need is a soname,
     or a library to link against for its symbol versions.
@@ -115,14 +120,17 @@ class Wheel:
         return self.record(path)
 
     def library(self, relative, **options):
+        """Compile a library at this path. The options are those of `compile_elf`."""
         return self.record(compile_elf(self.root / relative, **options))
 
     def extension(self, module, suffix=EXTENSION, **options):
+        """Compile an extension module, such as "app.core", with the options of `compile_elf`."""
         source = _MODULE.replace("NAME", module.rpartition(".")[2]) + options.pop("source", "")
         path = module.replace(".", "/") + suffix
         return self.library(path, soname=False, source=source, **options)
 
     def program(self, relative, body, **options):
+        """Compile a program whose `main` has this C code, with the options of `compile_elf`."""
         flags = ("-Wl,--allow-shlib-undefined",)
         source = f"{options.pop('source', '')}\nint main(void) {{ {body} }}"
         return self.library(relative, soname=False, source=source, flags=flags, **options)

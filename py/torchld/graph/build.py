@@ -62,7 +62,8 @@ class Graph:
     frameworks: FrameworkBuilds
     search: Search  # Finds libraries as the target's loader and the launcher would.
     binding: Binding  # Resolves symbols as the target's loader would.
-    header_roles: Mapping[str, Role]  # Each file's role, judged by its header and the policy alone.
+    # How much each file matters to the program, judged by its header and the policy alone.
+    header_roles: Mapping[str, Role]
     scopes: Sequence[Scope]  # The simulated loads. Together they cover every loadable file.
     unresolved: Mapping[str, Sequence[UnresolvedSymbol]]  # The missing symbols, by the file's path.
     gpu_builds: Sequence[GpuBuild]

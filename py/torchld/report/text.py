@@ -204,7 +204,9 @@ def _details(first: Finding, rest: Sequence[Finding]) -> Iterator[str]:
     if first.also_missing:
         yield f"also missing: {', '.join(first.also_missing)}"
     if first.also_needed_by:
-        label = "the same goes for" if look_up(first.code).is_about_files else "also needed by"
+        label = (
+            "the same goes for" if look_up(first.code).other_files_share_fault else "also needed by"
+        )
         yield f"{label}: {_first_few(first.also_needed_by)}"
     if first.searched:
         yield f"looked in: {', '.join(first.searched)}"

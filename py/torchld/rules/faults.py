@@ -17,7 +17,7 @@ class Blame(Enum):
     PROMISE = auto()
     # No wheel promises the thing. Either nothing is known to have it, or the target lacks it.
     NOBODY = auto()
-    # No wheel promises the thing, and the host may well have it.
+    # No wheel promises the thing, and it may well be in order on the real host.
     HOST = auto()
     # The library's name shows that only the wheel itself could have shipped it.
     VENDOR = auto()
@@ -65,18 +65,20 @@ class Fault:
     needed_library: str | None = None
     # The values for the placeholders in the message of the fault's row.
     facts: Mapping[str, object] = field(default_factory=dict)
-    # Faults with the same code and the same group become one finding. With None, it stands alone.
+    # Faults with the same code and the same group become one finding. That finding lists the other
+    # faults' files only if they have a `needed_library`. With None, the fault stands alone.
     group: Hashable = None
     blame: Blame = Blame.NOBODY
     # The paths of the files that fail because of the fault. The grader looks at how the program
     # reaches them. A fault that lists none is graded as if it affected a required file.
     affected_files: tuple[str, ...] = ()
     mitigations: frozenset[Mitigation] = frozenset()
-    # The possible causes of this fault: library names, project names, distributions, paths or
-    # fixes. The report leaves the fault out if another one is about any of them, comes earlier in
-    # the table of findings, and is at least as severe. That other fault already names the cause.
+    # The report drops this fault as a duplicate if another one is about any of these keys, comes
+    # earlier in the table of findings, and is at least as severe. So the keys are this fault's
+    # possible causes: library names, project names, distributions, paths or fixes.
     dedupe_keys: tuple[Hashable, ...] = ()
-    # The names of other files that need the same library, or have the same fault.
+    # The `NamedFile.name` of each other file that needs the same library. If the fault's row has
+    # `other_files_share_fault`, these are the other files that have the same fault.
     also_needed_by: tuple[str, ...] = ()
     # The symbols that `file` does not get.
     symbols: tuple[str, ...] = ()

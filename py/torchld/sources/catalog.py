@@ -22,7 +22,7 @@ from torchld.sources.distributions import Distribution
 class NamedFile(NamedTuple):
     """A file under the name that reports use, which does not depend on where it was unpacked."""
 
-    name: str
+    name: str  # For a wheel's file, its path below the import root, such as "torch/lib/libc10.so".
     owner: Distribution | None
 
     def __str__(self) -> str:

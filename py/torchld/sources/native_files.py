@@ -42,7 +42,7 @@ class NativeFiles:
         return [other for other in self.by_stem.get(library_stem(name), ()) if other != name]
 
     def owned_by(self, distribution: Distribution | None) -> Sequence[str]:
-        """Return the native files of a distribution, and none for None."""
+        """Return the native files of a distribution, or nothing if `distribution` is None."""
         return self.by_owner.get(distribution, ()) if distribution else ()
 
 
