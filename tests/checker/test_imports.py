@@ -443,12 +443,18 @@ if subprocess.call([sys.executable, "-c", script, *glob.glob(__path__[0] + "/*.s
     assert only_error(*wheels.roots)["library"] == "libgone.so.1"
 
 
-@pytest.mark.parametrize(("tag", "is_ok"), [("linux_x86_64", False), ("any", True)])
-def test_wheel_that_only_looks_for_its_library(tmp_path, tag, is_ok):
+@pytest.mark.parametrize(
+    ("tag", "error", "is_ok"),
+    [
+        ("linux_x86_64", "ImportError", False),
+        ("linux_x86_64", "Exception", False),
+        ("linux_x86_64", "TypeError", True),
+        ("any", "ImportError", True),
+    ],
+)
+def test_wheel_that_only_looks_for_its_library(tmp_path, tag, error, is_ok):
     app = Wheel(tmp_path / "app", "app", "1.0", tag=f"py3-none-{tag}")
-    app.text(
-        "app/__init__.py", "import ctypes\nraise ImportError(\"Could not find library 'pdf'\")"
-    )
+    app.text("app/__init__.py", f"import ctypes\nraise {error}(\"Could not find library 'pdf'\")")
     report = check(app.root)
     assert report["ok"] == is_ok and "find library" in report["imports"]["not_imported"]["app"]
 

@@ -28,9 +28,10 @@ _NOT_FOUND = re.compile(
 _REFUSED = re.compile(
     r"(/[^\s'\"]+\.so[^\s'\"]*): (undefined symbol|version `|cannot enable executable stack)"
 )
-# How a package says, in words of its own, that it could not load its library.
+# How a package says, in words of its own, that it could not load its library. It may raise any
+# exception, other than those with which Python itself reports a mistake in the code.
 _PACKAGE_COMPLAINT = re.compile(
-    r"(?is)((Import|OS|Runtime)Error|\w*NotFound\w*):(?=.*\b(lib\w+|dll|shared object))"
+    r"(?is)(?!(Attribute|Index|Key|Name|Syntax|Type)Error)\w+:(?=.*\b(lib\w+|dll|shared object))"
     r"(?=.*(load|find|found|locate|missing))"
 )
 # How libraries and packages complain of the things that the sandbox does not provide.
