@@ -7,7 +7,8 @@ import pytest
 
 pytest.register_assert_rewrite("harness.commands", "harness.snapshots", "harness.watching")
 
-from harness import mini, small, tools  # noqa: E402
+from cluster import builds  # noqa: E402
+from harness import mini, small, stacks, tools  # noqa: E402
 
 
 def pytest_addoption(parser):
@@ -61,6 +62,14 @@ def module_folder(tmp_path_factory, private_cache):
 @pytest.fixture(scope="session")
 def pristine_stack(tmp_path_factory):
     return mini.build(tmp_path_factory.mktemp("mini"))
+
+
+@pytest.fixture(scope="session")
+def training_programs(tmp_path_factory):
+    """The folder of the Bazel binaries `job` and `torchrun`, which are built on real torch."""
+    scratch = tmp_path_factory.mktemp("training")
+    with builds.binaries("training", stacks.newest(), scratch, "//:job", "//:torchrun") as folder:
+        yield folder
 
 
 @pytest.fixture

@@ -50,7 +50,7 @@ def image(scratch):
     tools.system_packages({"zstd": "zstd"})
     torchld, app = installed_torchld(scratch), wheel.Wheel(scratch / "app", "app", "1.0")
     app.extension("app")
-    stacks.merge(stacks.newest().values(), scratch / "top/opt/site-packages")
+    stacks.merge(stacks.newest().values(), scratch / "top/opt/site-packages", bytecode=False)
     tools.run("tar", "-cf", scratch / "torch.tar", "-C", scratch / "top", "opt")
     base = images.debian("trixie", "python3", "libgl1")
     for name, tars in (("Debian", [base]), ("Debian and torch", [base, scratch / "torch.tar"])):

@@ -74,8 +74,11 @@ def idle(scratch):
 def _rows(scratch, what, roots, code, pairs):
     folder, python = scratch / "workspace", tools.bare_python()
     (merged := folder / "wheels/merged").mkdir(parents=True)
-    split = [stacks.merge([root], folder / "wheels" / name) for name, root in roots.items()]
-    stacks.merge(roots.values(), merged)
+    split = [
+        stacks.merge([root], folder / "wheels" / name, bytecode=False)
+        for name, root in roots.items()
+    ]
+    stacks.merge(roots.values(), merged, bytecode=False)
     (folder / "BUILD.bazel").write_text(_BUILD.format(split=list(roots)))
     (folder / "job.py").write_text(code)
     (folder / "requirements_lock.txt").touch()
@@ -89,7 +92,7 @@ def _rows(scratch, what, roots, code, pairs):
     ours = job(installed_torchld(scratch), "run", "--", python, folder / "job.py", path=split)
     peer = job(python, folder / "job.py", path=[merged])
     yield compare(f"`torchld run`, {what}", ours, "Python, merged wheels", peer, pairs=pairs)
-    ours, peer = (job(folder / "bazel-bin" / name) for name in ("ours", "peer"))
+    ours, peer = (job(folder / "bazel-bin" / name, bytecode=False) for name in ("ours", "peer"))
     yield compare(
         f"`py_torch_binary`, {what}", ours, "`py_binary`, merged wheels", peer, pairs=pairs
     )

@@ -12,7 +12,7 @@ def layers(scratch):
     """It needs 12 GB. Its venv has no interpreter at first, so that nothing is compiled."""
     torchld, venv, output = installed_torchld(scratch), scratch / "program", scratch / "output"
     site = venv / "lib/python3.11/site-packages"
-    stacks.merge(stacks.newest().values(), site, headers=True)
+    stacks.merge(stacks.newest().values(), site, headers=True, bytecode=False)
     (venv / "pyvenv.cfg").write_text("home = /usr/bin\n")
     env = {"XDG_CACHE_HOME": scratch}
 

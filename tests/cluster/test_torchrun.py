@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 import pytest
 
 from cluster import builds, nodes
-from harness import stacks
+from harness import stacks, tools
 from harness.commands import launch_command, output
 
 pytestmark = pytest.mark.real
@@ -14,11 +14,9 @@ pytestmark = pytest.mark.real
 ARGUMENTS = "--nnodes=2 --nproc-per-node=2 --rdzv-backend=c10d --rdzv-endpoint=node0:29400 -m train"
 
 
-@pytest.fixture(scope="module")
-def binary(module_folder):
-    scratch = module_folder("bazel")
-    with builds.binaries("torchrun", stacks.newest(), scratch, "//:torchrun") as folder:
-        yield folder / "torchrun"
+@pytest.fixture
+def binary(training_programs):
+    return training_programs / "torchrun"
 
 
 @pytest.fixture
@@ -51,8 +49,10 @@ def assert_locked(ranks):
         assert [path for path in paths if not path.startswith(locked)] == []
 
 
-def test_ranks_take_the_hosts_cuda_without_the_launcher(train, binary, host_cuda):
-    for paths in train(binary, TORCHLD_DISABLE=1):
+def test_ranks_take_the_hosts_cuda_without_the_launcher(train, host_cuda):
+    roots = [*stacks.newest().values(), builds.WORKSPACES / "training"]
+    torchrun = (tools.bare_python(), "-m", "torch.distributed.run")
+    for paths in train(*torchrun, PYTHONPATH=":".join(map(str, roots))):
         assert str(host_cuda / "libcudart.so.13") in paths
 
 
@@ -62,5 +62,5 @@ def test_ranks_of_a_py_torch_binary_get_the_locked_libraries(train, binary):
 
 @pytest.mark.exhaustive
 def test_ranks_under_torchld_run_get_the_locked_libraries(train):
-    roots = [*stacks.newest().values(), builds.WORKSPACES / "torchrun"]
+    roots = [*stacks.newest().values(), builds.WORKSPACES / "training"]
     assert_locked(train(*launch_command(roots, "-m", "torch.distributed.run")))

@@ -71,7 +71,7 @@ def split(*requirements, python="3.11", platform=LINUX, wheels_only=False):
         return {pin.partition("=")[0]: folder for pin, folder in zip(locked, roots)}
 
 
-def merge(roots, folder, *, headers=False):
+def merge(roots, folder, *, headers=False, bytecode=True):
     """Install roots over each other in one folder, as pip would."""
 
     def link(source, target):
@@ -81,7 +81,8 @@ def merge(roots, folder, *, headers=False):
         except OSError:
             shutil.copy2(source, target)
 
-    ignore = shutil.ignore_patterns("__pycache__", *() if headers else ["include"])
+    kept = {"include": headers, "__pycache__": bytecode}
+    ignore = shutil.ignore_patterns(*(name for name, is_kept in kept.items() if not is_kept))
     for each in roots:
         shutil.copytree(each, folder, copy_function=link, dirs_exist_ok=True, ignore=ignore)
     return folder
@@ -113,8 +114,22 @@ def make_room(gb):
         tools.remove(tools.CACHE / "wheels")
 
 
+def _with_bytecode(roots):
+    """Import a torch stack once, so that it has bytecode. A check's sandbox cannot save any."""
+
+    def import_once(folder):
+        torchld = tools.development_python().with_name("torchld")
+        paths = (f"--path={each}" for each in roots.values())
+        code = "import torchvision"
+        tools.run(torchld, "run", *paths, "--", tools.bare_python(), "-c", code, env={})
+        folder.mkdir()
+
+    tools.cached(f"wheels/compiled-{roots['torch'].name}", import_once)
+    return roots
+
+
 def torch_2_5():
-    return split("torch==2.5.1", "torchvision==0.20.1", "torchaudio==2.5.1")
+    return _with_bytecode(split("torch==2.5.1", "torchvision==0.20.1", "torchaudio==2.5.1"))
 
 
 def cuda_12():
@@ -122,7 +137,7 @@ def cuda_12():
 
 
 def newest():
-    return split("torch==2.16.0", "torchvision==0.29.2")
+    return _with_bytecode(split("torch==2.16.0", "torchvision==0.29.2"))
 
 
 def newest_with_toolkit():

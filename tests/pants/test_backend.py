@@ -13,7 +13,11 @@ from harness import images, pants, small, tools, wheel
 from harness.commands import output, run, torchld
 
 LOCKED = "marks [1] [1]"
-NO_BACKEND = ("--backend-packages=-['torchld_pants']", "--build-patterns=['BUILD']")
+NO_BACKEND = (
+    "--backend-packages=-['torchld_pants']",
+    "--build-patterns=['BUILD']",
+    "--pants-subprocessdir=.pids-without-backend",  # These runs have a daemon of their own.
+)
 
 
 @pytest.fixture(scope="module")
@@ -41,9 +45,9 @@ def repository(pristine_stack, module_folder):
     shutil.make_archive(folder / "bare", "tar", folder / "images/bare")
     tools.run(tools.venv("pip"), "-m", "pip", "download", "--dest", scratch / "wheels", "pytest<9")
     repository = pants.Repository(folder, scratch / "state", scratch / "wheels")
-    output(repository.pants("generate-lockfiles", text=True, capture_output=True))
+    output(repository.pants("--pantsd", "generate-lockfiles", text=True, capture_output=True))
     yield repository
-    for pid in folder.glob(".pids/*/pantsd/pid"):
+    for pid in folder.glob(".pids*/*/pantsd/pid"):
         with contextlib.suppress(ProcessLookupError):
             os.kill(int(pid.read_text()), signal.SIGTERM)
 
@@ -56,7 +60,7 @@ def goal(repository, pristine_stack):
         env = {"LD_LIBRARY_PATH": str(pristine_stack.folder / "foreign"), **options.pop("env", {})}
         options = {"input": "", "text": True, "capture_output": True, **options}
         # Without the daemon, Pants takes 15 seconds to start.
-        daemon = [] if NO_BACKEND[0] in arguments or options.pop("fresh", False) else ["--pantsd"]
+        daemon = [] if options.pop("fresh", False) else ["--pantsd"]
         done = repository.pants(*daemon, *arguments, env=env, **options)
         return done.returncode, done.stdout + done.stderr
 

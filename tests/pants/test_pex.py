@@ -14,6 +14,11 @@ from torchld.sources import pex as torchld_pex
 NEWEST, MODES = pants.NEWEST_PEX, pants.PEX_MODES
 
 
+def repeat(*values):
+    """A combination whose parts other cases already cover, so that only `--all` runs it."""
+    return pytest.param(*values, marks=pytest.mark.exhaustive)
+
+
 @pytest.fixture(scope="module")
 def scratch(pristine_stack, module_folder):
     folder = module_folder("pex")
@@ -39,8 +44,16 @@ def build(scratch, tmp_path):
     return build
 
 
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("version", [pants.PEX_VERSION, NEWEST])
+@pytest.mark.parametrize(
+    ("version", "mode"),
+    [
+        *((NEWEST, mode) for mode in MODES),
+        (pants.PEX_VERSION, "zipapp"),
+        (pants.PEX_VERSION, "venv-symlinks"),
+        # The tests of the Pants backend build with this release, and use two of these modes.
+        *(repeat(pants.PEX_VERSION, mode) for mode in ("packed", "loose", "venv-copies")),
+    ],
+)
 def test_launcher_in_every_mode(build, pristine_stack, tmp_path, version, mode):
     def start(pex, **env):
         return run(tools.python(), pex, env={"PEX_ROOT": tmp_path / "root", **env})
@@ -74,11 +87,20 @@ def test_program_that_imports_a_pex_is_not_started_again(build, tmp_path):
     assert output(run(tools.python(), "-c", code, env=env)) == "once\n{1}"
 
 
-@pytest.mark.parametrize("layout", ["zipapp", "packed", "loose"])
 @pytest.mark.parametrize(
-    "how", [[pants.PEX_VERSION], [NEWEST], [NEWEST, "--no-pre-install-wheels"]], ids=" ".join
+    ("how", "layout"),
+    [
+        *((NEWEST, layout) for layout in ("zipapp", "packed", "loose")),
+        (pants.PEX_VERSION, "zipapp"),
+        repeat(pants.PEX_VERSION, "packed"),
+        repeat(pants.PEX_VERSION, "loose"),
+        (f"{NEWEST} --no-pre-install-wheels", "zipapp"),
+        (f"{NEWEST} --no-pre-install-wheels", "packed"),
+        repeat(f"{NEWEST} --no-pre-install-wheels", "loose"),
+    ],
 )
 def test_check_reads_every_layout(build, scratch, layout, how):
+    how = how.split()
     wheels = list((scratch / "wheels").glob("*-none-linux_x86_64.whl"))
     wheels += (scratch / "wheels").glob("torchld-*.whl")
     wheels += (scratch / "wheels").glob("packaging-*.whl")

@@ -163,9 +163,15 @@ def test_pe_files_of_each_width_with_forwarders(tmp_path, machine, bits):
 
 
 @pytest.mark.real
-def test_every_elf_file_of_a_torch_stack():
-    compared = filter(None, map(compare_elf, files(stacks.newest().values(), b"\x7fELF")))
-    assert sum(bool(symbols.needed_versions) for _, symbols in compared) > 150
+@pytest.mark.parametrize(
+    ("megabytes", "count"), [(20, 120), pytest.param(10_000, 150, marks=pytest.mark.exhaustive)]
+)
+def test_every_elf_file_of_a_torch_stack(megabytes, count):
+    """pyelftools needs half a minute for the few large files."""
+    paths = files(stacks.newest().values(), b"\x7fELF")
+    chosen = (path for path in paths if path.stat().st_size < megabytes * 1e6)
+    compared = filter(None, map(compare_elf, chosen))
+    assert sum(bool(symbols.needed_versions) for _, symbols in compared) > count
 
 
 @pytest.mark.real

@@ -13,7 +13,10 @@ from torchld.formats.elf_symbols import Symbols
 from torchld.nvidia import drivers
 from torchld.runtime.formats.file import parse_binary
 
-SLOW = [pytest.param(each, marks=pytest.mark.exhaustive) for each in (stacks.newest, stacks.vllm)]
+EVERY_FILE = [
+    pytest.param(stack, 10_000, marks=pytest.mark.exhaustive)
+    for stack in (stacks.torch_2_5, stacks.newest, stacks.vllm)
+]
 
 
 def codes(found):
@@ -55,10 +58,11 @@ def test_covered_gpus_follow_from_torchs_own_list(stack):
     assert all(any(b // 10 == gpu // 10 and b <= gpu for b in built) for gpu in covered)
 
 
-@pytest.mark.parametrize("stack", [stacks.torch_2_5, *SLOW])
-def test_reader_agrees_with_cuobjdump(stack):
+@pytest.mark.parametrize(("stack", "megabytes"), [(stacks.torch_2_5, 250), *EVERY_FILE])
+def test_reader_agrees_with_cuobjdump(stack, megabytes):
     program = next(stacks.root("nvidia-cuda-cuobjdump==13.5.76").rglob("bin/cuobjdump"))
     files = [path for root in stack().values() for path in root.rglob("*.so*") if path.is_file()]
+    files = [path for path in files if path.stat().st_size < megabytes * 1e6]
     with_code = 0
     for path in (each for each in files if each.open("rb").read(4) == b"\x7fELF"):
         ours = set()
@@ -70,7 +74,7 @@ def test_reader_agrees_with_cuobjdump(stack):
         rows = re.findall(r"(?m)^(ELF|PTX) file.*\.sm_(\d+)", listed.stdout)
         assert ours == {(int(number), kind == "PTX") for kind, number in rows}, path
         with_code += bool(ours)
-    assert with_code > 10
+    assert with_code > (10 if megabytes > 1000 else 5)
 
 
 @pytest.mark.exhaustive

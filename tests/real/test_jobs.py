@@ -1,53 +1,15 @@
 """Real process trees on split torch, through `torchld run` and through `py_torch_binary`."""
 
-import shutil
 import socket
-from pathlib import Path
 
 import pytest
 
-from harness import bazel, stacks
+from cluster import builds
+from harness import stacks
 from harness.commands import launch_command, output, plain, run
 
-JOB = Path(__file__).with_name("job.py")
+JOB = builds.WORKSPACES / "training/job.py"
 PROCESSES = {"children": 4, "loaders": 3, "ranks": 2, "compiled": 1}
-BUILD = """
-load("@rules_python//python:defs.bzl", "py_library")
-load("@rules_pytorch//rules:defs.bzl", "py_torch_binary")
-
-[py_library(
-    name = "wheel_" + name,
-    data = glob([name + "/**"], exclude = ["**/__pycache__/**", "**/RECORD"]),
-    imports = [name],
-) for name in WHEELS]
-
-py_torch_binary(
-    name = "job",
-    srcs = ["job.py"],
-    legacy_create_init = False,
-    deps = ["wheel_" + name for name in WHEELS],
-)
-"""
-
-
-def build(stack, module_folder):
-    """The wheels are linked into the workspace: `pip.parse` would take 8 GB more."""
-    folder = module_folder("workspace")
-    for name, root in stack.items():
-        (folder / name).symlink_to(root)
-    shutil.copy(JOB, folder)
-    (folder / "requirements_lock.txt").touch()
-    (folder / "BUILD.bazel").write_text(BUILD.replace("WHEELS", str(list(stack))))
-    workspace = bazel.Workspace(folder, folder, module_folder("output"))
-    built = workspace.bazel("build", "//:job", text=True, capture_output=True)
-    workspace.bazel("shutdown")
-    output(built)
-    return (folder / "bazel-bin").resolve() / "job"
-
-
-@pytest.fixture(scope="module")
-def binary(module_folder):
-    return build(stacks.newest(), module_folder)
 
 
 @pytest.fixture
@@ -90,7 +52,7 @@ def test_every_process_gets_the_locked_libraries(request, env, way, part):
     if way == "torchld run":
         command = launch_command(stacks.newest().values(), JOB)
     else:
-        command = [request.getfixturevalue("binary")]
+        command = [request.getfixturevalue("training_programs") / "job"]
     output(run(*command, part, env=env))
     assert take_reports(env) == [True] * PROCESSES[part]
 
@@ -98,7 +60,8 @@ def test_every_process_gets_the_locked_libraries(request, env, way, part):
 @pytest.mark.exhaustive
 def test_native_helper_and_torchscript_under_bazel(env, module_folder):
     """In torch 2.5, unlike the newest, `torch_shm_manager` links CUDA, and TorchScript exists."""
-    binary = build(stacks.torch_2_5(), module_folder)
-    assert "torch_shm_manager" in run(binary, "shared", env={**env, "TORCHLD_DISABLE": 1}).stderr
-    output(run(binary, "shared", env=env))
-    output(run(binary, "scripted", env=env))
+    with builds.binaries("training", stacks.torch_2_5(), module_folder("old"), "//:job") as folder:
+        without_launcher = run(folder / "job", "shared", env={**env, "TORCHLD_DISABLE": 1})
+        assert "torch_shm_manager" in without_launcher.stderr
+        output(run(folder / "job", "shared", env=env))
+        output(run(folder / "job", "scripted", env=env))
