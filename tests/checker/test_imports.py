@@ -465,6 +465,31 @@ def test_manylinux_wheel_must_bring_the_library_of_its_own_name(tmp_path):
     assert only_error(app.root)["library"] == "libax25.so.1"
 
 
+@pytest.mark.parametrize(
+    ("own", "is_ok"),
+    [("libmupdf.so.28.6", False), ("libmupdf.so.27.1", True), ("libz.so.28.6", True)],
+)
+def test_manylinux_wheel_must_bring_the_rest_of_a_release(tmp_path, own, is_ok):
+    app = Wheel(tmp_path / "app", "app", "1.0", tag="py3-none-manylinux_2_28_x86_64")
+    app.extension("app", needs=["libmupdfcpp.so.28.6"])
+    app.library(f"app.libs/{own}")
+    assert check(app.root)["ok"] == is_ok
+
+
+def test_package_behind_a_pth_file_is_imported(wheels, tmp_path):
+    base, app = wheels.add("base", code=False), wheels.add("app", "base", code=False)
+    base.text("base.pth", "import base_pth")
+    add = "sys.path += glob.glob(__file__[:-11] + 'base.prefix' + '/lib/*/site-packages')"
+    base.text("base_pth.py", f"import glob, sys; {add}")
+    package = "base.prefix/lib/python3.11/site-packages/app"
+    app.text(f"{package}/__init__.py", "import ctypes; ctypes.CDLL('1.os.dcba3210-enogbil'[::-1])")
+    app.library(f"{package}/libown.so")
+    assert only_error(*wheels.roots)["code"] == "split-package"
+    tools.run(tools.python(), "-m", "venv", "--without-pip", venv := tmp_path / "venv")
+    merge(wheels.roots, venv / "lib/python3.11/site-packages")
+    assert only_error(venv)["library"] == "libgone-0123abcd.so.1"
+
+
 def test_manylinux_wheel_must_bring_a_library_that_it_has_under_a_longer_name(tmp_path):
     app = Wheel(tmp_path / "app", "app", "1.0", tag="py3-none-manylinux_2_28_x86_64")
     app.extension("app", needs=["libax25.so.1"], runpath="$ORIGIN/app.libs")

@@ -118,9 +118,18 @@ class Trial:
             return NO_CUDA
         if self.case.kind == kinds.AS_RESOLVED:
             return FALSE_ALARM
-        if self.case.is_error_by_design:
+        if self.case.is_error_by_design or all(map(self._is_about_a_refused_release, errors)):
             return BY_DESIGN
         return CAUGHT_ELSEWHERE if all(map(self._really_fails, errors)) else FALSE_ALARM
+
+    def _is_about_a_refused_release(self, error):
+        """Whether the wheel that an error is about says itself that it cannot use a changed pin."""
+        pin = self.case.pins.get(project(error["distribution"] or "-"))
+        if not pin or self.case.kind != kinds.OTHER_RELEASE:
+            return False
+        name, _, version = self.case.detail.partition("==")
+        ranges = (x.specifier for x in installed(pin).requirements() if project(x.name) == name)
+        return any(version not in each for each in ranges)
 
     def _is_gpu_build_without_cuda(self, error):
         """Such a project imports, but cannot use the GPU, which the manual calls an error."""

@@ -143,14 +143,15 @@ def _choose_modules(graph: Graph) -> dict[str, Distribution | None]:
     """
     program = graph.program
     chosen = {imported.module: program.find_wheel(imported.module) for imported in program.imports}
+    modules = graph.packages.modules
     frameworks = [framework.package for framework in graph.search.policy.frameworks]
 
     def sort_key(wheel: Distribution) -> tuple[bool, bool, str]:
         return wheel.name not in frameworks, wheel.name in _INSTALLERS, wheel.name
 
     for wheel in sorted(_find_native_wheels(graph), key=sort_key):
-        for name in graph.packages.modules.modules_to_import(wheel):
-            module = graph.packages.modules.find(name)
+        for name in modules.modules_to_import(wheel) or modules.modules_behind_pth_files(wheel):
+            module = modules.find(name)
             file = str(module.file if module else None)
             if not (_is_plain_library(graph, file, name) or graph.catalog.is_user_code(file)):
                 chosen.setdefault(name, wheel)

@@ -144,8 +144,9 @@ def find_requirement_for_library(
 def belongs_in_own_wheel(graph: Graph, link: Link) -> bool:
     """Tell whether a manylinux wheel was meant to ship a library, even if hosts package it too.
 
-    There are three signs. The wheel has no native file left, it has the same library under a longer
-    version number, or the library is named after the wheel's project.
+    There are four signs. The wheel has no native file left, it has the same library under a longer
+    version number, it has another library of the same release, or the library is named after the
+    wheel's project.
     """
     owner = graph.catalog.find_owner(link.needed_by)
     if not (owner and owner.promised_glibc) or link.name in graph.search.policy.host:
@@ -155,8 +156,23 @@ def belongs_in_own_wheel(graph: Graph, link: Link) -> bool:
         return link.name not in graph.search.policy.cuda
     if link.by_name:
         return False
-    has_longer_name = any(os.path.basename(path).startswith(f"{link.name}.") for path in own_files)
-    return has_longer_name or link.name.lower().startswith(f"lib{owner.name}.")
+    own_names = [os.path.basename(path) for path in own_files]
+    return (
+        any(name.startswith(f"{link.name}.") for name in own_names)
+        or any(_are_from_one_release(name, link.name) for name in own_names)
+        or link.name.lower().startswith(f"lib{owner.name}.")
+    )
+
+
+def _are_from_one_release(one: str, other: str) -> bool:
+    """Tell whether two libraries evidently belong together, as libpdf.so.2.6 and libpdfcpp.so.2.6.
+
+    Their names start with the same three letters after `lib`, and they have the same version. A
+    version of only one number is too common to show anything.
+    """
+    one_stem, _, version = one.partition(".so.")
+    other_stem, _, other_version = other.partition(".so.")
+    return "." in version and version == other_version and one_stem[:6] == other_stem[:6]
 
 
 def _comes_from_conda(graph: Graph, link: Link) -> bool:

@@ -6,13 +6,14 @@ import ast
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
 from torchld.graph.imports import parsing
 from torchld.runtime import disk
 from torchld.runtime.formats.names import is_extension_name
 from torchld.runtime.model.roots import Roots
+from torchld.sources import pth
 from torchld.sources.catalog import Catalog
 from torchld.sources.distributions import Distribution
 
@@ -105,6 +106,24 @@ class Modules:
                 names.append(name)
         public = [name for name in names if "._" not in f".{name}"]
         return public or names
+
+    def modules_behind_pth_files(self, distribution: Distribution) -> list[str]:
+        """Return a distribution's public top-level modules in the folders that `.pth` files add."""
+        names = []
+        for relative in self._folders_added_by_pth_files:
+            folder = os.path.join(os.path.dirname(distribution.location), relative)
+            files = dict(self._modules_in(folder))
+            for name in filter(str.isidentifier, self._roots.names_in(folder)):
+                if init_file := self._modules_in(os.path.join(folder, name)).get("__init__"):
+                    files[name] = init_file
+            names += (name for name, path in files.items() if distribution.may_own(path))
+        return [name for name in names if name not in UNIMPORTED_NAMES and name[0] != "_"]
+
+    @cached_property
+    def _folders_added_by_pth_files(self) -> list[str]:
+        roots = self._roots
+        added = {folder for root in roots.folders for folder in pth.find_inner_folders(root, roots)}
+        return sorted(added)
 
     def walk(
         self,
