@@ -116,7 +116,9 @@ class Trial:
         errors = [error for error in errors if not self._is_gpu_build_without_cuda(error)]
         if not errors:
             return NO_CUDA
-        if self.case.kind == kinds.AS_RESOLVED:
+        # An old release is in the corpus because today's NumPy may break it. An error is then right
+        # if the module that it names really fails, even though the package's top level imports.
+        if self.case.kind == kinds.AS_RESOLVED and "==" not in self.case.wheel:
             return FALSE_ALARM
         if self.case.is_error_by_design or all(map(self._is_about_a_refused_release, errors)):
             return BY_DESIGN

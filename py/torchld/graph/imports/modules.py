@@ -109,7 +109,7 @@ class Modules:
 
     def modules_behind_pth_files(self, distribution: Distribution) -> list[str]:
         """Return a distribution's public top-level modules in the folders that `.pth` files add."""
-        names = []
+        names: list[str] = []
         for relative in self._folders_added_by_pth_files:
             folder = os.path.join(os.path.dirname(distribution.location), relative)
             files = dict(self._modules_in(folder))
