@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from itertools import chain
 from pathlib import Path
 
 from torchld.runtime.formats.names import is_library_name
@@ -43,5 +44,5 @@ def is_runnable_zip(path: Path) -> bool:
 
 def find_enclosing_archive(path: Path) -> Path | None:
     """Return the archive that a path names or leads into, as `app.tar/bin/train` does, if any."""
-    existing = next((parent for parent in (path, *path.parents) if os.path.exists(parent)), path)
+    existing = next(filter(os.path.exists, chain([path], path.parents)), path)
     return existing if is_archive(existing) else None
