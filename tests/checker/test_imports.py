@@ -459,6 +459,13 @@ def test_wheel_that_only_looks_for_its_library(tmp_path, tag, error, is_ok):
     assert report["ok"] == is_ok and "find library" in report["imports"]["not_imported"]["app"]
 
 
+def test_manylinux_wheel_is_imported_though_it_shows_no_native_code(tmp_path):
+    app = Wheel(tmp_path / "app", "app", "1.0", tag="py3-none-manylinux_2_28_x86_64")
+    app.text("app/__init__.py", "raise RuntimeError('Cannot find library libapp.so')")
+    assert not imports([app.root])
+    assert "Cannot find library libapp.so" in only_error(app.root)["message"]
+
+
 def test_manylinux_wheel_must_bring_the_library_of_its_own_name(tmp_path):
     app = Wheel(tmp_path / "app", "ax25", "1.0", tag="py3-none-manylinux_2_28_x86_64")
     app.extension("ax25", needs=["libax25.so.1"])

@@ -183,7 +183,8 @@ def _find_native_wheels(graph: Graph) -> Iterator[Distribution]:
         has_conda_files = bool(
             native_top_names and native_top_names & graph.packages.modules.top_names(wheel)
         )
-        if has_conda_files or graph.packages.loads_native_code(wheel):
+        # A manylinux wheel was built with native code, even if all its native files are gone.
+        if has_conda_files or wheel.promised_glibc or graph.packages.loads_native_code(wheel):
             yield wheel
 
 
