@@ -114,7 +114,8 @@ def test_package_behind_a_start_file(wheels, tmp_path, module):
     base.text("base/in/app/__init__.py")
     more.extension("base.in.app.core", suffix=".so")
     base.text("base.start", f"# {module}:add\n")
-    assert not faults(*wheels.roots)
+    # With only a comment in the file, the module is just a hidden part of the package `base`.
+    assert only_fault(*wheels.roots)["message"].startswith("The package base is spread")
     base.text("base.start", f"{module}:add\n")
     assert plain(wheels.roots, "-c", "import app").returncode
     fault = only_fault(*wheels.roots)
