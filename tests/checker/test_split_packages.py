@@ -64,6 +64,19 @@ def test_package_behind_a_pth_file(wheels, tmp_path):
     assert imports(roots, "app.core") and not faults(*roots)
 
 
+@pytest.mark.parametrize("suffix", [".abi3.so", ".so"])
+def test_extension_module_behind_a_pth_file(wheels, tmp_path, suffix):
+    base = wheels.add("base", code=False)
+    base.text("base.pth", "base/packages\n")
+    base.extension("base.packages.app", suffix)
+    assert not imports(wheels.roots, "app")
+    fault = only_fault(*wheels.roots)
+    assert fault["code"] == "split-package" and "add base/packages below it" in fault["fix"]
+    merged = merge(wheels.roots, tmp_path / "merged")
+    roots = [merged, merged / "base/packages"]
+    assert imports(roots, "app") and not faults(*roots)
+
+
 def test_package_in_a_prefix_that_a_pth_files_module_adds(wheels, tmp_path):
     base, app = wheels.add("base", code=False), wheels.add("app", "base", code=False)
     base.text("base.pth", "import base_pth")

@@ -196,7 +196,7 @@ def _packages_among_data(graph: Graph, wheel: Distribution) -> Iterator[Fault]:
             if not python.startswith("python3"):
                 continue
             relative = f"lib/{python}/site-packages"
-            packages = _unreachable_packages([os.path.join(base, relative)], roots)
+            packages = _unreachable_packages(graph, [os.path.join(base, relative)])
             if not packages:
                 continue
             fix = f"Install {wheel.name} into a venv, or add that folder to the import path."
@@ -211,15 +211,14 @@ def _packages_among_data(graph: Graph, wheel: Distribution) -> Iterator[Fault]:
             )
 
 
-def _unreachable_packages(parts: Sequence[str], roots: Roots) -> list[str]:
-    """Return the public packages in these folders that no import root has."""
-    names = (name.removesuffix(".py") for path in parts for name in roots.names_in(path))
-    public = sorted({name for name in names if name.isidentifier() and name[0] != "_"})
-    return [
-        name
-        for name in public
-        if not (roots.paths_in_all_roots(name) or roots.paths_in_all_roots(f"{name}.py"))
-    ]
+def _unreachable_packages(graph: Graph, parts: Sequence[str]) -> list[str]:
+    """Return the public packages and modules in these folders that no import root has."""
+    modules = graph.packages.modules
+    names: set[str] = set()
+    for folder in parts:
+        names.update(modules.modules_in(folder))
+        names.update(filter(str.isidentifier, graph.search.roots.names_in(folder)))
+    return [name for name in sorted(names) if name[0] != "_" and not modules.find(name)]
 
 
 def _packages_behind_pth_files(
@@ -237,7 +236,7 @@ def _packages_behind_pth_files(
 
     for relative, pth_file in pth.find_inner_folders(root, roots).items():
         parts = list(filter(disk.isdir, roots.paths_in_all_roots(relative)))
-        packages = _unreachable_packages(parts, roots)
+        packages = _unreachable_packages(graph, parts)
         if not packages or any(path in roots.folders for path in parts):
             continue
         # Each part's path is an import root, a separator, and `relative`.

@@ -82,7 +82,7 @@ class Modules:
         self.parse = lru_cache(48)(_parse_module)
         self.top_names = cache(self._top_names)
         self.modules_to_import = cache(self._modules_to_import)
-        self._modules_in = cache(self._list_modules)
+        self.modules_in = cache(self._list_modules)
 
     @staticmethod
     def source_size(path: str) -> int:
@@ -112,9 +112,9 @@ class Modules:
         names: list[str] = []
         for relative in self._folders_added_by_pth_files:
             folder = os.path.join(os.path.dirname(distribution.location), relative)
-            files = dict(self._modules_in(folder))
+            files = dict(self.modules_in(folder))
             for name in filter(str.isidentifier, self._roots.names_in(folder)):
-                if init_file := self._modules_in(os.path.join(folder, name)).get("__init__"):
+                if init_file := self.modules_in(os.path.join(folder, name)).get("__init__"):
                     files[name] = init_file
             names += (name for name, path in files.items() if distribution.may_own(path))
         return [name for name in names if name not in UNIMPORTED_NAMES and name[0] != "_"]
@@ -146,7 +146,7 @@ class Modules:
             if identity in seen:
                 continue  # A symbolic link has led back to this folder.
             seen.add(identity)
-            files = self._modules_in(folder)
+            files = self.modules_in(folder)
             if outermost and prefix and "__init__" in files:
                 files = {"__init__": files["__init__"]}
                 subfolders = []
@@ -184,12 +184,12 @@ class Modules:
         for folder in search_folders:
             path = os.path.join(folder, last)
             is_folder = last in self._roots.names_in(folder) and disk.isdir(path)
-            if is_folder and (file := self._modules_in(path).get("__init__")):
+            if is_folder and (file := self.modules_in(path).get("__init__")):
                 # Include the package's parts in other roots. If a split layout hides those from
                 # Python, another rule reports that.
                 other_parts = self._roots.paths_in_all_roots(name.replace(".", "/"))
                 return Module(name, file, tuple(dict.fromkeys([path, *other_parts])))
-            if file := self._modules_in(folder).get(last):
+            if file := self.modules_in(folder).get(last):
                 return Module(name, file, ())
             if is_folder:
                 namespace_folders.append(path)
