@@ -28,7 +28,12 @@ def test_the_sandbox_hides_the_checkout(sealed):
 def test_programs_and_checks_pass(sealed):
     names = "main main.check own_settings.check by_name.check zipper.check shared waived"
     status, log = sealed("test", *(f"//:{name}" for name in names.split()))
-    assert status == 0 and "7 tests pass" in log and "/proc is not mounted" in log, log
+    assert status == 0 and "7 tests pass" in log, log
+    # Bazel 8.7 mounts /proc in this sandbox, and Bazel 7.7 and 9.0 do not.
+    _, listing = sealed("test", "--run_under=ls /proc/self/maps", "//:main")
+    lacks_proc = "cannot access '/proc/self/maps'" in listing
+    assert ("/proc is not mounted" in log) == lacks_proc, log
+    assert ("Imported 2 wheels." in log) != lacks_proc, log
 
 
 def test_declared_inputs_are_enough_for_an_import(sealed):
