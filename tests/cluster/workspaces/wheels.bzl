@@ -14,7 +14,7 @@ def wheels(name):
             name = root.replace("/", "_"),
             data = native.glob(
                 [root + "/**"],
-                exclude = ["**/__pycache__/**", "**/RECORD", "**/* *"],
+                exclude = ["**/__pycache__/**", "**/RECORD"],
             ),
             imports = [root],
         )
