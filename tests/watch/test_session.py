@@ -20,7 +20,13 @@ finally:
     print("tidied")
 """
 # It starts a child in a session of its own, which outlives its parent unless it is stopped.
-DAEMON = "import subprocess; subprocess.Popen(['sleep', '600'], start_new_session=True)\n"
+# It waits for the child's first line, because until then /proc may not show the child's variables,
+# by which the tests find it.
+DAEMON = """\
+import subprocess, sys
+child = [sys.executable, "-I", "-c", "import time; print(flush=True); time.sleep(600)"]
+subprocess.Popen(child, stdout=subprocess.PIPE, start_new_session=True).stdout.readline()
+"""
 
 
 def start_warm(project, main, **options):
