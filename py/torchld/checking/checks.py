@@ -22,7 +22,6 @@ from torchld.errors import InputError
 from torchld.finding_table import look_up
 from torchld.report.findings import MINIMUM_HOST
 from torchld.report.report import Report
-from torchld.runtime.model.windows import dll_folders
 from torchld.sources import cache_folder
 
 if TYPE_CHECKING:
@@ -166,9 +165,12 @@ def _check_with_cache(request: Request) -> Report:
     request = request._replace(inputs=install, python=None)
     # If the install has no Python of its own, PATH decides which one imports the wheels.
     search_path = "" if install.python else os.environ.get("PATH")
-    inputs = repr(
-        (request, search_path, dll_folders.expand_host_folders(request.settings.dll_folders))
-    )
+    host_folders = []
+    if request.settings.dll_folders:
+        from torchld.runtime.model.windows import dll_folders
+
+        host_folders = dll_folders.expand_host_folders(request.settings.dll_folders)
+    inputs = repr((request, search_path, host_folders))
     return report_cache.load_or_check(
         inputs, lambda: _check_one(request), lambda report: _is_repeatable(report, request)
     )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import platform
 import sys
 from typing import TYPE_CHECKING
 
@@ -25,8 +24,10 @@ def can_import(request: Request) -> bool:
 
     If so, archives must be unpacked whole. Otherwise the parts that the check reads are enough.
     """
+    if sys.platform != "linux":
+        return False
     tag = request.settings.platform
-    is_for_this_machine = not tag or ("linux" in tag and tag.endswith(platform.machine()))
+    is_for_this_machine = not tag or ("linux" in tag and tag.endswith(os.uname().machine))
     return is_for_this_machine and not _find_skip_reason(request)
 
 

@@ -12,7 +12,7 @@ import os
 import sys
 import time
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from torchld.report import structured
@@ -46,8 +46,7 @@ def load_or_check(
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
         if folder := store.find(key):
             entry = json.loads((folder / _FILE).read_bytes())
-            current = map(disk.file_signature, entry["paths"])
-            if entry["question"] == question and entry["digest"] == _digest(current):
+            if entry["question"] == question and _are_unchanged(entry["paths"], entry["digests"]):
                 cached = structured.parse(entry["report"])
                 if is_reusable(cached):
                     log.debug(f"nothing has changed since {folder}")
@@ -63,10 +62,11 @@ def load_or_check(
     finally:
         disk.record = None
     if not any(_is_too_recent(signature[0], started) for signature in signatures.values()):
+        paths = list(signatures)
         entry = {
             "question": question,
-            "paths": list(signatures),
-            "digest": _digest(signatures.values()),
+            "paths": paths,
+            "digests": [_digest(map(signatures.__getitem__, half)) for half in _halves(paths)],
             "report": structured.render(report),
         }
         with contextlib.suppress(OSError):
@@ -74,6 +74,32 @@ def load_or_check(
             store.find_or_create(key, lambda folder: (folder / _FILE).write_text(json.dumps(entry)))
         store.trim()
     return report
+
+
+def _are_unchanged(paths: Sequence[str], digests: Sequence[int]) -> bool:
+    """Tell whether each half of the paths still has its digest.
+
+    A large install has tens of thousands of paths, and asking the kernel about them takes most of
+    the time of a cached check. So a child process takes the second half.
+    """
+    first, second = _halves(paths)
+    child = os.fork()
+    if child == 0:
+        is_same = False
+        try:
+            is_same = _digest(map(disk.file_signature, second)) == digests[1]
+        finally:
+            os._exit(0 if is_same else 1)
+    try:
+        is_same = _digest(map(disk.file_signature, first)) == digests[0]
+    finally:
+        _, child_status = os.waitpid(child, 0)
+    return is_same and child_status == 0
+
+
+def _halves(paths: Sequence[str]) -> tuple[Sequence[str], Sequence[str]]:
+    middle = len(paths) // 2
+    return paths[:middle], paths[middle:]
 
 
 def _digest(signatures: Iterable[tuple[int, ...]]) -> int:
@@ -86,9 +112,10 @@ def _digest(signatures: Iterable[tuple[int, ...]]) -> int:
 
 def _record_own_code() -> None:
     """Add torchld's own files and `packaging` to the record, so that an upgrade is a change too."""
-    for file in Path(__file__).parents[1].rglob("*.*"):
-        if file.suffix != ".pyc":
-            disk.track(str(file))
+    for folder, subfolders, names in os.walk(Path(__file__).parents[1]):
+        subfolders[:] = [name for name in subfolders if name != "__pycache__"]
+        for name in names:
+            disk.track(f"{folder}/{name}")
     disk.track(str(sys.modules["packaging"].__file__))
 
 

@@ -38,8 +38,8 @@ class HashTable:
             chains = image.data(chains_address, 4 * (self.symbol_count - self._first_index))
         self._chains = unpack_integers(image, "I", chains)
 
-    def find_candidates(self, names: Iterable[bytes]) -> Iterator[tuple[int, int]]:
-        """Yield (position in `names`, symbol index) for each symbol that has a name's hash.
+    def find_candidates(self, names: Iterable[bytes]) -> Iterator[tuple[bytes, int]]:
+        """Yield each name with the index of each symbol that has the same hash.
 
         Two names can have one hash, so the caller must still compare the names.
         """
@@ -49,12 +49,13 @@ class HashTable:
         chains = self._chains
         first = self._first_index
         bucket_count = len(buckets)
-        for position, name_hash in enumerate(map(_gnu_hash, names)):
+        for name in names:
+            name_hash = _gnu_hash(name)
             index = buckets[name_hash % bucket_count]
             while index and index >= first:
                 word = chains[index - first]
                 if word ^ name_hash <= 1:  # They are equal, apart from the lowest bit.
-                    yield position, index
+                    yield name, index
                 index = 0 if word & 1 else index + 1  # The lowest bit ends a chain.
 
 

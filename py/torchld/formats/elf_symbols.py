@@ -9,9 +9,9 @@ from __future__ import annotations
 import os
 import re
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property, partial
-from itertools import compress
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import chain, compress, repeat, starmap
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -66,10 +66,6 @@ class Reference(NamedTuple):
     version: Version | None
 
 
-# This builds a `Reference` from a tuple in half the time that the constructor takes.
-_make_reference = partial(tuple.__new__, Reference)
-
-
 class Symbols:
     """The dynamic symbols of one ELF file: those that it defines, and those that it needs."""
 
@@ -104,6 +100,10 @@ class Symbols:
                 raise Unloadable("its names are damaged")
         # The symbols that the file needs: those that are undefined and not weak.
         self.references = self._read_references(table[section_offset::size])
+        # The symbols that `_look_up` has found so far, and the names for which it has searched.
+        # The second is None once all definitions are indexed.
+        self._indices_by_name: dict[bytes, list[int]] = {}
+        self._searched_names: set[bytes] | None = set()
         self._prefix_counts: dict[bytes, int] = {}
         self._binds_now = image.tag(_DT_FLAGS) & _DF_BIND_NOW or image.tag(_DT_FLAGS_1) & _DF_1_NOW
         self._symbol_shift = _symbol_shift(image)
@@ -142,18 +142,16 @@ class Symbols:
 
     def find_unsatisfied(self, references: list[Reference]) -> list[Reference]:
         """Return those of the references for which this file has no matching definition."""
-        find_candidates = (
-            self._hash_table.find_candidates if self._hash_table else self._find_by_name
-        )
-        is_lacking = [True] * len(references)
-        is_name_at = self._strings.startswith
-        for position, index in find_candidates(map(itemgetter(0), references)):
-            name, version = references[position]
-            if is_name_at(name + b"\0", self._name_offsets[index]) and self._satisfies(
-                index, version
-            ):
-                is_lacking[position] = False
-        return list(compress(references, is_lacking))
+        self._look_up(set(map(itemgetter(0), references)))
+        found = self._indices_by_name
+        unsatisfied = []
+        for reference in references:
+            for index in found.get(reference[0], ()):
+                if self._satisfies(index, reference[1]):
+                    break
+            else:
+                unsatisfied.append(reference)
+        return unsatisfied
 
     def defines(self, name: bytes) -> bool:
         """Return whether the file satisfies a reference to this name that has no version."""
@@ -173,11 +171,28 @@ class Symbols:
         """Return whether the file must get this symbol from another file."""
         return name in map(itemgetter(0), self.references)
 
-    def _find_by_name(self, names: Iterable[bytes]) -> Iterator[tuple[int, int]]:
-        """Do what `HashTable.find_candidates` does, for a file that has no GNU hash table."""
-        for position, name in enumerate(names):
-            for index in self._indices_by_name.get(name, ()):
-                yield position, index
+    def _look_up(self, names: set[bytes]) -> None:
+        """Make sure that `_indices_by_name` has those of the names that the file has.
+
+        Many files need the same names, so no name is looked up twice. If there are many names, or
+        an old linker has left out the GNU hash table, all of the file's definitions are indexed.
+        """
+        if self._searched_names is None:
+            return
+        names -= self._searched_names
+        found = self._indices_by_name
+        if self._hash_table and len(names) < len(self._infos):
+            self._searched_names |= names
+            is_name_at = self._strings.startswith
+            for name, index in self._hash_table.find_candidates(names):
+                if is_name_at(name + b"\0", self._name_offsets[index]):
+                    found.setdefault(name, []).append(index)
+            return
+        found.clear()
+        defined = list(compress(range(len(self._infos)), self._sections))
+        for index, name in zip(defined, self._read_names(defined)):
+            found.setdefault(name, []).append(index)
+        self._searched_names = None
 
     def _satisfies(self, index: int, wanted: Version | None) -> bool:
         """Return whether the symbol at `index` is an exported definition of the wanted version."""
@@ -190,31 +205,26 @@ class Symbols:
         tag = self.defined_versions.get(self._versions[index] & _VERSION_INDEX)
         return tag in (None, wanted.name)
 
-    @cached_property
-    def _indices_by_name(self) -> dict[bytes, list[int]]:
-        """The defined symbols by name. This replaces the GNU hash table, which old linkers omit."""
-        defined = list(compress(range(len(self._infos)), self._sections))
-        found: dict[bytes, list[int]] = {}
-        for index, name in zip(defined, self._read_names(defined)):
-            found.setdefault(name, []).append(index)
-        return found
-
     def _read_references(self, section_bytes: bytes) -> list[Reference]:
         """Return the undefined symbols that are not weak.
 
         `section_bytes` has one byte of each symbol's section index. That index is 0 for an
         undefined symbol, so a search for zero bytes skips most of the other symbols quickly.
         """
-        runs = (range(*run.span()) for run in _ZEROS.finditer(section_bytes))
-        undefined = (i for run in runs for i in run if not self._sections[i])
-        strong = [i for i in undefined if self._infos[i] >> 4 == _STB_GLOBAL]
+        sections = self._sections
+        infos = self._infos
+        runs = starmap(range, map(re.Match.span, _ZEROS.finditer(section_bytes)))
+        candidates = chain.from_iterable(runs)
+        strong = [i for i in candidates if infos[i] >> 4 == _STB_GLOBAL and not sections[i]]
         if max(map(self._name_offsets.__getitem__, strong), default=0) >= len(self._strings):
             raise Unloadable("its symbol table is damaged")
         names = self._read_names(strong)
         if len(names) < len(strong):
             raise Unloadable("its names are damaged")
-        versions = (self.needed_versions.get(self._versions[i] & _VERSION_INDEX) for i in strong)
-        return list(map(_make_reference, zip(names, versions)))
+        version_indices = [self._versions[i] & _VERSION_INDEX for i in strong]
+        versions = map(self.needed_versions.get, version_indices)
+        # This takes a third of the time that the constructor of `Reference` would take.
+        return list(map(tuple.__new__, repeat(Reference), zip(names, versions)))
 
     def _symbol_indices(self, relocations: array[int]) -> list[int]:
         """Return the sorted indices of the symbols that these relocations refer to."""
@@ -254,14 +264,12 @@ class Symbols:
         for address, (library, first, _) in _read_linked_records(
             image, image.tag(_DT_VERNEED), "4xIII", budget
         ):
+            library_name = self._read_string(library)
             for _, (flags, index, name, _) in _read_linked_records(
                 image, address + first, "4xHHII", budget
             ):
                 if not flags & _VER_FLG_WEAK:
-                    yield (
-                        index & _VERSION_INDEX,
-                        Version(self._read_string(library), self._read_string(name)),
-                    )
+                    yield index & _VERSION_INDEX, Version(library_name, self._read_string(name))
 
     def _read_defined_versions(self, image: elf.ElfImage) -> Iterator[tuple[int, str]]:
         """Yield the name of each version that the file defines, with its index."""

@@ -26,10 +26,9 @@ def find(file: BinaryFile, *, in_elf: bytes, in_pe: bytes) -> tuple[int, int]:
 
 def _find_elf_sections(file: BinaryFile, name: bytes) -> list[tuple[int, int]]:
     """Return the offset and size of each section with this name, which ends in a zero byte."""
-    image = elf.ElfImage(file)
-    order = image.machine.byte_order
-    header = struct.Struct(order + ("40xQ10xHHH" if image.is_64_bit else "32xI10xHHH"))
-    row = struct.Struct(order + ("I20xQQ24x" if image.is_64_bit else "I12xII16x"))
+    bits, order = elf.read_encoding(file)
+    header = struct.Struct(order + ("40xQ10xHHH" if bits == 64 else "32xI10xHHH"))
+    row = struct.Struct(order + ("I20xQQ24x" if bits == 64 else "I12xII16x"))
     start, size, count, names_index = header.unpack(file.read(0, header.size))
     if size != row.size or not names_index < count <= MAX_SECTIONS:
         return []

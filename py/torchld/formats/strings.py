@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator
 
@@ -10,8 +11,6 @@ from torchld.runtime.formats.file import BinaryFile
 from torchld.runtime.formats.names import is_dll_name
 
 _MAX_BYTES = 32 << 20  # A larger section holds GPU code or tables, and would slow down each check.
-_CHUNK_BYTES = 1 << 18
-_OVERLAP_BYTES = 256
 _LONGEST_NAME = 80
 # Each pair has a pattern for the end of a name, which is fast to search for, and a pattern for the
 # whole name, which is tried only where the first one has matched.
@@ -23,15 +22,19 @@ _DLL_PATTERNS = re.compile(rb"\.dll\0"), re.compile(rb"\0([\w+-]+\.dll)\0$")
 
 
 def read_chunks(file: BinaryFile) -> Iterator[bytes]:
-    """Yield the file's read-only data in chunks. Raise `Unloadable` if the file is damaged.
+    """Yield the file's read-only data in chunks. Raise `Unloadable` if the file is damaged."""
+    return file.read_chunks(*_find_range(file))
 
-    The chunks overlap, so every short string lies wholly within at least one chunk.
-    """
+
+def contains_any(file: BinaryFile, *texts: str) -> bool:
+    """Tell whether the read-only data contains any of the texts. Long ones are found faster."""
+    return file.contains_any([_find_range(file)], list(map(os.fsencode, texts)))
+
+
+def _find_range(file: BinaryFile) -> tuple[int, int]:
+    """Return the offset and size of the read-only data. The size is 0 if there is too much."""
     offset, size = sections.find(file, in_elf=b".rodata", in_pe=b".rdata")
-    if size > _MAX_BYTES:
-        return
-    for start in range(0, size, _CHUNK_BYTES):
-        yield file.read(offset + start, min(_CHUNK_BYTES + _OVERLAP_BYTES, size - start))
+    return offset, size if size <= _MAX_BYTES else 0
 
 
 def find_library_names(file: BinaryFile) -> Iterator[str]:

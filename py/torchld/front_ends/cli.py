@@ -1,4 +1,4 @@
-"""Parses the command line of `torchld`, and runs the subcommand.
+"""Runs the subcommands of `torchld`.
 
 Each subcommand imports only the modules that it uses, so that it starts quickly.
 """
@@ -11,39 +11,33 @@ import gc
 import io
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from torchld import __version__, sources
 from torchld import settings as settings_files
+from torchld import sources
 from torchld.errors import InputError, report_error, run_main
 from torchld.formats import text_files
-from torchld.front_ends import check_options
-from torchld.runtime.model.settings import STRATEGIES
+from torchld.front_ends import check_options, command_line
 from torchld.settings import Settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from torchld.report.report import Report
 
-_PATH_HELP = (
-    "an import root, a venv or conda prefix, a .whl, a folder of wheels, a PEX, a runfiles"
-    " tree, a program's .tar, .zip or .pyz, a shared library, a lock, or your own .py file"
-    " (default: the sys.path of --python, or the environment in --image)"
-)
 # Each of these options overrides the setting of the same name.
 _SETTING_OPTIONS = ("strategy", "strict", "image", "gpus", "driver")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command with these arguments, or else with `sys.argv`. Return the exit status."""
-    options = _parse_arguments(sys.argv[1:] if arguments is None else list(arguments))
-    if options.handler is not _run:  # The program of `run` must inherit our streams and signals.
+    options = command_line.parse(sys.argv[1:] if arguments is None else list(arguments))
+    if options.subcommand != "run":  # The program of `run` must inherit our streams and signals.
         sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115
         _exit_on_signals()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # `env` and `toolkit` print paths for a shell, which needs their exact bytes. The other
         # subcommands print reports, which must be printable in any locale.
-        prints_paths = options.handler in (_env, _toolkit)
+        prints_paths = options.subcommand in ("env", "toolkit")
         sys.stdout.reconfigure(errors="surrogateescape" if prints_paths else "backslashreplace")
     return run_main(lambda: _dispatch(options))
 
@@ -51,12 +45,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _dispatch(options: argparse.Namespace) -> int:
     """Load the settings, call the subcommand's handler, and return its exit status."""
     try:
-        if options.handler is _run:
+        if options.subcommand == "run":
             _run(options)
         settings = settings_files.load(options.settings).with_overrides(
             **{name: getattr(options, name, None) for name in _SETTING_OPTIONS}
         )
-        status: int = options.handler(options, settings)
+        status = _HANDLERS[options.subcommand](options, settings)
         sys.stdout.flush()
         return status
     except BrokenPipeError:
@@ -218,81 +212,13 @@ def _read_question(options: argparse.Namespace) -> str:
     return question
 
 
-def _parse_arguments(arguments: list[str]) -> argparse.Namespace:
-    """Parse the command line. In the result, `handler` is the function of the subcommand."""
-    parser = argparse.ArgumentParser(
-        prog="torchld",
-        description="Launch a program with its locked native libraries, or check that they load.",
-    )
-    parser.add_argument("--version", action="version", version=f"torchld {__version__}")
-    commands = parser.add_subparsers(dest="subcommand", metavar="COMMAND", required=True)
-
-    def command(name: str, handler: object, summary: str) -> argparse.ArgumentParser:
-        sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        sub.set_defaults(handler=handler, arguments=arguments)
-        sub.add_argument(
-            "--settings", metavar="FILE", help="default: the nearest torchld.toml or pyproject.toml"
-        )
-        return sub
-
-    run = command("run", _run, "run a command with the locked libraries")
-    run.usage = "torchld run [options] -- PYTHON [ARGS ...]"
-    run.add_argument(
-        "--path", action="append", default=[], help="an import root or venv to add; repeatable"
-    )
-    run.add_argument(
-        "--watch", action="store_true", help="run again after each edit, with the wheels imported"
-    )
-    run.add_argument(
-        "command", nargs=argparse.REMAINDER, help="Python, or a command that starts it"
-    )
-    env = command(
-        "env", _env, "print LD_LIBRARY_PATH, or on Windows PATH, for the locked libraries"
-    )
-    toolkit = command("toolkit", _toolkit, "print a CUDA_HOME that is made of the locked wheels")
-    check = command("check", _check, "check, with no GPU, that every required library will load")
-    fix = command("fix", _fix, "find the smallest change of a lock's pins that passes the check")
-    fix.add_argument("--output", metavar="FILE", help="write the fixed lock as requirements")
-    fix.add_argument("--tries", type=int, default=12, help="the most locks to check (default: 12)")
-    layers = command("layers", _layers, "pack a venv or a Bazel program as an image's layers")
-    layers.add_argument("--output", metavar="FOLDER", required=True, help="where the tars go")
-    layers.add_argument(
-        "--exclude",
-        action="append",
-        default=[],
-        metavar="WHEEL_OR_GLOB",
-        help="a wheel or files to leave out, such as triton or '*.a'; repeatable",
-    )
-    diff = command("diff", _diff, "show what a new lock, venv or program changes for its hosts")
-    diff.add_argument("old", metavar="OLD", help="any one PATH that `check` takes")
-    diff.add_argument("new", metavar="NEW", help="the same, or one of another kind")
-    diff.add_argument("--strategy", choices=STRATEGIES, help="default: preload")
-    why = command("why", _explain, "explain a library, a symbol, or an error message")
-    why.add_argument(
-        "question",
-        metavar="NAME_OR_MESSAGE",
-        help="such as cudnn, libcudnn.so.9, ncclCommResume or a whole traceback; - reads stdin",
-    )
-    graph = command("graph", _explain, "draw the distributions and their libraries")
-
-    for sub in (run, check, fix, layers):
-        sub.add_argument("--strategy", choices=STRATEGIES, help="default: preload")
-    for sub in (env, toolkit, check, fix, why, graph):
-        sub.add_argument("paths", nargs="*", metavar="PATH", help=_PATH_HELP)
-    layers.add_argument("paths", nargs="*", metavar="PATH", help="a venv or a built Bazel program")
-    for sub in (env, toolkit):
-        sub.add_argument("--python", metavar="EXE", help="an interpreter")
-    for sub in (check, fix, layers):
-        check_options.add_check_options(sub, ("text", "json"))
-    check_options.add_check_options(diff, ("text", "markdown", "json"))
-    for sub in (why, graph):
-        check_options.add_install_options(sub)
-    graph.add_argument("--format", choices=("dot", "mermaid"), default="dot")
-
-    # argparse accepts the PATHs only if they are adjacent, but people put options between them.
-    options, rest = parser.parse_known_args(arguments)
-    if rest and ("paths" not in options or any(word.startswith("-") for word in rest)):
-        parser.error(f"unrecognized arguments: {' '.join(rest)}")
-    if rest:
-        options.paths += rest
-    return options
+_HANDLERS: dict[str, Callable[[argparse.Namespace, Settings], int]] = {
+    "env": _env,
+    "toolkit": _toolkit,
+    "check": _check,
+    "fix": _fix,
+    "layers": _layers,
+    "diff": _diff,
+    "why": _explain,
+    "graph": _explain,
+}

@@ -8,20 +8,22 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from functools import cache
-from typing import Generic, NamedTuple, TypeVar
+from functools import cache, cached_property
+from typing import Generic, TypeVar
 
 from torchld.formats import strings
 from torchld.runtime.formats.file import BinaryFile, Unloadable, parse_binary
 
 _Table = TypeVar("_Table")
+_Result = TypeVar("_Result")
 
 # NumPy's headers put the first string into every file that calls `import_array`. The second is
 # from NumPy's declarations for Cython, whose modules test the size of NumPy's types.
 _NUMPY_MARKERS = ("%x but this version of numpy is", "numpy.core.umath failed to import")
 _NUMPY_2_MARKER = "numpy._core._multiarray_umath"
 _NUMPY_IMPORT_ERROR = "multiarray failed to import"
-_OLDEST_NUMPY = re.compile(rb"C-API version 0x%x \(NumPy (\d\.\d+)\)")
+_OLDEST_NUMPY_START = b"C-API version 0x%x (NumPy "  # This is faster to find than the pattern.
+_OLDEST_NUMPY = re.compile(re.escape(_OLDEST_NUMPY_START) + rb"(\d\.\d+)\)")
 
 
 class SymbolTables(Generic[_Table]):
@@ -51,14 +53,37 @@ class SymbolTables(Generic[_Table]):
         return self._results[path]
 
 
-class NumPyUse(NamedTuple):
-    """How a native file uses NumPy's C API."""
+class NumPyUse:
+    """How a native file uses NumPy's C API. Each answer takes a search of the file."""
 
-    built_with: int  # The major release of NumPy whose headers the file was compiled with.
-    oldest: str | None  # The oldest release of NumPy that the file accepts, if the file says.
-    is_fatal: bool  # The file raises an ImportError if it cannot use the installed NumPy.
-    # The file uses pybind11, under which that error need not end the import.
-    import_may_continue: bool
+    def __init__(self, path: str) -> None:
+        self.path = path
+
+    @cached_property
+    def built_with(self) -> int:
+        """The major release of NumPy whose headers the file was compiled with."""
+        return 2 if _contains(self.path, _NUMPY_2_MARKER) else 1
+
+    @cached_property
+    def oldest(self) -> str | None:
+        """The oldest release of NumPy that the file accepts, if the file says."""
+
+        def search(file: BinaryFile) -> str | None:
+            chunks = (chunk for chunk in strings.read_chunks(file) if _OLDEST_NUMPY_START in chunk)
+            match = next(filter(None, map(_OLDEST_NUMPY.search, chunks)), None)
+            return match[1].decode() if match else None
+
+        return _read_or_none(self.path, search)
+
+    @property
+    def is_fatal(self) -> bool:
+        """Whether the file raises an ImportError if it cannot use the installed NumPy."""
+        return _contains(self.path, _NUMPY_IMPORT_ERROR)
+
+    @property
+    def import_may_continue(self) -> bool:
+        """Whether the file uses pybind11, under which that error need not end the import."""
+        return _contains(self.path, "__pybind11_")
 
 
 class EmbeddedStrings:
@@ -70,47 +95,25 @@ class EmbeddedStrings:
         self.numpy = cache(_read_numpy_use)
 
 
-def _read_pieces_containing(path: str, *needles: str) -> list[bytes]:
-    """Return the pieces of a file's string data that contain any of the needles.
-
-    A long needle is found far faster than a short one.
-    """
-    encoded = [needle.encode() for needle in needles]
-
-    def read(file: BinaryFile) -> list[bytes]:
-        pieces = strings.read_chunks(file)
-        return [piece for piece in pieces if any(needle in piece for needle in encoded)]
-
+def _read_or_none(path: str, reader: Callable[[BinaryFile], _Result]) -> _Result | None:
+    """Return what `reader` makes of a file's strings, or None if they cannot be read."""
     try:
-        return parse_binary(path, read)
+        return parse_binary(path, reader)
     except Unloadable:
-        return []  # The loader does not need the section table, so the file may still load.
+        return None  # The loader does not need the section table, so the file may still load.
 
 
-def _contains(path: str, text: str) -> bool:
-    """Tell whether a text occurs in a file's embedded strings."""
-    return bool(_read_pieces_containing(path, text))
+def _contains(path: str, *texts: str) -> bool:
+    """Tell whether any of the texts occurs in a file's embedded strings."""
+    return bool(_read_or_none(path, lambda file: strings.contains_any(file, *texts)))
 
 
 def _read_library_names(path: str) -> list[str]:
     """Return the embedded strings of a file that look like library names, without duplicates."""
-    try:
-        return parse_binary(
-            path, lambda file: list(dict.fromkeys(strings.find_library_names(file)))
-        )
-    except Unloadable:
-        return []
+    names = _read_or_none(path, lambda file: list(strings.find_library_names(file)))
+    return list(dict.fromkeys(names or ()))
 
 
 def _read_numpy_use(path: str) -> NumPyUse | None:
     """Return how a file uses NumPy's C API, or None if it does not use that API."""
-    if not _read_pieces_containing(path, *_NUMPY_MARKERS):
-        return None
-    oldest = _OLDEST_NUMPY.search(b"".join(_read_pieces_containing(path, "C-API version")))
-    major = 2 if _contains(path, _NUMPY_2_MARKER) else 1
-    return NumPyUse(
-        major,
-        oldest[1].decode() if oldest else None,
-        _contains(path, _NUMPY_IMPORT_ERROR),
-        _contains(path, "__pybind11_"),
-    )
+    return NumPyUse(path) if _contains(path, *_NUMPY_MARKERS) else None

@@ -200,7 +200,8 @@ class _LoadSimulator:
         self._target = target
         self._without_launcher = without_launcher
         self._covered: set[str] = set()  # Real paths.
-        self._realpath = cache(disk.realpath)
+        self._realpath = cache(self._find_real_path)
+        self._real_folder = cache(disk.realpath)
         self._search_after_import = cache(
             lambda package: search.with_host(search.host._replace(imported=(package,)))
         )
@@ -214,6 +215,13 @@ class _LoadSimulator:
             preloaded = lookup_scope(self._search, path, process.loaded.get)
             process = process._replace(global_files=process.global_files + preloaded)
         return process
+
+    def _find_real_path(self, path: str) -> str:
+        """Do as `realpath` does, but resolve each folder only once."""
+        if os.path.islink(disk.track(path)):
+            return disk.realpath(path)
+        folder, name = os.path.split(path)
+        return os.path.join(self._real_folder(folder), name)
 
     def is_covered(self, path: str) -> bool:
         """Tell whether an earlier scope has a file, by this path or another."""

@@ -96,7 +96,7 @@ def is_packed(text: str) -> bool:
 def is_pex(path: Path) -> bool:
     """Return whether a path is a PEX in any layout. A zip with a PEX-INFO need not end in .pex."""
     if path.is_dir():
-        return (path / "PEX-INFO").exists() and not is_prefix(str(path))
+        return os.path.exists(f"{path}/PEX-INFO") and not is_prefix(str(path))
     if path.suffix.lower() == ".whl" or not path.is_file():
         return False
     if path.suffix.lower() == ".pex":
@@ -121,10 +121,10 @@ def _find_wheels(path: Path) -> list[Path]:
     """Return the path if it is a wheel, or the wheels in it if it is a folder of wheel files."""
     if not path.is_dir():
         return [path] if path.suffix.lower() == ".whl" else []
-    names = listdir(str(path))
-    if has_distributions(str(path)) or is_prefix(str(path)):
+    wheels = [path / name for name in listdir(str(path)) if name.lower().endswith(".whl")]
+    if wheels and (has_distributions(str(path)) or is_prefix(str(path))):
         return []
-    return [path / name for name in names if name.lower().endswith(".whl")]
+    return wheels
 
 
 def _resolve_file(path: Path) -> Install:

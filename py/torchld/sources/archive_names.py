@@ -44,5 +44,7 @@ def is_runnable_zip(path: Path) -> bool:
 
 def find_enclosing_archive(path: Path) -> Path | None:
     """Return the archive that a path names or leads into, as `app.tar/bin/train` does, if any."""
+    if os.path.isdir(path):
+        return None
     existing = next(filter(os.path.exists, chain([path], path.parents)), path)
     return existing if is_archive(existing) else None

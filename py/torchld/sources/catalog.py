@@ -142,11 +142,11 @@ class Catalog:
             return [owner]
         claims = self._owners.claims(path)
         name = os.path.basename(path)
-        if not (claims and is_library_name(name)) and (place := self._roots.locate(path)):
-            # The launcher's fast reader of RECORD skips Python files and most programs.
-            recorded = self._find_in_records(place.root, place.relative)
-            if recorded and not any(claim.digest for claim in claims):
-                return [recorded]
+        # The launcher's fast reader of RECORD skips Python files and most programs.
+        is_settled = any(claim.digest or is_library_name(name) for claim in claims)
+        place = None if is_settled else self._roots.locate(path)
+        if place and (recorded := self._find_in_records(place.root, place.relative)):
+            return [recorded]
         if len({claim.digest for claim in claims}) > 1:
             claims = sorted(claims, key=lambda claim: not _matches_file(claim, claims, path))
         else:

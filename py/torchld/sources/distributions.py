@@ -194,10 +194,8 @@ class Distribution:
                 and dist_info.header_values(self.location, file, "Version")
             ):
                 return file, "it gives no name or no version"
-            if file == "RECORD":
-                row_count = sum(1 for row in text.split("\n") if row)
-                if text.count(",") < 2 * row_count:
-                    return file, "a row has fewer than three fields"
+            if file == "RECORD" and _has_short_row(text):
+                return file, "a row has fewer than three fields"
         return None
 
     def satisfies(self, requirement: Requirement) -> bool:
@@ -206,3 +204,11 @@ class Distribution:
             return requirement.specifier.contains(self.version, prereleases=True)
         except InvalidVersion:
             return True
+
+
+def _has_short_row(record: str) -> bool:
+    """Return whether the text of a RECORD has fewer than two commas for each row."""
+    commas = record.count(",")
+    line_count = record.count("\n") + (not record.endswith("\n"))
+    # Blank lines are no rows. Counting those is slow, so it is done only if there is doubt.
+    return commas < 2 * line_count and commas < 2 * sum(map(bool, record.split("\n")))

@@ -19,7 +19,6 @@ from torchld.graph.requirements import TargetRequirements
 from torchld.graph.roles import Role
 from torchld.graph.scopes import Scope
 from torchld.graph.systems.interface import INTERPRETER, UnresolvedSymbol
-from torchld.runtime.model.glibc.search import contains_any_string
 from torchld.runtime.model.search import Search
 from torchld.sources.catalog import Catalog
 from torchld.sources.distributions import Distribution
@@ -29,6 +28,7 @@ from torchld.targets.target import Target
 
 # Symbols that share this many first characters, such as "nccl", probably come from one library.
 _PREFIX_LENGTH = 4
+_C_API_PREFIXES = (b"Py", b"_Py")
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class ElfBinding:
             name = reference.name
             if reference.version:
                 yield UnresolvedSymbol(name, scope.loaded.get(reference.version.library))
-            elif name.startswith((b"Py", b"_Py")):
+            elif name.startswith(_C_API_PREFIXES):
                 if self._should_come_from_python(scope, path, name):
                     yield UnresolvedSymbol(name, INTERPRETER)
             elif framework and is_framework_symbol(framework, name):
@@ -190,10 +190,11 @@ class ElfBinding:
         """
         references = []
         for reference in symbols.references:
-            if reference.version:
-                if reference.version.library not in unread:
+            name, version = reference
+            if version:
+                if version.library not in unread:
                     references.append(reference)
-            elif not self._is_defined_by_python(reference.name):
+            elif not (name.startswith(_C_API_PREFIXES) and self._is_defined_by_python(name)):
                 references.append(reference)
         for file in files:
             table = self.tables.read(file)
@@ -202,8 +203,8 @@ class ElfBinding:
         return references
 
     def _is_defined_by_python(self, name: bytes) -> bool:
-        is_c_api = name.startswith((b"Py", b"_Py"))
-        return is_c_api and (self.interpreter is None or self.interpreter.defines(name))
+        """Tell whether the interpreter defines a function or a variable of Python's C API."""
+        return self.interpreter is None or self.interpreter.defines(name)
 
     def _find_global_supplier(self, scope: Scope, path: str, reference: Reference) -> str | None:
         """Return a file outside the scope that defines a symbol, and may be loaded before `path`.
@@ -250,7 +251,7 @@ class ElfBinding:
             return False
         openers = filter(self.search.may_open_siblings, self.files.owned_by(dependent))
         stem = os.path.basename(file).partition(".so")[0].removeprefix("lib")
-        return any(opener != file and contains_any_string(opener, stem) for opener in openers)
+        return any(opener != file and self.strings.contains(opener, stem) for opener in openers)
 
     def _blame_likeliest_library(self, scope: Scope, path: str, name: bytes) -> UnresolvedSymbol:
         """Attribute a missing symbol to the linked library that most likely should define it.

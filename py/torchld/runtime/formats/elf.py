@@ -15,10 +15,6 @@ from torchld.runtime.formats.file import (
 )
 from torchld.runtime.stdlib import Record
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
 # These have the names that <elf.h> gives them.
 DT_STRTAB = 5
 DT_STRSZ = 10
@@ -38,10 +34,9 @@ _PT_INTERP = 3
 _PT_GNU_STACK = 0x6474E551
 _PF_X = 1
 
+_SEGMENT_KINDS = (_PT_LOAD, _PT_DYNAMIC, _PT_INTERP, _PT_GNU_STACK)  # No others matter here.
 _LINUX_ABIS = (0, 3)  # System V and GNU.
 _SMALLEST_PAGE = 4096
-_BLOCK_BYTES = 1 << 16
-_OVERLAP_BYTES = 256
 _DLOPEN_FUNCTIONS = (b"dlopen", b"dlmopen", b"g_module_open")
 
 
@@ -92,18 +87,16 @@ def read_loader_path(file: BinaryFile) -> str | None:
 def can_open_libraries(file: BinaryFile) -> bool:
     """Return whether the file refers to `dlopen`, or to another function that loads a library."""
     image = ElfImage(file)
-    blocks = image.blocks(image.tag(DT_STRTAB), image.tag(DT_STRSZ))
-    return any(name in block for block in blocks for name in _DLOPEN_FUNCTIONS)
+    size = image.tag(DT_STRSZ)
+    if not size:
+        return False
+    return file.contains_any([(image.offset(image.tag(DT_STRTAB)), size)], _DLOPEN_FUNCTIONS)
 
 
 def contains_any_string(file: BinaryFile, *strings: str) -> bool:
     """Return whether the file contains any of these strings. This may read the whole file."""
-    image = ElfImage(file)
-    wanted = list(map(os.fsencode, strings))
-    blocks = (
-        block for load in image.load_segments for block in image.blocks(load.address, load.size)
-    )
-    return any(string in block for block in blocks for string in wanted)
+    ranges = [(load.offset, load.size) for load in ElfImage(file).load_segments]
+    return file.contains_any(ranges, list(map(os.fsencode, strings)))
 
 
 class ElfImage:
@@ -140,33 +133,28 @@ class ElfImage:
 
     def strings(self, tag: int) -> list[str]:
         """Return the string of each entry with this tag, such as each name in DT_NEEDED."""
-        offsets = (self._offset(self.tag(DT_STRTAB)) + index for index in self._tags.get(tag, ()))
+        offsets = (self.offset(self.tag(DT_STRTAB)) + index for index in self._tags.get(tag, ()))
         return [os.fsdecode(self._file.string(offset)) for offset in offsets]
 
     def data(self, address: int, size: int) -> bytes:
         """Return the bytes at a virtual address."""
-        return self._file.read(self._offset(address), size) if size else b""
-
-    def blocks(self, address: int, size: int) -> Iterator[bytes]:
-        """Yield a range of addresses in blocks, which overlap so that no file name is split."""
-        for start in range(0, size, _BLOCK_BYTES):
-            yield self.data(address + start, min(_BLOCK_BYTES + _OVERLAP_BYTES, size - start))
+        return self._file.read(self.offset(address), size) if size else b""
 
     def unpack(self, layout: str, address: int) -> tuple[int, ...]:
         """Unpack the `struct` format `layout` at a virtual address, in the file's byte order."""
         layout = self.machine.byte_order + layout
         return struct.unpack(layout, self.data(address, struct.calcsize(layout)))
 
-    def _offset(self, address: int) -> int:
+    def offset(self, address: int) -> int:
         """Convert a virtual address to an offset in the file."""
-        for load in self.load_segments:
-            if load.address <= address < load.address + load.size:
-                return address - load.address + load.offset
+        for _, _, offset, start, size in self.load_segments:
+            if start <= address < start + size:
+                return address - start + offset
         raise Unloadable("its dynamic section is damaged")
 
 
-def _read_program_headers(file: BinaryFile) -> tuple[Machine, int, list[_Segment]]:
-    """Return the file's machine, its type (`e_type`) and its program headers."""
+def read_encoding(file: BinaryFile) -> tuple[int, str]:
+    """Return an ELF file's word size in bits, and its byte order as `struct` writes it."""
     if not file.starts_with(b"\x7fELF"):
         raise Unloadable("it is not an ELF file")
     elf_class, encoding, version, system = file.read(4, 4)
@@ -174,8 +162,13 @@ def _read_program_headers(file: BinaryFile) -> tuple[Machine, int, list[_Segment
         raise Unloadable("its ELF header is damaged")
     if system not in _LINUX_ABIS:
         raise Unloadable("it is not an ELF file for Linux")
-    byte_order = "<" if encoding == 1 else ">"
-    is_64_bit = elf_class == 2
+    return 32 * elf_class, "<" if encoding == 1 else ">"
+
+
+def _read_program_headers(file: BinaryFile) -> tuple[Machine, int, list[_Segment]]:
+    """Return the file's machine, its type (`e_type`) and the program headers that matter."""
+    bits, byte_order = read_encoding(file)
+    is_64_bit = bits == 64
     layout = struct.Struct(byte_order + ("HH12xQ14xHH" if is_64_bit else "HH8xI10xHH"))
     kind, number, offset, entry_size, count = layout.unpack(file.read(16, layout.size))
     if kind not in (_ET_EXEC, _ET_DYN):
@@ -184,10 +177,9 @@ def _read_program_headers(file: BinaryFile) -> tuple[Machine, int, list[_Segment
     if entry_size != layout.size or not 0 < count <= MAX_SECTIONS:
         raise Unloadable("its program headers are damaged")
     rows = layout.iter_unpack(file.read(offset, count * entry_size))
-    if is_64_bit:
-        segments = [_Segment(*row) for row in rows]
-    else:  # A 32-bit file has the flags last.
-        segments = [_Segment(row[0], row[4], *row[1:4]) for row in rows]
+    if not is_64_bit:  # A 32-bit file has the flags last.
+        rows = ((row[0], row[4], *row[1:4]) for row in rows)
+    segments = [_Segment(*row) for row in rows if row[0] in _SEGMENT_KINDS]
     if kind == _ET_DYN and all(segment.kind != _PT_DYNAMIC for segment in segments):
         raise Unloadable("it has no dynamic section")
-    return Machine(32 * elf_class, byte_order, number), kind, segments
+    return Machine(bits, byte_order, number), kind, segments

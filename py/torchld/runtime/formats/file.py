@@ -9,7 +9,7 @@ from torchld.runtime.stdlib import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterable, Iterator, Sequence
     from typing import BinaryIO, TypeVar
 
     _Result = TypeVar("_Result")
@@ -19,6 +19,8 @@ MAX_NEEDS = 4096
 MAX_SECTIONS = 2048
 MAX_SYMBOLS = 1 << 22
 _BUFFER_BYTES = 4096
+_CHUNK_BYTES = 1 << 16
+_OVERLAP_BYTES = 256
 _MAX_STRING_BYTES = 1 << 20
 _MAX_TABLE_BYTES = 256 << 20  # Also the most that all the names in one file may add up to.
 
@@ -79,6 +81,19 @@ class BinaryFile:
         if len(data) < size:
             raise Unloadable("it is cut short")
         return data
+
+    def read_chunks(self, offset: int, size: int) -> Iterator[bytes]:
+        """Yield a range of the file in chunks, so that it can be searched for strings.
+
+        The chunks overlap, so every short string lies wholly within at least one chunk.
+        """
+        for start in range(0, size, _CHUNK_BYTES):
+            yield self.read(offset + start, min(_CHUNK_BYTES + _OVERLAP_BYTES, size - start))
+
+    def contains_any(self, ranges: Iterable[tuple[int, int]], strings: Sequence[bytes]) -> bool:
+        """Return whether any of the strings occurs in one of these (offset, size) ranges."""
+        chunks = (chunk for offset, size in ranges for chunk in self.read_chunks(offset, size))
+        return any(string in chunk for chunk in chunks for string in strings)
 
     def _fetch(self, offset: int, size: int) -> bytes:
         self._stream.seek(offset)

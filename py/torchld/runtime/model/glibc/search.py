@@ -43,7 +43,7 @@ class GlibcSearch(Search):
         self._isdir = cache(_may_be_folder)
         self._refers_to_dlopen = cache(_refers_to_dlopen)
         self._namesakes_in = cache(self._namesakes)
-        self._contains_any_string = cache(contains_any_string)
+        self._contains_any_string = cache(_contains_any_string)
 
     def steps(self, chain: Chain, name: str) -> Iterator[SearchStep]:
         source, loaders = self._rpath_sources(chain)
@@ -257,7 +257,7 @@ def _may_be_folder(path: str) -> bool:
     return disk.isdir(path) or disk.is_inaccessible(path)
 
 
-def contains_any_string(path: str, *strings: str) -> bool:
+def _contains_any_string(path: str, *strings: str) -> bool:
     """Return whether a file contains any of these strings. An unreadable file is assumed to."""
     try:
         return parse_binary(path, lambda file: elf.contains_any_string(file, *strings))
