@@ -29,7 +29,7 @@ int main(int count, char **words) {
 
 @pytest.fixture(scope="module")
 def base(module_folder):
-    """A small Debian with Python, as a folder and as a tar."""
+    """A small Debian with Python, as a folder, a tar and an OCI layout."""
     root = images.apply_layers(module_folder("debian") / "root", images.with_python())
     for name in (
         "usr/share",
@@ -39,6 +39,7 @@ def base(module_folder):
         shutil.rmtree(root / name, ignore_errors=True)
     tools.run("gcc", "-xc", "-", "-o", root / "usr/bin/init", input=INIT)
     tools.run("tar", "-cf", root.with_suffix(".tar"), "-C", root, ".")
+    images.configured(root.with_suffix(".oci"), [root.with_suffix(".tar")])
     return root
 
 
@@ -69,7 +70,7 @@ def verdicts(base, wheels, tmp_path, monkeypatch):
         (layer := tmp_path / "app.tar").write_bytes(images.layer(members))
         config = (f"--config.{key}={word}" for word in command)
         image = images.configured(
-            tmp_path / "oci", [base.with_suffix(".tar"), layer], "--config.workingdir=/app", *config
+            tmp_path / "oci", [base.with_suffix(".oci"), layer], "--config.workingdir=/app", *config
         )
         tools.run("cp", "-al", base, tmp_path / "root")
         tools.run("tar", "-xf", layer, "-C", tmp_path / "root")

@@ -160,13 +160,12 @@ def test_pex_is_judged_with_the_launcher_only_if_it_has_it(wheels, tmp_path, way
     wheels.split()[0].text("app/__init__.py", PRELOADS * (way == "preloads") + "import app.core")
     for root in wheels.roots:
         pack(root, tmp_path / "dist")
-    pex = tools.venv(f"pex-{pants.NEWEST_PEX}", f"pex=={pants.NEWEST_PEX}").with_name("pex")
     options = {"venv": ["--venv", "--venv-site-packages-copies"], "torchld": ["torchld"]}
     if way == "torchld":
         pants.torchld_wheels(tmp_path / "dist")
-    env, file = {"PEX_ROOT": tmp_path / "root", **pants.NO_PIP_CONFIG}, tmp_path / "app.pex"
-    sources = ["--no-index", "-f", tmp_path / "dist", "-o", file, "app"]
-    output(run(pex, *sources, *options.get(way, ()), env=env))
+    env, file = {"PEX_ROOT": tmp_path / "root"}, tmp_path / "app.pex"
+    sources = ["-f", tmp_path / "dist", "-o", file, "app"]
+    pants.build_pex(pants.NEWEST_PEX, *sources, *options.get(way, ()))
     runs = run(tools.python(), file, "-c", "import app", env=env).returncode == 0
     assert runs == (way != "plain")
     with tarfile.open(tmp_path / "app.tar", "w") as archive:

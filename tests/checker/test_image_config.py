@@ -32,6 +32,11 @@ def debian(module_folder):
     return root.with_suffix(".tar")
 
 
+@pytest.fixture(scope="module")
+def debian_image(debian):
+    return images.configured(debian.with_name("oci"), [debian])
+
+
 @pytest.fixture(autouse=True)
 def own_store(tmp_path, monkeypatch):
     """Each test stores another image, which would add up to a gigabyte."""
@@ -62,12 +67,12 @@ def tar_of(file, members, modes):
 
 
 @pytest.fixture
-def verdicts(debian, tmp_path):
+def verdicts(debian_image, tmp_path):
     """Whether the image starts, and what the check finds. Only root can give files their owners."""
 
     def run(members, modes, *config):
         layer = tar_of(tmp_path / "layer", members, modes)
-        image = images.configured(tmp_path / "oci", [debian, layer], *config)
+        image = images.configured(tmp_path / "oci", [debian_image, layer], *config)
         found = faults("--image", image, "--python=/srv/venv")
         return not found if os.geteuid() else really_starts(image), found
 
@@ -77,7 +82,11 @@ def verdicts(debian, tmp_path):
 def really_starts(image):
     bundle = image.with_name("bundle")
     try:
-        tools.run("umoci", "unpack", f"--image={image}:app", bundle)
+        # A plain `umoci unpack` would also hash every file, which takes most of its time.
+        bundle.mkdir()
+        tools.run("umoci", "raw", "unpack", f"--image={image}:app", bundle / "rootfs")
+        options = (f"--image={image}:app", f"--rootfs={bundle}/rootfs")
+        tools.run("umoci", "raw", "runtime-config", *options, bundle / "config.json")
     except tools.SetupError as error:
         assert "unable to find" in str(error)
         return False
@@ -165,9 +174,11 @@ def test_user_whom_the_image_does_not_know(program, verdicts, user):
         ({"usr": (0, 0, 0o700)}, {"usr": (0, 0, 0o755)}, True),
     ],
 )
-def test_tar_is_judged_as_laid_over_its_base(program, debian, tmp_path, in_base, in_tar, starts):
+def test_tar_is_judged_as_laid_over_its_base(
+    program, debian_image, tmp_path, in_base, in_tar, starts
+):
     """The tar brings the user's line in /etc/passwd too."""
-    layers = [debian, tar_of(tmp_path / "folders", {}, in_base)]
+    layers = [debian_image, tar_of(tmp_path / "folders", {}, in_base)]
     base = images.configured(tmp_path / "base", layers, "--config.user=app")
     tar = tar_of(tmp_path / "layer", program, in_tar)
     assert [x["code"] for x in faults(tar, "--image", base)] == ["cannot-start"] * (not starts)
@@ -176,12 +187,12 @@ def test_tar_is_judged_as_laid_over_its_base(program, debian, tmp_path, in_base,
 
 
 @pytest.mark.parametrize(("mode", "is_closed"), [(0o600, True), (0o644, False)])
-def test_archive_in_the_image(program, debian, wheels, tmp_path, mode, is_closed):
+def test_archive_in_the_image(program, debian_image, wheels, tmp_path, mode, is_closed):
     file = pack(wheels.roots[0], tmp_path)
     members = program | {f"srv/{file.name}": file}
     modes = {f"srv/{file.name}": (0, 0, mode), "srv/venv": (0, 0, 0o711)}
     layer = tar_of(tmp_path / "layer", members, modes)
-    image = images.configured(tmp_path / "oci", [debian, layer], "--config.user=app")
+    image = images.configured(tmp_path / "oci", [debian_image, layer], "--config.user=app")
     assert len(faults(f"/srv/{file.name}", "--image", image)) == is_closed
     assert not faults("/srv/venv", "--image", image)
 
@@ -224,14 +235,14 @@ def test_command_is_only_a_default(program, verdicts):
     assert not runs and found["severity"] == "warning" and "CMD needs uvicorn" in found["message"]
 
 
-def test_entry_point_of_a_base_is_not_judged(program, debian, wheels, tmp_path):
-    image = images.configured(tmp_path / "oci", [debian], "--config.entrypoint=later")
+def test_entry_point_of_a_base_is_not_judged(program, debian_image, wheels, tmp_path):
+    image = images.configured(tmp_path / "oci", [debian_image], "--config.entrypoint=later")
     assert not faults(*wheels.roots, "--image", image)
 
 
-def test_what_is_mounted_with_the_driver_may_be_absent(program, debian, tmp_path):
+def test_what_is_mounted_with_the_driver_may_be_absent(program, debian_image, tmp_path):
     program["srv/serve"] = compile_elf(tmp_path / "serve", needs=["libcuda.so.1"])
     for number, name in enumerate(("/srv/serve", "nvidia-smi")):
-        layers = [debian, tar_of(tmp_path / "layer", program, {})]
+        layers = [debian_image, tar_of(tmp_path / "layer", program, {})]
         image = images.configured(tmp_path / str(number), layers, f"--config.entrypoint={name}")
         assert not faults("--image", image, "--python=/srv/venv")

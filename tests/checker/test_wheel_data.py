@@ -5,9 +5,8 @@ import shutil
 
 import pytest
 
-from harness import tools
+from harness import pants, tools
 from harness.commands import imports, run
-from harness.lock_tools import program
 from harness.reading import check, faults, only_fault
 from harness.wheel import pack
 
@@ -28,8 +27,7 @@ def lock_of(file, folder):
 
 
 def pex_of(file, folder, *options):
-    options += ("--no-index", "--intransitive", f"--pex-root={folder}/pex-root")
-    tools.run(program("pex3").with_name("pex"), *options, file, "-o", folder / "app.pex")
+    pants.build_pex(pants.NEWEST_PEX, *options, "--intransitive", file, "-o", folder / "app.pex")
     return folder / "app.pex"
 
 

@@ -38,12 +38,19 @@ def debian(suite, *packages, architecture="amd64"):
 
 
 def configured(folder, layers, *options):
-    """An OCI layout. The options are those of `umoci config`."""
+    """An OCI layout. The options are those of `umoci config`.
+
+    The layers are tars. The first may also be a layout to build on, which saves compressing it.
+    """
     _programs()
     image = f"--image={folder}:app"
     folder.parent.mkdir(parents=True, exist_ok=True)
-    tools.run("umoci", "init", "--layout", folder)
-    tools.run("umoci", "new", image)
+    if layers and Path(layers[0]).is_dir():
+        tools.run("cp", "-al", layers[0], folder)
+        layers = layers[1:]
+    else:
+        tools.run("umoci", "init", "--layout", folder)
+        tools.run("umoci", "new", image)
     for each in layers:
         tools.run("umoci", "raw", "add-layer", image, each)
     tools.run("umoci", "config", image, *options)

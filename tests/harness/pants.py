@@ -1,10 +1,14 @@
 """Real Pants that needs only a package index: 2.17.1, the last release that is on one."""
 
+import functools
 import hashlib
 import os
+import shutil
 import subprocess
+import tempfile
+from pathlib import Path
 
-from harness import tools
+from harness import commands, tools
 
 PEX_VERSION = "2.1.137"
 NEWEST_PEX = "2.105.2"
@@ -70,9 +74,23 @@ def installation():
 
 
 def torchld_wheels(folder):
-    """Build this checkout's wheel into a folder, with its dependencies."""
-    tools.run(tools.venv("pip"), "-m", "pip", "wheel", "--wheel-dir", folder, tools.REPOSITORY)
+    """Put this checkout's wheel into a folder, with its dependencies."""
+    shutil.copytree(_build_torchld_once().name, folder, dirs_exist_ok=True)
     return next(folder.glob("torchld-*.whl"))
+
+
+@functools.cache
+def _build_torchld_once():
+    folder = tempfile.TemporaryDirectory()
+    tools.run(tools.venv("pip"), "-m", "pip", "wheel", "--wheel-dir", folder.name, tools.REPOSITORY)
+    return folder
+
+
+def build_pex(version, *arguments):
+    """Run that release of `pex`, with no index. Its cache is shared, so it sets pip up once."""
+    pex = tools.venv(f"pex-{version}", f"pex=={version}").with_name("pex")
+    env = {"PEX_ROOT": Path(os.environ["XDG_CACHE_HOME"], f"pex-{version}"), **NO_PIP_CONFIG}
+    commands.output(commands.run(pex, "--no-index", *arguments, env=env))
 
 
 class Repository:

@@ -8,15 +8,11 @@ import pytest
 
 from harness import pants, tools, wheel
 from harness.commands import TORCHLD, check, only_fault, output, refusal, run, torchld
+from harness.marks import repeat
 from harness.small import Wheels
 from torchld.sources import pex as torchld_pex
 
 NEWEST, MODES = pants.NEWEST_PEX, pants.PEX_MODES
-
-
-def repeat(*values):
-    """A combination whose parts other cases already cover, so that only `--all` runs it."""
-    return pytest.param(*values, marks=pytest.mark.exhaustive)
 
 
 @pytest.fixture(scope="module")
@@ -33,12 +29,10 @@ def scratch(pristine_stack, module_folder):
 @pytest.fixture
 def build(scratch, tmp_path):
     def build(version, *arguments, name="app.pex", has_sources=True):
-        pex = tools.venv(f"pex-{version}", f"pex=={version}").with_name("pex")
-        common = ["--no-index", "-f", scratch / "wheels"]
+        common = ["-f", scratch / "wheels"]
         common += ["-D", scratch / "src"] if has_sources else []
         common += [] if "-c" in arguments or "--exe" in arguments else ["-m", "main"]
-        env = {"PEX_ROOT": scratch / f"root-{version}", **pants.NO_PIP_CONFIG}
-        output(run(pex, *common, "-o", tmp_path / name, *arguments, env=env))
+        pants.build_pex(version, *common, "-o", tmp_path / name, *arguments)
         return tmp_path / name
 
     return build
@@ -70,8 +64,15 @@ def test_launcher_in_every_mode(build, pristine_stack, tmp_path, version, mode):
     assert done.stderr.count("restarting with strategy env") == 1 and "preloaded" not in done.stderr
 
 
-@pytest.mark.parametrize("mode", ["packed", "venv-copies"])
-@pytest.mark.parametrize("version", [pants.PEX_VERSION, NEWEST])
+@pytest.mark.parametrize(
+    ("version", "mode"),
+    [
+        (pants.PEX_VERSION, "packed"),
+        (NEWEST, "packed"),
+        (NEWEST, "venv-copies"),
+        repeat(pants.PEX_VERSION, "venv-copies"),
+    ],
+)
 def test_wheel_data_is_found_by_name(build, tmp_path, version, mode):
     files = [wheel.pack(root, tmp_path / "dist") for root in Wheels(tmp_path).asker_and_data()]
     pex = build(version, *MODES[mode], *files, "torchld", "-m", "asker.main")

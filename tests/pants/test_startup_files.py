@@ -40,10 +40,8 @@ def repack(root, folder):
 
 
 def build(dist, path, *arguments):
-    pex = tools.venv(f"pex-{pants.NEWEST_PEX}", f"pex=={pants.NEWEST_PEX}").with_name("pex")
-    common = ["--no-index", "-f", dist / "wheels", "-D", dist / "src", "-m", "main", "-o", path]
-    env = {"PEX_ROOT": dist / "root", **pants.NO_PIP_CONFIG}
-    output(run(pex, *common, *arguments, "torchvision", env=env))
+    common = ["-f", dist / "wheels", "-D", dist / "src", "-m", "main", "-o", path]
+    pants.build_pex(pants.NEWEST_PEX, *common, *arguments, "torchvision")
     return path
 
 

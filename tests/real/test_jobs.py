@@ -7,6 +7,7 @@ import pytest
 from cluster import builds
 from harness import stacks
 from harness.commands import launch_command, output, plain, run
+from harness.marks import repeat
 
 JOB = builds.WORKSPACES / "training/job.py"
 PROCESSES = {"children": 4, "loaders": 3, "ranks": 2, "compiled": 1}
@@ -43,8 +44,8 @@ def test_children_take_the_hosts_cuda_without_the_launcher(env):
 @pytest.mark.parametrize(
     ("way", "part"),
     [
-        *(("torchld run", part) for part in PROCESSES if part != "compiled"),
-        pytest.param("torchld run", "compiled", marks=pytest.mark.exhaustive),
+        ("torchld run", "children"),
+        *(repeat("torchld run", part) for part in PROCESSES if part != "children"),
         *(("py_torch_binary", part) for part in PROCESSES),
     ],
 )
