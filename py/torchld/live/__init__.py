@@ -1,8 +1,9 @@
 """Imports a program's wheels in a sandbox, and records what happens.
 
-    observe -> importer -> sandbox -> confine.py -> probe.py
+    observe -> session -> importer -> sandbox -> confine.py -> probe.py
 
-- `observe` decides what to import, and in which process.
+- `observe` is the entry point. `modules` decides what to import.
+- `session` decides in which process each module is imported, and retries those that fail.
 - `importer` runs one such process, and `diagnosis` works out the cause of a failed import.
 - `setup` makes the command for the process. `interpreter` chooses its Python, and `system_files`
   and `file_view` describe the files that it sees.

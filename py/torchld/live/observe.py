@@ -1,9 +1,4 @@
-"""Decides which modules to import, and in which processes.
-
-All modules go into one process, which costs little more than the program's own start. Only a
-module that fails there is tried again, to narrow down the cause: alone, after some of the earlier
-modules, with all wheels merged into one folder, and outside the image.
-"""
+"""Starts the program in the sandbox, chooses a Python, and has that Python import the wheels."""
 
 from __future__ import annotations
 
@@ -11,51 +6,25 @@ import os
 import platform
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from torchld.formats import platforms
 from torchld.graph.build import Graph, with_started_main
 from torchld.graph.observed import (
-    FailureCause,
-    ImportConflict,
-    ImportFailure,
-    ImportResult,
     Observed,
     StartResult,
 )
 from torchld.live import sandbox
-from torchld.live.diagnosis import diagnose
-from torchld.live.importer import ImportAttempt, PythonFailed, import_modules
+from torchld.live.importer import PythonFailed
 from torchld.live.interpreter import CannotImport, SandboxInterpreter, choose_python
+from torchld.live.modules import choose_modules
+from torchld.live.session import ImportSession
 from torchld.live.setup import SandboxSetup, find_roots_to_merge, find_wheel_roots
 from torchld.live.start import try_start_commands
-from torchld.runtime import disk
-from torchld.runtime.formats.names import is_library_name
 from torchld.runtime.model.settings import LaunchSettings
-from torchld.runtime.model.walk import soname
-from torchld.sources.distributions import Distribution
 from torchld.sources.install import StartCommand
-
-_INSTALLERS = ("pip", "setuptools", "wheel")
-# An earlier import in the same process cannot cause these failures.
-_INDEPENDENT_OF_ORDER = (
-    FailureCause.MISSING_LIBRARY,
-    FailureCause.MISSING_MODULE,
-    FailureCause.NO_GPU,
-    FailureCause.OWN_CODE,
-    FailureCause.TIMEOUT,
-)
-# Installing each wheel into a folder of its own can cause these failures.
-_MAY_COME_FROM_SPLITTING = (
-    FailureCause.MISSING_LIBRARY,
-    FailureCause.MISSING_MODULE,
-    FailureCause.REFUSED_FILE,
-    FailureCause.INITIALISER,
-    FailureCause.CRASH,
-    FailureCause.PYTHON_ERROR,
-)
 
 
 def observe(graph: Graph, launch: LaunchSettings, seconds: float) -> Observed:
@@ -91,7 +60,7 @@ def observe(graph: Graph, launch: LaunchSettings, seconds: float) -> Observed:
                 for start, setup in try_start_commands(graph, make_setup, seconds):
                     starts.append(start)
                     if start.has_wheels:
-                        session = _ImportSession(with_started_main(graph, starts), setup, seconds)
+                        session = ImportSession(with_started_main(graph, starts), setup, seconds)
                         session.import_all()
                         session.retry_outside_image(make_setup)
                         return replace(session.collect_results(), starts=starts)
@@ -110,12 +79,12 @@ def _import_with_chosen_python(
     graph: Graph, make_setup: Callable[..., SandboxSetup], seconds: float
 ) -> Observed:
     """Import the wheels with a Python that the check chooses."""
-    if not _choose_modules(graph):
+    if not choose_modules(graph):
         return Observed()
     python = choose_python(graph)
     merged = find_roots_to_merge(graph)
     roots = find_wheel_roots(graph)
-    session = _ImportSession(graph, make_setup(python, merged), seconds)
+    session = ImportSession(graph, make_setup(python, merged), seconds)
     session.import_all()
     is_split = len(roots) > 1 and merged != roots
     if is_split and not (sandbox.why_unavailable() or python.environment):
@@ -132,256 +101,3 @@ def _require_runnable(graph: Graph) -> None:
     if target.machine and target.machine != platforms.MACHINES.get(platform.machine()):
         name = platforms.machine_name(target.machine)
         raise CannotImport(f"the wheels are for {name}, and this machine is {platform.machine()}")
-
-
-def _choose_modules(graph: Graph) -> dict[str, Distribution | None]:
-    """Return the modules to import, in order, each with its wheel.
-
-    The program's own imports come first, then the frameworks, and then the other native wheels.
-    Installers come last, because they put their own copies of other projects on `sys.path`. That
-    would let a later wheel import a project, such as packaging, that is not locked.
-    """
-    program = graph.program
-    chosen = {imported.module: program.find_wheel(imported.module) for imported in program.imports}
-    modules = graph.packages.modules
-    frameworks = [framework.package for framework in graph.search.policy.frameworks]
-
-    def sort_key(wheel: Distribution) -> tuple[bool, bool, str]:
-        return wheel.name not in frameworks, wheel.name in _INSTALLERS, wheel.name
-
-    for wheel in sorted(_find_native_wheels(graph), key=sort_key):
-        for name in modules.modules_to_import(wheel) or modules.modules_behind_pth_files(wheel):
-            module = modules.find(name)
-            file = str(module.file if module else None)
-            if not (_is_plain_library(graph, file, name) or graph.catalog.is_user_code(file)):
-                chosen.setdefault(name, wheel)
-    return chosen
-
-
-def _is_plain_library(graph: Graph, file: str, module: str) -> bool:
-    """Tell whether a file only has the name of an extension module, without its entry point."""
-    if not is_library_name(os.path.basename(file)):
-        return False
-    name = module.rpartition(".")[2]
-    entry_points = (f"PyInit_{name}", f"PyModExport_{name}")
-    return not any(graph.binding.defines(file, symbol) for symbol in entry_points)
-
-
-def _find_native_wheels(graph: Graph) -> Iterator[Distribution]:
-    """Yield the wheels that load native code, other than the user's own projects."""
-    # In a conda prefix, a native file belongs to a conda package, and not to its wheel. So the
-    # wheel is recognised by the top-level name under which the file lies.
-    native_top_names = set()
-    if graph.catalog.has_conda:
-        for path in graph.files.paths:
-            native_top_names.add(
-                graph.catalog.display_name(path).partition("/")[0].partition(".")[0]
-            )
-    for wheel in graph.catalog:
-        if wheel.is_from_a_folder:
-            continue
-        has_conda_files = bool(
-            native_top_names and native_top_names & graph.packages.modules.top_names(wheel)
-        )
-        # A manylinux wheel was built with native code, even if all its native files are gone.
-        if has_conda_files or wheel.promised_glibc or graph.packages.loads_native_code(wheel):
-            yield wheel
-
-
-class _ImportSession:
-    """The imports of one check, with the retries that explain each failure."""
-
-    def __init__(self, graph: Graph, setup: SandboxSetup, seconds: float) -> None:
-        self._graph = graph
-        self._setup = setup
-        self._seconds = seconds
-        self._modules = _choose_modules(graph)
-        self._attempts: dict[str, ImportAttempt] = {}  # The attempt that counts for each module.
-        self._failures: dict[str, ImportFailure] = {}
-
-    def _import(self, modules: Sequence[str]) -> list[ImportAttempt]:
-        return import_modules(self._setup, modules, self._seconds)
-
-    def _all_import(self, modules: Sequence[str]) -> bool:
-        """Tell whether these modules can be imported in this order, in a new process."""
-        return all(attempt.is_ok for attempt in self._import(modules))
-
-    def import_all(self) -> None:
-        """Import every module, and diagnose each that fails."""
-        pending = list(self._modules)
-        while pending:  # A crash or a timeout ends a process, and the next one takes the rest.
-            attempts = self._import(pending)
-            del pending[: len(attempts)]
-            for index, attempt in enumerate(attempts):
-                self._attempts[attempt.module] = attempt
-                if not attempt.is_ok:
-                    self._record_failure(attempt, attempts[:index])
-            if attempts[-1].is_timed_out:
-                pending = self._skip_dependents(pending, attempts[-1].module)
-
-    def _skip_dependents(self, pending: list[str], stuck: str) -> list[str]:
-        """Give up on a wheel whose import hangs, and on its dependents. Return the other modules.
-
-        Each of the skipped modules would hang as long.
-        """
-        wheel = self._modules[stuck]
-        skipped_wheels = [wheel, *self._graph.requirements.dependents(wheel)] if wheel else []
-        for module in pending:
-            if self._modules[module] in skipped_wheels:
-                self._failures[module] = self._failures[stuck]._replace(name=stuck)
-        return [module for module in pending if module not in self._failures]
-
-    def _record_failure(self, attempt: ImportAttempt, earlier: Sequence[ImportAttempt]) -> None:
-        """Diagnose a failed import, and retry it alone if the `earlier` imports may be the cause.
-
-        If it works alone, the failure is recorded only as a clash with one of those imports. A
-        Python error counts as a clash only if the program itself imports the module.
-        """
-        module = attempt.module
-        failure = diagnose(self._graph, attempt)
-        is_repeat = any(
-            (known.cause, known.text, known.file) == (failure.cause, failure.text, failure.file)
-            for known in self._failures.values()
-            if not known.conflict
-        )
-        # The launcher refuses a locked library if an earlier import has loaded the host's copy.
-        is_locked = failure.name in self._graph.search.roots.libraries
-        if earlier and not is_repeat and (is_locked or failure.cause not in _INDEPENDENT_OF_ORDER):
-            alone = self._import([module])[0]
-            self._attempts[module] = alone
-            if not alone.is_ok:
-                failure = diagnose(self._graph, alone)
-            elif failure.cause is FailureCause.PYTHON_ERROR and not self._is_imported_by_program(
-                module
-            ):
-                return
-            else:
-                successful = [other for other in earlier if other.is_ok]
-                conflict = self._find_conflict(alone, successful, failure.text)
-                if not conflict:
-                    return  # An earlier import had failed halfway, and left the process broken.
-                failure = failure._replace(cause=FailureCause.CLASH, conflict=conflict)
-        if failure.cause is FailureCause.TIMEOUT:
-            failure = failure._replace(text=f"it took over {self._seconds:g} seconds")
-        self._failures[module] = failure
-
-    def _find_conflict(
-        self, alone: ImportAttempt, earlier: Sequence[ImportAttempt], error: str
-    ) -> ImportConflict | None:
-        """Find the earlier import that breaks a module which can be imported alone.
-
-        This bisects the list of earlier imports. It returns None if the failure does not recur.
-        """
-        names = [attempt.module for attempt in earlier]
-
-        def fails_after(count: int) -> bool:
-            return not self._all_import([*names[:count], alone.module])
-
-        # The import works after the first `good` modules, and is taken to fail after `bad` of them.
-        good = 0
-        bad = len(names)
-        while bad - good > 1:
-            middle = (good + bad) // 2
-            if fails_after(middle):
-                bad = middle
-            else:
-                good = middle
-        if not bad or (bad == len(names) and not fails_after(bad)):
-            return None
-        first = earlier[bad - 1]
-        works_reversed = self._all_import([alone.module, first.module])
-        copies = self._find_conflicting_copies(first.mapped, alone.mapped, error)
-        return ImportConflict(first.module, self._modules[first.module], works_reversed, copies)
-
-    def _find_conflicting_copies(
-        self, first: Sequence[str], second: Sequence[str], error: str
-    ) -> tuple[str, ...]:
-        """Return two different files with one SONAME, one from each list, that explain an error."""
-        search = self._graph.search
-        first_by_soname = {soname(search, path): path for path in first}
-        pairs = {}
-        for path in second:
-            name = soname(search, path)
-            if name and name in first_by_soname and not disk.same_file(first_by_soname[name], path):
-                pairs[name] = (first_by_soname[name], path)
-        # The error names either the library, or the file that links it.
-        suspects = [name for name in pairs if name in error]
-        for path in second:
-            if os.path.basename(path) in error:
-                suspects += [name for name in search.needed(path) if name in pairs]
-        return pairs[suspects[0]] if suspects else ()
-
-    def retry_merged(self, make_setup: Callable[[], SandboxSetup]) -> None:
-        """Find the failures that go away if all wheels are installed into one folder."""
-        failed = [
-            module
-            for module, failure in self._failures.items()
-            if failure.cause in _MAY_COME_FROM_SPLITTING
-        ]
-        if not failed:
-            return
-        for attempt in import_modules(make_setup(), failed, self._seconds):
-            if attempt.is_ok:
-                failure = self._failures[attempt.module]
-                self._failures[attempt.module] = failure._replace(works_merged=True)
-
-    def retry_outside_image(self, make_setup: Callable[..., SandboxSetup]) -> None:
-        """Find the Python errors that the image causes, such as those for a missing program.
-
-        A Python error alone proves nothing, since the sandbox may be its cause. But if the same
-        import works in the same sandbox on this machine, only the image is left to blame.
-        """
-        graph = self._graph
-        host = graph.target.host
-        failed = [
-            module
-            for module, failure in self._failures.items()
-            if failure.cause is FailureCause.PYTHON_ERROR and not failure.works_merged
-        ]
-        if not (failed and host and host.root):
-            return
-        try:
-            python = choose_python(graph, ignores_image=True)
-            local_setup = make_setup(python, find_roots_to_merge(graph), ignores_image=True)
-            attempts = import_modules(local_setup, failed, self._seconds)
-        except CannotImport:
-            return  # This machine has no Python for these wheels, so there is nothing to compare.
-        for attempt in attempts:
-            if attempt.is_ok:
-                failure = self._failures[attempt.module]
-                self._failures[attempt.module] = failure._replace(works_outside_image=True)
-
-    def _is_imported_by_program(self, module: str) -> bool:
-        return any(imported.module == module for imported in self._graph.program.imports)
-
-    def collect_results(self) -> Observed:
-        """Return the facts that the imports have shown, with the graph's path for each file."""
-        files = self._graph.files
-        path_by_identity = {disk.file_identity(path): path for path in files.paths}
-
-        def to_graph_path(path: str) -> str:
-            if path in files.headers or not is_library_name(os.path.basename(path)):
-                return path
-            return (
-                path_by_identity.get(disk.file_identity(path), path)
-                if os.path.isabs(path)
-                else path
-            )
-
-        results = {}
-        for module, wheel in self._modules.items():
-            failure = self._failures.get(module)
-            if failure:
-                failure = failure._replace(file=to_graph_path(failure.file))
-            results[module] = ImportResult(wheel, self._is_imported_by_program(module), failure)
-        loads = []
-        tolerated_failures = set()
-        mapped: set[str] = set()
-        for attempt in self._attempts.values():
-            mapped.update(map(to_graph_path, attempt.mapped))
-            for load in attempt.loads:
-                path = to_graph_path(load.name)
-                loads.append(load._replace(name=path))
-                if attempt.is_ok and load.error:
-                    tolerated_failures.add(path)
-        return Observed(None, results, loads, frozenset(tolerated_failures), frozenset(mapped))
