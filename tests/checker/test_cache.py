@@ -5,12 +5,13 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import time
 
 import pytest
 
 import torchld as api
-from harness.commands import TORCHLD, environment, torchld
+from harness.commands import TORCHLD, environment, output, run, torchld
 from harness.wheel import compile_elf
 from torchld import sources
 from torchld.checking import checks
@@ -72,6 +73,36 @@ def test_change_is_seen(stack, ask, change):
     change(stack)
     changed = ask()
     assert changed == ask(TORCHLD_CACHE=0) and changed != first
+
+
+def test_change_of_any_one_path_is_seen(tmp_path):
+    """Two processes share the paths between them."""
+    files = [tmp_path / str(number) for number in range(5)]
+    for file in files:
+        file.touch()
+    script = f"""if True:
+        from torchld.checking import report_cache
+        from torchld.report.report import Report
+        from torchld.runtime import disk
+
+        def check():
+            print("checked")
+            list(map(disk.track, {list(map(str, files))}))
+            return Report((), "", 0, 0, {{}})
+
+        report_cache._record_own_code = lambda: None
+        report_cache.load_or_check("", check, lambda report: True)
+    """
+
+    def is_checked_again():
+        time.sleep(0.06)
+        return bool(output(run(sys.executable, "-c", script)))
+
+    assert is_checked_again()
+    for file in files:
+        assert not is_checked_again()
+        file.write_text("changed")
+        assert is_checked_again()
 
 
 def test_options_are_part_of_the_question(stack, ask):

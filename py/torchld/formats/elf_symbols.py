@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 import re
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, compress, repeat, starmap
 from operator import itemgetter
@@ -100,10 +100,9 @@ class Symbols:
                 raise Unloadable("its names are damaged")
         # The symbols that the file needs: those that are undefined and not weak.
         self.references = self._read_references(table[section_offset::size])
-        # The symbols that `_look_up` has found so far, and the names for which it has searched.
-        # The second is None once all definitions are indexed.
-        self._indices_by_name: dict[bytes, list[int]] = {}
-        self._searched_names: set[bytes] | None = set()
+        # The names for which `_look_up` has searched so far, and the symbols that it has found.
+        self._searched_names: set[bytes] = set()
+        self._found_indices: dict[bytes, list[int]] = {}
         self._prefix_counts: dict[bytes, int] = {}
         self._binds_now = image.tag(_DT_FLAGS) & _DF_BIND_NOW or image.tag(_DT_FLAGS_1) & _DF_1_NOW
         self._symbol_shift = _symbol_shift(image)
@@ -142,8 +141,7 @@ class Symbols:
 
     def find_unsatisfied(self, references: list[Reference]) -> list[Reference]:
         """Return those of the references for which this file has no matching definition."""
-        self._look_up(set(map(itemgetter(0), references)))
-        found = self._indices_by_name
+        found = self._look_up(set(map(itemgetter(0), references)))
         unsatisfied = []
         for reference in references:
             for index in found.get(reference[0], ()):
@@ -171,28 +169,31 @@ class Symbols:
         """Return whether the file must get this symbol from another file."""
         return name in map(itemgetter(0), self.references)
 
-    def _look_up(self, names: set[bytes]) -> None:
-        """Make sure that `_indices_by_name` has those of the names that the file has.
+    def _look_up(self, names: set[bytes]) -> Mapping[bytes, list[int]]:
+        """Return the indices of symbols by name, for at least those of `names` that glibc finds.
 
-        Many files need the same names, so no name is looked up twice. If there are many names, or
-        an old linker has left out the GNU hash table, all of the file's definitions are indexed.
+        Many files need the same names, so no name is looked up in the hash table twice.
         """
-        if self._searched_names is None:
-            return
+        if not self._hash_table:  # Old linkers leave it out.
+            return self._indices_by_name
+        if len(names) > len(self._infos):  # Reading the file's few names is faster than hashing.
+            names &= self._indices_by_name.keys()
         names -= self._searched_names
-        found = self._indices_by_name
-        if self._hash_table and len(names) < len(self._infos):
-            self._searched_names |= names
-            is_name_at = self._strings.startswith
-            for name, index in self._hash_table.find_candidates(names):
-                if is_name_at(name + b"\0", self._name_offsets[index]):
-                    found.setdefault(name, []).append(index)
-            return
-        found.clear()
+        self._searched_names |= names
+        is_name_at = self._strings.startswith
+        for name, index in self._hash_table.find_candidates(names):
+            if is_name_at(name + b"\0", self._name_offsets[index]):
+                self._found_indices.setdefault(name, []).append(index)
+        return self._found_indices
+
+    @cached_property
+    def _indices_by_name(self) -> dict[bytes, list[int]]:
+        """The indices of all defined symbols, by name."""
         defined = list(compress(range(len(self._infos)), self._sections))
+        found: dict[bytes, list[int]] = {}
         for index, name in zip(defined, self._read_names(defined)):
             found.setdefault(name, []).append(index)
-        self._searched_names = None
+        return found
 
     def _satisfies(self, index: int, wanted: Version | None) -> bool:
         """Return whether the symbol at `index` is an exported definition of the wanted version."""
