@@ -112,7 +112,7 @@ KINDS = {
     "python-abi": FindingKind(_OTHER_BUILD),
     "numpy-abi": FindingKind("{file} was built for NumPy {built_for}, and cannot use {numpy}."),
     "host-too-old": FindingKind("{file} needs {versions}, which a {platform} host does not have."),
-    "host-too-old/read": FindingKind(
+    "host-too-old/inspected": FindingKind(
         "{file} needs {versions}, which the {library} of {host} does not have."
     ),
     "executable-stack": FindingKind(

@@ -49,7 +49,7 @@ def _all_files(target):
     return depset(transitive = [info.files] + runfiles).to_list()
 
 def _targets_in(ctx, *names):
-    """Returns the targets in the attributes with these names, whatever types the rule gives those attributes."""
+    """Returns the targets in the attributes with these names. Each may be a label, a list of labels or a dict with labels as keys."""
     targets = []
     for name in names:
         value = getattr(ctx.rule.attr, name, None)

@@ -99,6 +99,20 @@ def test_killed_test_frees_its_device(built, tmp_path):
     assert '["GPU-7f3a"]' in second.communicate(timeout=60)[0]
 
 
+def test_gpu_has_one_lock_under_its_number_and_its_uuid(built, machine):
+    listing = "GPU 0: A100 (UUID: GPU-7f3a-11)\\n"
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    env = machine(listing, None) | {"SECONDS_OF_WORK": 99}
+    first = subprocess.Popen(built / "a", env=environment(env), **pipes)
+    try:
+        assert first.stdout.readline() == "started on 0\n"
+        second = subprocess.Popen(built / "b", env=environment(machine(listing, "GPU-7f")), **pipes)
+        assert any("waiting for other tests" in line for line in second.stderr)
+    finally:
+        first.kill()
+    assert '["GPU-7f"]' in second.communicate(timeout=60)[0]
+
+
 @pytest.mark.parametrize(
     ("visible", "words"),
     [

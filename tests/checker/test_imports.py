@@ -271,6 +271,12 @@ def test_wheels_that_work_only_when_merged(wheels, tmp_path):
         assert check(*given)["imports"]["imported"] == ["app"]
 
 
+def test_crash_of_one_wheel_does_not_hide_that_the_next_works_when_merged(wheels):
+    wrapper(wheels, "import os; os.abort()", "aborts")
+    beside_its_data(wheels)
+    assert "split-package" in [fault["code"] for fault in faults(*wheels.roots)]
+
+
 def test_wheel_files_are_imported_as_an_installer_lays_them_out(wheels, tmp_path):
     code = "import sys, added\nopen(sys.prefix + '/share/app/table.txt')"
     (app := wrapper(wheels, code)).text("app-1.0.data/data/share/app/table.txt")

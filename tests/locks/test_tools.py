@@ -69,6 +69,8 @@ def test_lock_from_stdin_or_saved_on_windows(index, lock_of):
     text = (index.folder / lock_of(index, "app")).read_text()
     (index.folder / "pyproject.toml").unlink(missing_ok=True)
     assert index.report("-", input=text)["distributions"] == 2
+    (index.folder / "main.py").write_text("import app")
+    assert index.report("main.py", "--strict", "-", input=text)["distributions"] == 2
     saved = index.write(text.replace("\n", "\r\n").encode("utf-8-sig"), "Saved.LOCK")
     assert index.report(saved)["distributions"] == 2
     cut = index.write(text[: len(text) // 2] + '"', "cut.lock")

@@ -37,6 +37,7 @@ def load_or_check(
     # On Windows a program can set any of a file's times, so none proves that a file is unchanged.
     if sys.platform == "win32":
         return check()
+    # The store gets no scratch folder to fall back on, since a report there would never be read.
     store = Store(cache_folder.find_cache_folder(), Path(os.devnull))
     if not store.is_persistent:
         return check()

@@ -37,7 +37,7 @@ class Cost(NamedTuple):
 
     frameworks_moved: int
     replaced_requirements: int  # How many of the user's own requirements the edits replace.
-    pins_moved: int  # The number of changed pins, plus one for each problem that is left.
+    pins_and_problems: int  # The number of changed pins, plus one for each problem that is left.
     problems_left: int = 0
 
 
@@ -91,8 +91,9 @@ class Trials:
     ) -> list[CandidateLock]:
         """Add edits to a candidate, and return an unchecked candidate for each method that works.
 
-        A new edit replaces an earlier one for the same project and install. If no method works,
-        the reason is recorded as an obstacle for `problem`.
+        A method is one of the ways in which the lock's tool can make an edit. A new edit replaces
+        an earlier one for the same project and install. If no method works, the reason is recorded
+        as an obstacle for `problem`.
         """
         replaced = {(edit.project, edit.installs[0]) for edit in edits}
         kept = [edit for edit in base.edits if (edit.project, edit.installs[0]) not in replaced]

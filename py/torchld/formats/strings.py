@@ -22,7 +22,10 @@ _DLL_PATTERNS = re.compile(rb"\.dll\0"), re.compile(rb"\0([\w+-]+\.dll)\0$")
 
 
 def read_chunks(file: BinaryFile) -> Iterator[bytes]:
-    """Yield the file's read-only data in chunks. Raise `Unloadable` if the file is damaged."""
+    """Yield the file's read-only data in chunks. Data over 32 MiB is treated as empty.
+
+    Raise `Unloadable` if the file is damaged.
+    """
     return file.read_chunks(*_find_range(file))
 
 
@@ -41,11 +44,12 @@ def find_library_names(file: BinaryFile) -> Iterator[str]:
     """Yield the embedded strings that name a library, which the file may load at run time.
 
     In a DLL these are names such as `foo.dll`. In an ELF file they are versioned sonames such as
-    `libfoo.so.1`.
+    `libfoo.so.1`. A name with a further dot, such as `libpython3.12.so.1.0`, is left out.
     """
     suffix, name = _DLL_PATTERNS if is_dll_name(file.path) else _SONAME_PATTERNS
-    for data in read_chunks(file):
+    for number, chunk in enumerate(read_chunks(file)):
+        # Only the first chunk is sure to start with the start of a string.
+        data = chunk if number else b"\0" + chunk
         for end in suffix.finditer(data):
-            before = b"\0" + data[max(end.start() - _LONGEST_NAME, 0) : end.end()]
-            if match := name.search(before):
+            if match := name.search(data[max(end.start() - _LONGEST_NAME - 1, 0) : end.end()]):
                 yield match[1].decode()

@@ -36,7 +36,8 @@ def parse(arguments: list[str]) -> Namespace:
 
     # argparse accepts the PATHs only if they are adjacent, but people put options between them.
     options, rest = parser.parse_known_args(arguments)
-    if rest and ("paths" not in options or any(word.startswith("-") for word in rest)):
+    has_unknown_option = any(word.startswith("-") and word != "-" for word in rest)
+    if rest and ("paths" not in options or has_unknown_option):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if rest:
         options.paths += rest
@@ -77,7 +78,7 @@ def _define_check(parser: ArgumentParser) -> None:
 def _define_fix(parser: ArgumentParser) -> None:
     parser.add_argument("--output", metavar="FILE", help="write the fixed lock as requirements")
     parser.add_argument(
-        "--tries", type=int, default=12, help="the most locks to check (default: 12)"
+        "--tries", type=int, default=12, help="the most sets of releases to check (default: 12)"
     )
     _define_check(parser)
 

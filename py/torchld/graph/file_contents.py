@@ -82,7 +82,7 @@ class NumPyUse:
 
     @property
     def import_may_continue(self) -> bool:
-        """Whether the file uses pybind11, under which that error need not end the import."""
+        """Whether the file uses pybind11, whose modules may go on if NumPy's API fails to load."""
         return _contains(self.path, "__pybind11_")
 
 

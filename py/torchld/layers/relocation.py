@@ -130,7 +130,8 @@ def relocate_layer(
             else:
                 new = relocate_text(old, applicable)
             if new != old:
-                copy = Path(scratch, f"0.{number}")  # Plain numbers are taken by the bytecode.
+                # The prefix keeps it apart from the numbered bytecode files in `scratch`.
+                copy = Path(scratch, f"0.{number}")
                 copy.write_bytes(new)
                 entry = entry._replace(source=str(copy), size=len(new))
         yield entry
@@ -174,7 +175,8 @@ def _relocate_binary(data: bytes, mappings: Sequence[PathMapping], file: str) ->
 
     The new path is padded with slashes, as in `/app/python/////lib`, so that the rest of the string
     stays where it is. That matters because a linker may reuse the end of one string, such as `lib`,
-    as another string.
+    as another string. Outside conda, a path that ends its string is padded with zero bytes instead,
+    or stays as it is if there is no room.
     """
     by_old_path = {os.fsencode(mapping.old): mapping for mapping in mappings}
     old_paths = [old for old in by_old_path if old in data]

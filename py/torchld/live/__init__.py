@@ -1,5 +1,7 @@
 """Imports a program's wheels in a sandbox, and records what happens.
 
+Where there can be no sandbox, a test or `--live` imports them in an ordinary child process.
+
     observe -> session -> importer -> sandbox -> confine.py -> probe.py
 
 - `observe` is the entry point. `modules` decides what to import.

@@ -37,7 +37,7 @@ def choose_modules(graph: Graph) -> dict[str, Distribution | None]:
 
 
 def _is_plain_library(graph: Graph, file: str, module: str) -> bool:
-    """Tell whether a file only has the name of an extension module, without its entry point."""
+    """Tell whether a file is a shared library that has no function to initialise this module."""
     if not is_library_name(os.path.basename(file)):
         return False
     name = module.rpartition(".")[2]

@@ -1,4 +1,4 @@
-"""Starts the program in the sandbox, chooses a Python, and has that Python import the wheels."""
+"""Starts the program, chooses a Python, and has that Python import the wheels."""
 
 from __future__ import annotations
 

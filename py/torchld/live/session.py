@@ -64,10 +64,20 @@ class ImportSession:
         """Tell whether these modules can be imported in this order, in a new process."""
         return all(attempt.is_ok for attempt in self._import(modules))
 
+    def _find_working(self, setup: SandboxSetup, modules: Sequence[str]) -> list[str]:
+        """Return those of the modules that can be imported in another set-up."""
+        working = []
+        pending = list(modules)
+        while pending:  # A crash or a timeout ends a process, and the next one takes the rest.
+            attempts = import_modules(setup, pending, self._seconds)
+            del pending[: len(attempts)]
+            working += [attempt.module for attempt in attempts if attempt.is_ok]
+        return working
+
     def import_all(self) -> None:
         """Import every module, and diagnose each that fails."""
         pending = list(self._modules)
-        while pending:  # A crash or a timeout ends a process, and the next one takes the rest.
+        while pending:
             attempts = self._import(pending)
             del pending[: len(attempts)]
             for index, attempt in enumerate(attempts):
@@ -80,7 +90,7 @@ class ImportSession:
     def _skip_dependents(self, pending: list[str], stuck: str) -> list[str]:
         """Give up on a wheel whose import hangs, and on its dependents. Return the other modules.
 
-        Each of the skipped modules would hang as long.
+        Each of the skipped modules would hang as long. Its failure names the module that has hung.
         """
         wheel = self._modules[stuck]
         skipped_wheels = [wheel, *self._graph.requirements.dependents(wheel)] if wheel else []
@@ -178,10 +188,8 @@ class ImportSession:
         ]
         if not failed:
             return
-        for attempt in import_modules(make_setup(), failed, self._seconds):
-            if attempt.is_ok:
-                failure = self._failures[attempt.module]
-                self._failures[attempt.module] = failure._replace(works_merged=True)
+        for module in self._find_working(make_setup(), failed):
+            self._failures[module] = self._failures[module]._replace(works_merged=True)
 
     def retry_outside_image(self, make_setup: Callable[..., SandboxSetup]) -> None:
         """Find the Python errors that the image causes, such as those for a missing program.
@@ -201,13 +209,11 @@ class ImportSession:
         try:
             python = choose_python(graph, ignores_image=True)
             local_setup = make_setup(python, find_roots_to_merge(graph), ignores_image=True)
-            attempts = import_modules(local_setup, failed, self._seconds)
+            working = self._find_working(local_setup, failed)
         except CannotImport:
             return  # This machine has no Python for these wheels, so there is nothing to compare.
-        for attempt in attempts:
-            if attempt.is_ok:
-                failure = self._failures[attempt.module]
-                self._failures[attempt.module] = failure._replace(works_outside_image=True)
+        for module in working:
+            self._failures[module] = self._failures[module]._replace(works_outside_image=True)
 
     def _is_imported_by_program(self, module: str) -> bool:
         return any(imported.module == module for imported in self._graph.program.imports)

@@ -74,7 +74,8 @@ def _underlinked_preloads(graph: Graph, binding: GlibcBinding, scope: Scope) -> 
     """
     unchecked = set(scope.new_members)
     for link in scope.plan.preloads:
-        # A library that the launcher's own folders hide is served by a stub, if its preload fails.
+        # A hidden library is one that glibc would find if the launcher's search path did not have
+        # another copy. If its preload fails, the launcher loads it through an RPATH stub instead.
         if link.is_hidden or link.locked_path not in scope.members:
             continue
         preloaded = lookup_scope(graph.search, str(link.locked_path), scope.loaded.get)
@@ -152,7 +153,7 @@ def _too_new_for_real_host(graph: Graph, binding: GlibcBinding, scope: Scope) ->
                 older=project_names(file.owner),
             )
             yield Fault(
-                "host-too-old/read",
+                "host-too-old/inspected",
                 (fix,),
                 file,
                 needed_library=library,
@@ -182,6 +183,7 @@ def _executable_stacks(graph: Graph) -> Iterator[Fault]:
             (Advice(fix, newer=project_names(file.owner)),),
             file,
             group=file.owner or path,
+            # Unless the target is known to refuse the file, the real host may still load it.
             blame=Blame.NOBODY if is_refused else Blame.HOST,
             affected_files=(path,),
             mitigations=Mitigation.NOT_ON_THIS_HOST.when(graph.target.host and not is_refused),

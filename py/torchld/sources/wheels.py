@@ -66,7 +66,7 @@ def _check_limits(members: Sequence[zipfile.ZipInfo], packed_size: int) -> None:
     if size > limits.ZIP_BYTES or size > max(limits.RATIO_APPLIES_FROM, limits.RATIO * packed_size):
         raise zipfile.LargeZipFile(f"it would unpack to {size >> 20} MiB, from {packed_size >> 20}")
     for member in members:
-        # Installers accept no other method, and `zipfile` would decompress those without a limit.
+        # Published wheels use no other method, and `zipfile` would unpack those without a limit.
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise zipfile.BadZipFile(f"{member.filename} is neither stored nor deflated")
         if member.filename.count("/") > limits.DEPTH:

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     _Result = TypeVar("_Result")
 
 # No real file comes near these limits. They bound the work that a damaged file can cause.
-MAX_NEEDS = 4096
-MAX_SECTIONS = 2048
+MAX_NEEDS = 4096  # The DLLs that a file imports, or the entries of its dynamic section.
+MAX_SECTIONS = 2048  # Also the limit for program headers.
 MAX_SYMBOLS = 1 << 22
 _BUFFER_BYTES = 4096
 _CHUNK_BYTES = 1 << 16
@@ -26,7 +26,7 @@ _MAX_TABLE_BYTES = 256 << 20  # Also the most that all the names in one file may
 
 
 class Unloadable(ValueError):
-    """Raised for a file that the system's loader would reject. The message says why."""
+    """Raised for a file that is damaged, unreadable or over a limit. The message says why."""
 
 
 class Machine(Record):

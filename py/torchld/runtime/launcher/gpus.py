@@ -15,6 +15,9 @@ _VARIABLE = "CUDA_VISIBLE_DEVICES"
 _LOCKED_BYTES = 1 << 30
 _POLL_SECONDS = 0.1
 
+# By a GPU's number, its UUID and the UUIDs of its MIG slices.
+_Gpus = dict[str, tuple[str, list[str]]]
+
 
 def reserve(count: int, tests_per_gpu: int) -> None:
     """Wait until `count` devices are free, lock them, and hide all other devices from CUDA.
@@ -23,7 +26,8 @@ def reserve(count: int, tests_per_gpu: int) -> None:
     locked, this ends the process.
     """
     visible = os.environ.get(_VARIABLE)
-    devices = _available_devices(visible)
+    gpus = _list_gpus()
+    devices = _available_devices(visible, gpus)
     if len(devices) < count:
         source = "nvidia-smi lists" if visible is None else f"{_VARIABLE} names"
         sys.exit(
@@ -32,7 +36,8 @@ def reserve(count: int, tests_per_gpu: int) -> None:
             " --test_tag_filters=-requires-gpu."
         )
     try:
-        taken = _take(_usable_together(devices, count), count, tests_per_gpu)
+        by_lock = {_lock_name(device, gpus): device for device in _usable_together(devices, count)}
+        taken = [by_lock[name] for name in _take(list(by_lock), count, tests_per_gpu)]
     except OSError as error:
         sys.exit(f"torchld: cannot reserve a GPU: {error}")
     os.environ[_VARIABLE] = ",".join(taken)
@@ -45,12 +50,11 @@ def reserve(count: int, tests_per_gpu: int) -> None:
         )
 
 
-def _available_devices(visible: str | None) -> list[str]:
+def _available_devices(visible: str | None, gpus: _Gpus) -> list[str]:
     """Return the devices that `visible` names, or all of the machine's if it is None."""
-    gpus = _list_gpus()
     entries = list(gpus) if visible is None else _named_in(visible)
     if not any(slices for _, slices in gpus.values()):
-        return entries
+        return list({_lock_name(entry, gpus): entry for entry in entries}.values())
     # CUDA numbers devices in another way once there are slices, so only UUIDs are safe.
     devices = []
     for entry in entries:
@@ -61,6 +65,14 @@ def _available_devices(visible: str | None) -> list[str]:
         else:
             devices.append(entry)
     return list(dict.fromkeys(devices))
+
+
+def _lock_name(device: str, gpus: _Gpus) -> str:
+    """Return the name of a device's lock, which is the same for a GPU's number and for its UUID."""
+    for number, (uuid, _) in gpus.items():
+        if uuid.startswith(device):
+            return number
+    return device
 
 
 def _usable_together(devices: list[str], count: int) -> list[str]:
@@ -125,8 +137,8 @@ def _named_in(text: str) -> list[str]:
     return list(dict.fromkeys(devices))
 
 
-def _list_gpus() -> dict[str, tuple[str, list[str]]]:
-    """Return each GPU's UUID and the UUIDs of its MIG slices, by the GPU's number.
+def _list_gpus() -> _Gpus:
+    """Return the machine's GPUs.
 
     CUDA itself cannot be asked, since it reads CUDA_VISIBLE_DEVICES only once, and would then miss
     the value that `reserve` sets. So this parses the output of `nvidia-smi -L`:
@@ -134,7 +146,7 @@ def _list_gpus() -> dict[str, tuple[str, list[str]]]:
         GPU 0: NVIDIA A100-SXM4-40GB (UUID: GPU-5d5ba0d6)
           MIG 1g.5gb      Device  0: (UUID: MIG-c6d4f1ef)
     """
-    gpus: dict[str, tuple[str, list[str]]] = {}
+    gpus: _Gpus = {}
     slices: list[str] = []
     with os.popen(f"nvidia-smi -L 2>{os.devnull}") as listing:
         for line in listing:
@@ -150,8 +162,8 @@ def _list_gpus() -> dict[str, tuple[str, list[str]]]:
 def _open(name: str) -> int:
     """Open or create the lock file `name`, and return its descriptor.
 
-    Each sandbox has its own /tmp, but all of them share /dev/shm. All users share the same lock
-    files, on purpose.
+    Each of Bazel's sandboxes has its own /tmp, but all of them share /dev/shm. All users share the
+    same lock files, on purpose.
     """
     shared = os.path.expandvars(r"%SYSTEMROOT%\Temp") if os.name == "nt" else "/dev/shm"
     folder = os.environ.get("TORCHLD_GPU_LOCKS") or shared

@@ -25,7 +25,8 @@ class Preloads:
 
     def __init__(self, search: Search, loaded: Loaded) -> None:
         self.order: list[Link] = []  # The libraries to preload, each after its own dependencies.
-        self.unreachable: list[Link] = []  # These need a repair, but no preload can help.
+        # The loader would miss the locked copy of these, and a preload cannot change that.
+        self.unreachable: list[Link] = []
         self.unlocked: list[Link] = []  # No wheel has these, and not every host supplies them.
         self._search = search
         self._in_process = loaded
@@ -47,8 +48,8 @@ class Preloads:
     def add_late(self, link: Link, *, is_certain: bool) -> None:
         """Prepare for a dependency of a file that native code may open later.
 
-        Unless `is_certain` says that the file matters, the dependency is preloaded only if that
-        cannot change which copy any other file gets.
+        Unless `is_certain` says that the file will be opened, the dependency is preloaded only if
+        that cannot change which copy any other file gets.
         """
         link = self.choose(link)
         if link.needed_by in self._loading or self.loaded(link.name):
@@ -67,7 +68,11 @@ class Preloads:
         self._in_progress.add(path)
         links = list(walk(self._search, path, self.loaded, self._chosen_path))
         for link in map(self.choose, links):
-            if not self.loaded(link.name) and not self._classify(link) and link.locked_path:
+            if (
+                not self.loaded(link.name)
+                and not self._add_preload_if_needed(link)
+                and link.locked_path
+            ):
                 self._openers.append((link.locked_path, *link.chain))
         self._in_progress.remove(path)
 
@@ -80,7 +85,7 @@ class Preloads:
 
     def _add_requested(self, link: Link) -> None:
         """Prepare for one library that will be requested later, and for its dependencies."""
-        is_preloaded = self._classify(link)
+        is_preloaded = self._add_preload_if_needed(link)
         if is_preloaded or link.on_search_path:
             return  # A library on the search path is not followed until it is asked for.
         path = link.locked_path
@@ -88,8 +93,8 @@ class Preloads:
             self._seen.add(path)
             self._add_linked(path)
 
-    def _classify(self, link: Link) -> bool:
-        """Add a dependency to the list in which it belongs. Return whether it is preloaded."""
+    def _add_preload_if_needed(self, link: Link) -> bool:
+        """Plan a preload of a dependency, or note why it has none. Return whether it has one."""
         search = self._search
         path = link.wanted_path
         if not link.locked_path and link.name not in search.policy.host:
