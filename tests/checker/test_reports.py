@@ -10,9 +10,9 @@ from xml.etree import ElementTree
 import jsonschema
 import pytest
 
-from harness import mini, tools
+from harness import images, mini, tools
 from harness.commands import TORCHLD, check, output, refusal, run, torchld
-from harness.wheel import pack
+from harness.wheel import compile_elf, pack
 
 ODD_NAME = 'lib"];<b>&amp;\x1b[31m\n.so'
 
@@ -147,3 +147,17 @@ def test_mermaid_keeps_names_as_text(oddly_broken):
     (node,) = [line for line in lines if "missing" in line]
     assert lines[0] == "flowchart LR" and node.count('"') == 2 and "<" not in node
     assert lines[-1].startswith(f"  style {node.split('[')[0].strip()} stroke:red")
+
+
+def test_host_libraries_are_the_same_whether_or_not_the_image_has_them(wheels, tmp_path):
+    """Only the package's Python shows that this library is used."""
+    opens = "import ctypes\nctypes.CDLL(__path__[0] + '/libapp.so')"
+    (app := wheels.add("app")).text("app/__init__.py", opens)
+    app.library("app/libapp.so", needs=["libgomp.so.1"])
+    # This module needs all of glibc, so libgomp is the only need that the library adds.
+    app.extension("app.core", needs=["ld-linux-x86-64.so.2"])
+    gomp = {f"{images.LIBRARIES}/libgomp.so.1": compile_elf(tmp_path / "libgomp.so.1")}
+    images.layout(tmp_path / "bare", images.glibc())
+    images.layout(tmp_path / "whole", images.glibc(), gomp)
+    for image in ([], ["--image", tmp_path / "bare"], ["--image", tmp_path / "whole"]):
+        assert "libgomp.so.1" in check(app.root, "--no-live", *image)["needs"]["libraries"], image

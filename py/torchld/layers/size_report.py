@@ -112,7 +112,7 @@ def _find_savings(
         yield _Saving(archive_bytes, "static archives", ["*.a"], "linking new code against them")
     header_bytes = sum(file.size for file in files if "/include/" in file.name)
     if header_bytes > _MIN_SAVING_BYTES:
-        loss = "cpp_extension, torch.compile on a CPU, and other code that compiles as it runs"
+        loss = "code that compiles as it runs, such as cpp_extension or torch.compile on a CPU"
         yield _Saving(header_bytes, "headers", ["*/include/*"], loss)
 
     others = list(spare_files.find_builds_for_other_releases(graph))

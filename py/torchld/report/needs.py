@@ -5,11 +5,13 @@ Every list is sorted, so that `torchld diff` can compare two of them.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from torchld.formats import platforms
 from torchld.graph.build import Graph
 from torchld.graph.gpu_builds import builds_showing_cuda_release
 from torchld.graph.roles import Role
-from torchld.graph.scopes import Scope
+from torchld.graph.scopes import Dependency, Scope
 from torchld.nvidia import drivers, gpus
 from torchld.rules import blame
 from torchld.rules.drivers import files_with_new_driver_functions
@@ -40,7 +42,7 @@ def _used_scopes(graph: Graph) -> list[Scope]:
     versions = graph.binding.minimum_host(used)
 
     def adds_a_need(scope: Scope) -> bool:
-        if any(need.link.name not in libraries for need in scope.dependencies if not need.provider):
+        if any(need.link.name not in libraries for need in _needs_from_host(scope)):
             return True
         return any(
             platforms.version_numbers(version) > platforms.version_numbers(versions.get(part, ""))
@@ -55,13 +57,19 @@ def _used_scopes(graph: Graph) -> list[Scope]:
     return used
 
 
+def _needs_from_host(scope: Scope) -> Iterator[Dependency]:
+    """Yield each library that a locked file links and no wheel has, even if the host has it."""
+    for need in scope.dependencies:
+        link = need.link
+        if not (link.locked_path or link.by_name or link.needed_by in scope.host_files):
+            yield need
+
+
 def _host_libraries(graph: Graph, scope: Scope) -> list[str]:
     """Return the libraries that the locked files of a scope link, and leave to the host."""
     libraries = []
-    for need in scope.dependencies:
+    for need in _needs_from_host(scope):
         link = need.link
-        if link.locked_path or link.by_name or link.needed_by in scope.host_files:
-            continue
         if need.is_missing:
             if graph.usages.most_important_usage([link.needed_by]).role > Role.USED:
                 continue
