@@ -21,6 +21,8 @@ HUB_FLAG = "--@rules_python//python/config_settings:venv"
 
 # A test's Bazel server ends before Java's optimising compiler could pay for itself.
 _SHORT_LIVED_JAVA = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xms512m")
+# Without that compiler, Java's SHA-256 takes most of a minute on torch. BLAKE3 is native code.
+_FAST_HASH = "--digest_function=blake3"
 
 _DEBIAN_SUITE = "forky"
 _GENUINE = {
@@ -144,6 +146,7 @@ class Workspace:
         self._command += (f"--bazelrc={each}" for each in files)
         if not is_timed:
             self._command += (f"--host_jvm_args={each}" for each in _SHORT_LIVED_JAVA)
+            self._command.append(_FAST_HASH)
 
     def __enter__(self):
         return self

@@ -111,7 +111,7 @@ def test_target_whose_only_route_to_torch_is_another_wheel(goal):
     assert status == 0, log
 
 
-def test_settings_reach_the_launcher(goal, repository, wheels):
+def test_settings_reach_the_launcher(goal, wheels):
     env = {"LD_LIBRARY_PATH": str(wheels.host("libcurand.so.10")["LD_LIBRARY_PATH"])}
     status, log = goal("run", ":stripped", env=dict(env))
     assert status and "convolver 1.0 requires nvidia-curand-cu12" in log, log
@@ -120,14 +120,8 @@ def test_settings_reach_the_launcher(goal, repository, wheels):
     status, log = goal("test", "--output=all", ":check-stripped")
     assert status and log.count("error[missing-library]: libcurand.so.10") == 1, log
     assert log.count("OK if the host has libcurand.so.10: 0 errors") == 1, log
-    file = repository.folder / "host/torchld.toml"
-    original = file.read_text()
-    try:
-        file.write_text("host-librarys = []")
-        status, log = goal("run", ":stripped-on-purpose", fresh=True)
-    finally:
-        file.write_text(original)
-    assert status and 'host/torchld.toml: unknown key "host-librarys"' in log, log
+    status, log = goal("run", ":misspelt")
+    assert status and 'misspelt/torchld.toml: unknown key "host-librarys"' in log, log
 
 
 def test_check_of_two_binaries_with_different_settings(goal):
@@ -168,7 +162,7 @@ def test_released_fields_and_option(goal):
     status, log = goal("test", "--output=all", ":check-released")
     assert status == 0 and "manylinux_2_36_x86_64" in log, log
     for projects, has_launcher in (("['torch*']", False), ("['embed*']", True)):
-        _, log = goal(f"--torchld-projects={projects}", "dependencies", ":embedder", fresh=True)
+        _, log = goal(f"--torchld-projects={projects}", "dependencies", ":embedder")
         assert ("//:torchld" in log) == has_launcher, log
 
 

@@ -8,6 +8,7 @@ import pytest
 
 from harness import pants, tools, wheel
 from harness.commands import faults, launched, only_fault, output, plain, run
+from harness.marks import repeat
 
 NEW = "3.15"
 PYTHONS = ["3.9", "3.11", NEW]
@@ -50,7 +51,9 @@ def venv(dist, python, folder):
     return wheel.merge([dist / "whole"], next(folder.glob("lib/*/site-packages")))
 
 
-@pytest.mark.parametrize("mode", pants.PEX_MODES)
+@pytest.mark.parametrize(
+    "mode", ["zipapp", "venv-symlinks", repeat("packed"), repeat("loose"), repeat("venv-copies")]
+)
 def test_start_file_alone_starts_the_launcher(dist, pristine_stack, tmp_path, mode):
     env = {"PEX_ROOT": dist / "root", "LD_LIBRARY_PATH": pristine_stack.folder / "foreign"}
     pex = build(dist, tmp_path / "app.pex", *pants.PEX_MODES[mode], *dist.glob("no-pth/*"))

@@ -42,9 +42,8 @@ def test_executable_stack_fails_only_on_a_new_glibc(tmp_path):
     assert check(*roots, "--image", tmp_path / "old/oci", "--strict")["ok"]
 
 
-@pytest.mark.parametrize(
-    "library", ["libz.so.1", pytest.param("libstdc++.so.6", marks=pytest.mark.exhaustive)]
-)
+@pytest.mark.exhaustive  # tests/checker/test_images.py covers deleted files with small wheels.
+@pytest.mark.parametrize("library", ["libz.so.1", "libstdc++.so.6"])
 def test_torch_names_what_a_later_layer_has_deleted(tmp_path, library):
     roots = stacks.newest().values()
     assert not agreed(tmp_path, "trixie", CXX, roots, "torch")

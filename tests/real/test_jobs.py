@@ -46,7 +46,8 @@ def test_children_take_the_hosts_cuda_without_the_launcher(env):
     [
         ("torchld run", "children"),
         *(repeat("torchld run", part) for part in PROCESSES if part != "children"),
-        *(("py_torch_binary", part) for part in PROCESSES),
+        *(("py_torch_binary", part) for part in PROCESSES if part != "ranks"),
+        repeat("py_torch_binary", "ranks"),  # tests/cluster runs ranks on two nodes.
     ],
 )
 def test_every_process_gets_the_locked_libraries(request, env, way, part):
