@@ -22,7 +22,7 @@ _NO_CACHE = {"TORCHLD_CACHE": 0}
 def imports(scratch):
     """Both read the bytecode that the peer's first run writes."""
     torchld = installed_torchld(scratch)
-    for name, stack, pairs in (("torch", stacks.newest, 7), ("vLLM", stacks.vllm, 3)):
+    for name, stack, pairs in (("torch", stacks.newest, 7), ("vLLM", stacks.vllm, 5)):
         venv = scratch / name
         tools.run(tools.python(), "-m", "venv", "--without-pip", venv)
         stacks.merge(stack().values(), venv / "lib/python3.11/site-packages", headers=True)

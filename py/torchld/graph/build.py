@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 from torchld.formats.elf_symbols import Symbols
 from torchld.formats.pe_symbols import DllSymbols
@@ -25,7 +26,7 @@ from torchld.graph.usage import Usages
 from torchld.graph.without_launcher import WithoutLauncher
 from torchld.runtime.model import windows
 from torchld.runtime.model.links import SearchPath
-from torchld.runtime.model.policy import HostLibraries
+from torchld.runtime.model.policy import HostLibraries, Policy
 from torchld.runtime.model.search import Search
 from torchld.runtime.model.settings import LaunchSettings
 from torchld.runtime.model.walk import soname
@@ -36,6 +37,8 @@ from torchld.sources.install import Install
 from torchld.targets import choice
 from torchld.targets.real_hosts import RealHost
 from torchld.targets.target import Target
+
+MissingSymbols = Mapping[str, Sequence[UnresolvedSymbol]]
 
 
 @dataclass(frozen=True)
@@ -50,8 +53,8 @@ class SymbolCache:
 class Graph:
     """Everything that a check knows about one install on one target.
 
-    Libraries and symbols are resolved while the graph is built. The Python source of packages is
-    read only when a rule asks about it.
+    Libraries are resolved while the graph is built, and symbols when they are first needed. The
+    Python source of packages is read only when a rule asks about it.
     """
 
     install: Install  # What is checked.
@@ -65,7 +68,7 @@ class Graph:
     # How much each file matters to the program, judged by its header and the policy alone.
     header_roles: Mapping[str, Role]
     scopes: Sequence[Scope]  # The simulated loads. Together they cover every loadable file.
-    unresolved: Mapping[str, Sequence[UnresolvedSymbol]]  # The missing symbols, by the file's path.
+    resolve_symbols: Callable[[], MissingSymbols]  # It does its work only at the first call.
     gpu_builds: Sequence[GpuBuild]
     unreadable_gpu_code: Sequence[str]  # The paths of the files whose GPU code cannot be read.
     packages: Packages  # Answers questions about the Python source of distributions.
@@ -76,6 +79,11 @@ class Graph:
     program: ProgramImports  # What the user's own code imports.
     observed: Observed  # What happened in the sandbox. Empty until `with_observed` adds it.
 
+    @property
+    def unresolved(self) -> MissingSymbols:
+        """The missing symbols, by the path of the file that needs them."""
+        return self.resolve_symbols()
+
 
 def build_graph(
     install: Install,
@@ -85,7 +93,7 @@ def build_graph(
     *,
     launch: LaunchSettings | None,
 ) -> Graph:
-    """Read an install's binaries, and resolve all their libraries and symbols.
+    """Read an install's binaries, and resolve all their libraries.
 
     `launch` holds the settings that the program's launcher gets. If it is None, the program runs
     under plain Python, and is checked against this machine unless a `host` is given.
@@ -140,17 +148,10 @@ def build_graph(
             search, catalog, files, target, tables.elf, packages, strings, requirements, python
         )
 
-    # Resolve the libraries, and then the symbols.
+    # Resolve the libraries.
     header_roles = assign_header_roles(search, files, binding.is_extension)
     without_launcher = WithoutLauncher(install, search, catalog, packages, files, requirements)
     scopes = plan_scopes(search, files, target, header_roles, without_launcher)
-    unresolved = {}
-    for scope in scopes:
-        for path in scope.new_members:
-            if path in scope.host_files and path in policy.host:
-                continue
-            if missing_symbols := list(binding.unresolved(scope, path)):
-                unresolved[path] = missing_symbols
 
     program = ProgramImports(install, settings.imports, roots, catalog, packages.modules)
     builds, unreadable_gpu_code = read_gpu_builds(search, catalog, files, target)
@@ -169,7 +170,7 @@ def build_graph(
         binding=binding,
         header_roles=header_roles,
         scopes=scopes,
-        unresolved=unresolved,
+        resolve_symbols=cache(lambda: _find_missing_symbols(scopes, binding, policy)),
         gpu_builds=builds,
         unreadable_gpu_code=unreadable_gpu_code,
         packages=packages,
@@ -180,6 +181,20 @@ def build_graph(
         program=program,
         observed=Observed(),
     )
+
+
+def _find_missing_symbols(
+    scopes: Sequence[Scope], binding: Binding, policy: Policy
+) -> MissingSymbols:
+    """Resolve the symbols of every file, other than those of the host's own runtime libraries."""
+    unresolved = {}
+    for scope in scopes:
+        for path in scope.new_members:
+            if path in scope.host_files and path in policy.host:
+                continue
+            if missing_symbols := list(binding.unresolved(scope, path)):
+                unresolved[path] = missing_symbols
+    return unresolved
 
 
 def with_observed(graph: Graph, observed: Observed) -> Graph:
@@ -202,7 +217,13 @@ def with_observed(graph: Graph, observed: Observed) -> Graph:
             symbols = [symbol for symbol in symbols if symbol.library in untested]
         if symbols:
             unresolved[path] = symbols
-    return replace(graph, scopes=corrected, usages=usages, unresolved=unresolved, observed=observed)
+    return replace(
+        graph,
+        scopes=corrected,
+        usages=usages,
+        resolve_symbols=lambda: unresolved,
+        observed=observed,
+    )
 
 
 def with_started_main(graph: Graph, starts: Sequence[StartResult]) -> Graph:

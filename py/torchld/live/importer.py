@@ -6,7 +6,7 @@ import ast
 import os
 import re
 import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -59,14 +59,19 @@ class ImportAttempt:
 
 
 def import_modules(
-    setup: SandboxSetup, modules: Sequence[str], seconds: float
+    setup: SandboxSetup,
+    modules: Sequence[str],
+    seconds: float,
+    meanwhile: Callable[[], object] = lambda: None,
 ) -> list[ImportAttempt]:
     """Import modules in one new process, and allow each of them `seconds`.
 
-    Return an attempt for each module, up to the first that has crashed or timed out.
+    Return an attempt for each module, up to the first that has crashed or timed out. `meanwhile`
+    is other work, which this process does once it has started the new one.
     """
     attempts: list[ImportAttempt] = []
     with sandbox.SandboxProcess(setup.make_command(modules)) as process:
+        meanwhile()
         process.restart_timer(_START_SECONDS)
         for kind, *values in read_reports(process):
             is_between_imports = not attempts or attempts[-1].is_finished

@@ -58,7 +58,8 @@ class ImportSession:
         self._failures: dict[str, ImportFailure] = {}
 
     def _import(self, modules: Sequence[str]) -> list[ImportAttempt]:
-        return import_modules(self._setup, modules, self._seconds)
+        # The imports do not depend on the symbols, so the check resolves those in the meantime.
+        return import_modules(self._setup, modules, self._seconds, self._graph.resolve_symbols)
 
     def _all_import(self, modules: Sequence[str]) -> bool:
         """Tell whether these modules can be imported in this order, in a new process."""
