@@ -224,7 +224,7 @@ class Symbols:
             raise Unloadable("its names are damaged")
         version_indices = [self._versions[i] & _VERSION_INDEX for i in strong]
         versions = map(self.needed_versions.get, version_indices)
-        # This takes a third of the time that the constructor of `Reference` would take.
+        # This is faster than calling the constructor of `Reference`.
         return list(map(tuple.__new__, repeat(Reference), zip(names, versions)))
 
     def _symbol_indices(self, relocations: array[int]) -> list[int]:
