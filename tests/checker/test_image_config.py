@@ -82,7 +82,7 @@ def verdicts(debian_image, tmp_path):
 def really_starts(image):
     bundle = image.with_name("bundle")
     try:
-        # A plain `umoci unpack` would also hash every file, which takes most of its time.
+        # A plain `umoci unpack` would also hash every file, which these tests do not need.
         bundle.mkdir()
         tools.run("umoci", "raw", "unpack", f"--image={image}:app", bundle / "rootfs")
         options = (f"--image={image}:app", f"--rootfs={bundle}/rootfs")

@@ -3,6 +3,6 @@
 import pytest
 
 
-def repeat(*values, **options):
+def repeat(*values):
     """A case of a kind that other cases already cover, so that only `tests/run --all` runs it."""
-    return pytest.param(*values, marks=pytest.mark.exhaustive, **options)
+    return pytest.param(*values, marks=pytest.mark.exhaustive)

@@ -109,8 +109,8 @@ def debian_mirror():
 def python(version="3.11"):
     """A CPython with pip, venv and headers. The real wheels that are used are those for 3.11.
 
-    The system's own comes first. It is built with optimisations, so it runs the tests a fifth
-    faster than one that pyenv has built.
+    The system's own comes first. It is built with optimisations, so it is faster than one that
+    pyenv has built.
     """
     probe = (
         "import ensurepip, os, sys, sysconfig;"

@@ -66,7 +66,7 @@ class ImportSession:
         return all(attempt.is_ok for attempt in self._import(modules))
 
     def _find_working(self, setup: SandboxSetup, modules: Sequence[str]) -> list[str]:
-        """Return those of the modules that can be imported in another set-up."""
+        """Return those of the modules that can be imported with this `setup`."""
         working = []
         pending = list(modules)
         while pending:  # A crash or a timeout ends a process, and the next one takes the rest.
