@@ -16,4 +16,6 @@ with open("/proc/self/maps") as maps:
     paths = {line.split()[-1] for line in maps if "/libcu" in line or "/libnv" in line}
 report = {"node": socket.gethostname(), "gradient": model.weight.grad.item(), "paths": [*paths]}
 Path(os.environ["REPORTS"], f"{rank}.json").write_text(json.dumps(report))
-torch.distributed.destroy_process_group()
+torch.distributed.barrier()
+# A thread of Gloo now and then aborts the process if it is still at work while Python shuts down.
+os._exit(0)
