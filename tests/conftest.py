@@ -17,15 +17,29 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """Tests run in parallel. Those that share a server or a large download stay in one process."""
+    """Select the part of the tests to run, and decide which tests share a process."""
     number, count = map(int, config.getoption("part").split("/"))
     items[:] = items[(number - 1) * len(items) // count : number * len(items) // count]
+    items.sort(key=lambda item: not item.get_closest_marker("first"))
+    is_one_file = len({item.path for item in items}) == 1
+    has_exhaustive = "not exhaustive" not in config.getoption("markexpr")
     for item in items:
-        folder = item.path.parent.name
-        if folder == "windows" or item.get_closest_marker("real"):
-            item.add_marker(pytest.mark.xdist_group("wine-and-wheels"))
-        elif folder in ("bazel", "pants"):
-            item.add_marker(pytest.mark.xdist_group(folder))
+        if group := _choose_group(item, is_one_file, has_exhaustive):
+            item.add_marker(pytest.mark.xdist_group(group))
+
+
+def _choose_group(item, is_one_file, has_exhaustive):
+    """Name the group of tests that run one after another, in one process, with this test."""
+    folder = item.path.parent.name
+    if folder == "windows" or item.path.match("real/test_windows.py"):
+        # They share Wine's server. An exhaustive test on real wheels may delete the downloads.
+        return "wheels" if has_exhaustive else "wine"
+    if item.get_closest_marker("real"):
+        return "wheels"
+    if folder == "bazel":
+        return "bazel"  # They share a Bazel server.
+    # A file stays together, so that its fixtures are built once. A single file is spread out.
+    return None if is_one_file and folder != "pants" else f"{folder}-{item.path.stem}"
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -7,6 +7,7 @@ import packaging
 import pytest
 
 from harness import bazel, tools, wheel
+from harness.small import Wheels
 
 BUILD = """
 load("@rules_python//python:defs.bzl", "py_binary", "py_library", "py_test")
@@ -35,20 +36,28 @@ if __name__ == "__main__":
 
 
 @pytest.fixture(scope="module")
-def output_base(module_folder):
-    return module_folder("drop-in")
+def folders(module_folder):
+    """A workspace and its output base. The tests share them, so that Bazel's server starts once."""
+    folder, output_base = module_folder("drop-in"), module_folder("drop-in-output")
+    with bazel.Workspace(folder, folder, output_base):
+        yield folder, output_base
 
 
 @pytest.fixture
-def user(wheels, tmp_path, output_base):
+def user(folders):
     """A repository with two wheels checked in, and none from pip."""
-    app, _ = wheels.split()
+    folder, output_base = folders
+    for entry in folder.iterdir():
+        if entry.is_dir() and not entry.is_symlink():
+            shutil.rmtree(entry)
+        else:
+            entry.unlink()
+    app, _ = Wheels(folder).split()
     app.text("app/__init__.py", "from . import core")
-    (tmp_path / "requirements_lock.txt").touch()
-    (tmp_path / "BUILD.bazel").write_text(BUILD)
-    (tmp_path / "job.py").write_text(JOB)
-    with bazel.Workspace(tmp_path, tmp_path, output_base) as workspace:
-        yield workspace
+    (folder / "requirements_lock.txt").touch()
+    (folder / "BUILD.bazel").write_text(BUILD)
+    (folder / "job.py").write_text(JOB)
+    return bazel.Workspace(folder, folder, output_base)
 
 
 def append(workspace, name, text):

@@ -10,6 +10,7 @@ import pytest
 from cluster import builds, nodes
 from harness import mini, stacks, tools
 from harness.commands import launch_command, output
+from harness.marks import repeat
 from harness.wheel import LOCKED
 
 # Ray is in the cache of real wheels, which the tests of that group empty when the disk runs low.
@@ -106,7 +107,7 @@ def test_workers_that_get_the_drivers_python_path(drive, driver, miniature, host
     assert all(str(host_cuda) in worker["library_path"].split(":") for worker in workers)
 
 
-@pytest.mark.parametrize("way", ["torchld run", "py_torch_binary"])
+@pytest.mark.parametrize("way", ["py_torch_binary", repeat("torchld run")])
 def test_workers_with_a_launcher_and_settings_of_their_own(request, drive, roots, miniature, way):
     if way == "torchld run":
         worker = launch_command(roots.values(), strategy="env")

@@ -6,7 +6,6 @@ import os
 import shutil
 import subprocess
 import tempfile
-from pathlib import Path
 
 from harness import commands, tools
 
@@ -89,7 +88,7 @@ def _build_torchld_once():
 def build_pex(version, *arguments):
     """Run that release of `pex`, with no index. Its cache is shared, so it sets pip up once."""
     pex = tools.venv(f"pex-{version}", f"pex=={version}").with_name("pex")
-    env = {"PEX_ROOT": Path(os.environ["XDG_CACHE_HOME"], f"pex-{version}"), **NO_PIP_CONFIG}
+    env = {"PEX_ROOT": tools.CACHE / f"pex-{version}-root", **NO_PIP_CONFIG}
     commands.output(commands.run(pex, "--no-index", *arguments, env=env))
 
 

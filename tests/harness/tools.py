@@ -105,7 +105,6 @@ def debian_mirror():
 
 
 @functools.cache
-@functools.cache
 def python(version="3.11"):
     """A CPython with pip, venv and headers. The real wheels that are used are those for 3.11.
 

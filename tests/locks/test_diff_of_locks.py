@@ -10,6 +10,7 @@ from harness import fat_binaries, snapshots, tools, wheel
 from harness.commands import output, refusal
 from harness.index import TAG
 from harness.lock_tools import member, uv_lock
+from harness.marks import repeat
 from harness.wheel import Wheel
 
 RECIPE = tools.REPOSITORY / "docs/how-to/gate-a-lock-upgrade.md"
@@ -128,9 +129,7 @@ def test_first_dependency_of_a_project(index):
     assert "nothing was checked" in refusal(index.torchld("diff", new, old))
 
 
-@pytest.mark.parametrize(
-    ("release", "status"), [pytest.param("2.0", 0, marks=pytest.mark.exhaustive), ("3.0", 1)]
-)
+@pytest.mark.parametrize(("release", "status"), [repeat("2.0", 0), ("3.0", 1)])
 def test_recipe_for_a_pull_request(engines, release, status):
     """Runs the manual's commands in a shallow clone, as GitHub's checkout makes it."""
     git = "git -c user.name=test -c user.email=test@localhost"

@@ -12,7 +12,8 @@ from harness.marks import repeat
 from harness.small import Wheels
 from torchld.sources import pex as torchld_pex
 
-NEWEST, MODES = pants.NEWEST_PEX, pants.PEX_MODES
+# The tests of the Pants backend build, run and check with the old release, so here it only repeats.
+OLD, NEWEST, MODES = pants.PEX_VERSION, pants.NEWEST_PEX, pants.PEX_MODES
 
 
 @pytest.fixture(scope="module")
@@ -42,10 +43,7 @@ def build(scratch, tmp_path):
     ("version", "mode"),
     [
         *((NEWEST, mode) for mode in MODES),
-        (pants.PEX_VERSION, "zipapp"),
-        (pants.PEX_VERSION, "venv-symlinks"),
-        # The tests of the Pants backend build with this release, and use two of these modes.
-        *(repeat(pants.PEX_VERSION, mode) for mode in ("packed", "loose", "venv-copies")),
+        *(repeat(OLD, mode) for mode in MODES),
     ],
 )
 def test_launcher_in_every_mode(build, pristine_stack, tmp_path, version, mode):
@@ -67,10 +65,10 @@ def test_launcher_in_every_mode(build, pristine_stack, tmp_path, version, mode):
 @pytest.mark.parametrize(
     ("version", "mode"),
     [
-        (pants.PEX_VERSION, "packed"),
         (NEWEST, "packed"),
+        repeat(OLD, "packed"),
         (NEWEST, "venv-copies"),
-        repeat(pants.PEX_VERSION, "venv-copies"),
+        repeat(OLD, "venv-copies"),
     ],
 )
 def test_wheel_data_is_found_by_name(build, tmp_path, version, mode):
@@ -92,9 +90,7 @@ def test_program_that_imports_a_pex_is_not_started_again(build, tmp_path):
     ("how", "layout"),
     [
         *((NEWEST, layout) for layout in ("zipapp", "packed", "loose")),
-        (pants.PEX_VERSION, "zipapp"),
-        repeat(pants.PEX_VERSION, "packed"),
-        repeat(pants.PEX_VERSION, "loose"),
+        *(repeat(OLD, layout) for layout in ("zipapp", "packed", "loose")),
         (f"{NEWEST} --no-pre-install-wheels", "zipapp"),
         (f"{NEWEST} --no-pre-install-wheels", "packed"),
         repeat(f"{NEWEST} --no-pre-install-wheels", "loose"),
@@ -120,7 +116,7 @@ def test_check_covers_first_party_libraries(build, tmp_path, layout):
     assert only_fault(pex)["needed_by"] == "ops/op.so"
 
 
-@pytest.mark.parametrize("layout", ["zipapp", "packed", "loose"])
+@pytest.mark.parametrize("layout", ["zipapp", "packed", repeat("loose")])
 def test_check_finds_what_pex_keeps_apart(build, tmp_path, layout):
     app = wheel.Wheel(tmp_path / "app", "app", "1.0")
     app.text("app-1.0.data/purelib/app/__init__.py", "from . import core")
@@ -162,8 +158,9 @@ def server(wheels, tmp_path):
 @pytest.mark.parametrize(
     "how",
     [
-        [pants.PEX_VERSION, "--layout=packed", "-c", "serve"],
-        [pants.PEX_VERSION, "--layout=zipapp", "-c", "old-serve"],
+        [NEWEST, "--layout=packed", "-c", "serve"],
+        repeat([OLD, "--layout=packed", "-c", "serve"]),
+        repeat([OLD, "--layout=zipapp", "-c", "old-serve"]),
         [NEWEST, "--layout=loose", "-c", "old-serve"],
         [NEWEST, "--no-pre-install-wheels", "-c", "old-serve"],
         [NEWEST, "--layout=packed", "-m", "serving:go"],
@@ -208,7 +205,7 @@ def test_damaged_pex(build, tmp_path):
     assert f"{cut}: not a readable PEX" in refusal(torchld("check", cut))
 
 
-@pytest.mark.parametrize("mode", ["zipapp", "venv-symlinks"])
+@pytest.mark.parametrize("mode", ["venv-symlinks", repeat("zipapp")])
 def test_host_libraries_reach_the_launcher(build, wheels, tmp_path, mode):
     convolver = wheels.convolver("nvidia-cudnn-cu12", "libcudnn.so.9")
     files = [wheel.pack(convolver.root, tmp_path), "torchld", "packaging"]
@@ -231,7 +228,7 @@ def test_host_libraries_reach_the_launcher(build, wheels, tmp_path, mode):
     assert check(pex)["ok"]
 
 
-@pytest.mark.parametrize("version", [pants.PEX_VERSION, NEWEST])
+@pytest.mark.parametrize("version", [NEWEST, repeat(OLD)])
 def test_script_that_a_pex_runs_is_served_and_runs_once(build, wheels, tmp_path, version):
     files = [wheel.pack(root, tmp_path / "dist") for root in wheels.asker_and_data()]
     (script := tmp_path / "script.py").write_text(

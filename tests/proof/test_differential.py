@@ -9,6 +9,7 @@ import pytest
 
 from harness import graphs, tools
 from harness.commands import launched, plain
+from harness.marks import repeat
 from torchld import sources
 from torchld.graph import build
 from torchld.report import grade
@@ -123,7 +124,7 @@ def outcomes_of(seeds, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     "first",
-    [0, *(pytest.param(n, marks=pytest.mark.exhaustive) for n in range(_BATCH, 5000, _BATCH))],
+    [0, *(repeat(n) for n in range(_BATCH, 5000, _BATCH))],
 )
 def test_graphs(first, tmp_path, monkeypatch):
     assert outcomes_of(range(first, first + _BATCH), tmp_path, monkeypatch) == _OUTCOMES

@@ -5,6 +5,7 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 from harness import stacks, tools, wine
+from harness.marks import repeat
 from torchld.formats.elf_symbols import Reference, Symbols, Version
 from torchld.formats.pe_symbols import DllSymbols
 from torchld.runtime.formats import elf, pe
@@ -163,9 +164,7 @@ def test_pe_files_of_each_width_with_forwarders(tmp_path, machine, bits):
 
 
 @pytest.mark.real
-@pytest.mark.parametrize(
-    ("megabytes", "count"), [(20, 120), pytest.param(10_000, 150, marks=pytest.mark.exhaustive)]
-)
+@pytest.mark.parametrize(("megabytes", "count"), [(20, 120), repeat(10_000, 150)])
 def test_every_elf_file_of_a_torch_stack(megabytes, count):
     """pyelftools needs half a minute for the few large files."""
     paths = files(stacks.newest().values(), b"\x7fELF")

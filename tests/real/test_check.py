@@ -16,6 +16,7 @@ from harness.commands import (
     run,
     torchld,
 )
+from harness.marks import repeat
 
 exhaustive = pytest.mark.exhaustive
 
@@ -32,7 +33,7 @@ def without(project, glob, folder):
     return changed(**{project: copy})
 
 
-@pytest.mark.parametrize("stack", [stacks.torch_2_5, stacks.newest])
+@pytest.mark.parametrize("stack", [stacks.newest, repeat(stacks.torch_2_5)])
 def test_healthy(stack, tmp_path):
     roots = stack().values()
     assert len(output(torchld("check", "--strict", *roots)).splitlines()) <= 10
@@ -40,6 +41,7 @@ def test_healthy(stack, tmp_path):
     assert not errors("--no-launcher", stacks.merge(roots, tmp_path))
 
 
+@exhaustive  # tests/checker covers this with small wheels.
 def test_torchvision_without_its_nvjpeg(tmp_path):
     roots = without("torchvision", "libnvjpeg*", tmp_path)
     assert launched(roots, "-c", "import torchvision; torchvision.io.read_file('/')").returncode
@@ -84,6 +86,7 @@ def test_torchvision_for_a_newer_torch():
     assert "_ZNK5torch8autograd4Node4nameB5cxx11Ev" in fault["symbols"]
 
 
+@exhaustive  # tests/checker covers this with small wheels.
 def test_torchvision_for_an_older_cuda():
     older = stacks.root("torchvision==0.15.1")
     fault = only_fault(*changed(torchvision=older, **stacks.split("requests")))
@@ -92,6 +95,7 @@ def test_torchvision_for_an_older_cuda():
     assert fault["fix"].startswith("Pin `torchvision==0.20.1`")
 
 
+@exhaustive  # tests/checker covers this with small wheels.
 def test_nccl_installed_over_another(tmp_path):
     flat = stacks.merge([*changed(), stacks.root("nvidia-nccl-cu11==2.14.3")], tmp_path)
     assert "undefined symbol: nccl" in launched([flat], "-c", "import torch").stderr
@@ -112,6 +116,7 @@ def test_executable_stack():
     assert fault["severity"] == "warning" and fault["library"].startswith("libctranslate2")
 
 
+@exhaustive  # tests/checker covers this with small wheels.
 def test_cudnn_without_one_of_its_parts(tmp_path):
     fault = only_fault(*without("nvidia-cudnn-cu12", "libcudnn_ops.so.9", tmp_path))
     assert fault["library"] == "libcudnn_ops.so.9" and "opened by name" in fault["message"]

@@ -7,6 +7,7 @@ import pytest
 
 from harness import corpus, images, stacks, tools
 from harness.commands import imports, output, run
+from harness.marks import repeat
 
 exhaustive = pytest.mark.exhaustive
 PANDAS = ("pandas==2.0.3", "numpy==2.4.6")
@@ -49,9 +50,9 @@ def forced(*requirements, pins=()):
 @pytest.mark.parametrize(
     ("pins", "module", "moved"),
     [
-        pytest.param(PANDAS, "pandas", "numpy", marks=exhaustive),
+        repeat(PANDAS, "pandas", "numpy"),
         (("opencv-python-headless==4.9.0.80", "numpy==2.4.6"), "cv2", "numpy"),
-        pytest.param((*PANDAS, "pyarrow==27.0.0"), "pandas, pyarrow", "pandas", marks=exhaustive),
+        repeat((*PANDAS, "pyarrow==27.0.0"), "pandas, pyarrow", "pandas"),
     ],
 )
 def test_numpy_2(fix, pins, module, moved):

@@ -7,16 +7,14 @@ import tomllib
 
 from harness import stacks, tools
 from harness.commands import launched, output, run
+from harness.marks import repeat
 from harness.reading import check, errors, faults
 from torchld.formats import cuda_compat, gpu_code
 from torchld.formats.elf_symbols import Symbols
 from torchld.nvidia import drivers
 from torchld.runtime.formats.file import parse_binary
 
-EVERY_FILE = [
-    pytest.param(stack, 10_000, marks=pytest.mark.exhaustive)
-    for stack in (stacks.torch_2_5, stacks.newest, stacks.vllm)
-]
+EVERY_FILE = [repeat(stack, 10_000) for stack in (stacks.torch_2_5, stacks.newest, stacks.vllm)]
 
 
 def codes(found):
@@ -48,7 +46,7 @@ def test_vllm():
     assert [(f["severity"], "_vllm_fa2_C" in f["needed_by"]) for f in late] == [("warning", True)]
 
 
-@pytest.mark.parametrize("stack", [stacks.newest, stacks.torch_2_5])
+@pytest.mark.parametrize("stack", [stacks.newest, repeat(stacks.torch_2_5)])
 def test_covered_gpus_follow_from_torchs_own_list(stack):
     roots = stack().values()
     flags = output(launched(roots, "-c", "import torch; print(torch._C._cuda_getArchFlags())"))

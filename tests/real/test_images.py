@@ -34,6 +34,7 @@ def test_opencv_needs_libgl_unless_it_is_headless(tmp_path):
     assert not agreed(tmp_path / "b", "trixie", CXX, headless, "cv2")
 
 
+@pytest.mark.exhaustive  # tests/checker covers this with small wheels.
 def test_executable_stack_fails_only_on_a_new_glibc(tmp_path):
     roots = stacks.split("ctranslate2==4.5.0", "setuptools<80").values()
     (error,) = agreed(tmp_path / "new", "trixie", CXX, roots, "ctranslate2")

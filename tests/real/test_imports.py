@@ -4,6 +4,7 @@ import pytest
 
 from harness import images, stacks, tools
 from harness.commands import check, errors, imports, only_error
+from harness.marks import repeat
 
 pytestmark = pytest.mark.real
 exhaustive = pytest.mark.exhaustive
@@ -20,7 +21,7 @@ def slim(module_folder):
         ("sounddevice==0.5.6", "sounddevice", "libportaudio.so", "libportaudio2"),
         ("weasyprint==70.0", "weasyprint", "libgobject-2.0.so.0", "libglib2.0-0"),
         ("tblite==0.8.0", "tblite.interface", "libgomp.so.1", "libgomp1"),
-        pytest.param("gmsh==4.15.0", "gmsh", "libGLU.so.1", "libglu1-mesa", marks=exhaustive),
+        repeat("gmsh==4.15.0", "gmsh", "libGLU.so.1", "libglu1-mesa"),
     ],
 )
 def test_library_that_a_slim_image_lacks(slim, tmp_path, pin, module, library, package):

@@ -68,6 +68,7 @@ def test_flat_install_beside_an_older_nvjitlink(tmp_path):
     assert_repaired(roots, env={"LD_LIBRARY_PATH": host})
 
 
+@exhaustive  # The test above has the same fault with another library.
 def test_flat_install_beside_another_cudnn(tmp_path):
     roots = [stacks.merge(stacks.torch_2_5().values(), tmp_path / "flat")]
     env = {"LD_LIBRARY_PATH": stacks.host_cuda(tmp_path / "host", "nvidia-cudnn-cu13==9.28.1.4")}
@@ -76,6 +77,7 @@ def test_flat_install_beside_another_cudnn(tmp_path):
     assert assert_repaired(roots, code, env) == {"90100"}
 
 
+@exhaustive  # The job `loaders` of test_jobs.py starts the same program.
 def test_shared_memory_manager():
     roots = stacks.torch_2_5().values()
     code = "import torch; torch.multiprocessing.set_sharing_strategy('file_system')"
@@ -84,12 +86,13 @@ def test_shared_memory_manager():
     assert_repaired(roots, code)
 
 
+@exhaustive  # tests/launcher covers this with small wheels.
 @pytest.mark.parametrize(
     "stack",
     [
         stacks.torch_2_5,
-        pytest.param(stacks.newest, marks=exhaustive),
-        pytest.param(lambda: stacks.split("torch==1.13.1", "numpy<2"), marks=exhaustive, id="1.13"),
+        stacks.newest,
+        pytest.param(lambda: stacks.split("torch==1.13.1", "numpy<2"), id="1.13"),
     ],
 )
 def test_other_packages_first_and_loads_that_are_not_imports(stack, tmp_path):

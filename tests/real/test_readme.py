@@ -17,7 +17,8 @@ SHOWN = [
     for block in re.findall(r"(?s)```console\n(.*?)```", PAGES)
     for example in re.findall(r"(?m)^\$ (.*)\n((?:[^$].*\n|\n)*)", block)
 ]
-INSTALL, *SCRIPTS = re.findall(r"(?m)^(\S.*?) +#", README.split("```sh\n")[1].split("```")[0])
+FIRST_COMMANDS = README.split("```sh\n")[1].split("```")[0]
+INSTALL, EXAMPLE, TEST = re.findall(r"(?m)^(\S.*?) +#", FIRST_COMMANDS)
 LOCK = """
 numpy==2.4.6
 pandas==2.0.3
@@ -60,6 +61,19 @@ def test_command_prints_what_is_shown(shell, command, shown):
     assert done.returncode == bool(re.search("Error|FAILED", shown))
 
 
-def test_ci_runs_the_other_commands():
-    assert len(SHOWN) >= 3 and SCRIPTS
-    assert set(SCRIPTS) <= set((tools.REPOSITORY / ".ci/run").read_text().splitlines())
+@pytest.mark.first
+def test_example_trains_and_is_checked():
+    """The example takes 12 GB, so it runs and is deleted before the tests download their stacks."""
+    env = {"XDG_CACHE_HOME": tools.CACHE.parent}
+    try:
+        text = output(run("sh", "-c", EXAMPLE, cwd=tools.REPOSITORY, env=env, timeout=3600))
+    finally:
+        for name in ("bazel-output", "bazel-wheels"):
+            tools.remove(tools.CACHE / "example" / name)
+    assert "came from wheels, 0 from the host" in text
+    assert re.search(r"0 errors, 0 warnings.* Imported \d+ wheels", text), text
+
+
+def test_the_pages_have_commands_and_ci_runs_the_test_command():
+    assert len(SHOWN) >= 3
+    assert TEST in (tools.REPOSITORY / ".ci/run").read_text().splitlines()

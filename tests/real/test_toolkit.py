@@ -17,11 +17,12 @@ from harness.commands import (
     run,
     torchld,
 )
+from harness.marks import repeat
 
 COMPILED = tools.REPOSITORY / "tests/gpu/compiled.py"
 exhaustive = pytest.mark.exhaustive
 OLDER = ("nvidia-cuda-nvcc==13.0.88", "nvidia-nvvm==13.0.88", "nvidia-cuda-runtime==13.0.96")
-HOSTS = ["present", pytest.param("hidden", marks=exhaustive)]
+HOSTS = ["present", repeat("hidden")]
 BUILD = """
 load(":wrappers.bzl", "installed")
 load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_test")
@@ -139,7 +140,7 @@ print(os.path.realpath(str(pathfinder.find_nvidia_binary_utility("nvcc"))))
     [
         ((), "cub/cub.cuh"),
         (("nvidia-nvvm==13.5.79",), "cuda_runtime.h"),
-        pytest.param(("nvidia-cuda-crt==13.5.79", *OLDER), "cuda_runtime.h", marks=exhaustive),
+        repeat(("nvidia-cuda-crt==13.5.79", *OLDER), "cuda_runtime.h"),
         (("nvidia-cuda-runtime==13.0.96",), "cub/cub.cuh"),
     ],
 )

@@ -4,6 +4,7 @@ import pytest
 
 from harness import corpus, stacks, tools
 from harness.commands import check, errors, faults, imports, launched, only_error, run
+from harness.marks import repeat
 
 exhaustive = pytest.mark.exhaustive
 
@@ -118,7 +119,7 @@ def test_torch_for_the_cpu_on_a_gpu():
     assert "torch 2.9.1" in fault["message"] and "H100" in fault["message"]
 
 
-@pytest.mark.parametrize("stack", [stacks.torch_2_5, stacks.newest])
+@pytest.mark.parametrize("stack", [stacks.newest, repeat(stacks.torch_2_5)])
 def test_split_torch_with_no_launcher(stack, tmp_path):
     """Torch looks for most of NVIDIA's libraries itself, so a program may do without it."""
     tree = tmp_path / "train.runfiles"

@@ -4,6 +4,7 @@ import pytest
 
 from harness import stacks, wine
 from harness.commands import check, faults, only_fault, output, torchld
+from harness.marks import repeat
 from harness.tools import REPOSITORY
 
 _DECODE = REPOSITORY / "examples/windows/decode.py"
@@ -18,10 +19,10 @@ def split(torch, torchvision=None, *others):
     "releases",
     [
         ("2.16.0", "0.29.2"),
-        pytest.param(("2.0.1", "0.15.2", "numpy<2"), marks=pytest.mark.exhaustive),
-        pytest.param(("2.3.1", "0.18.1", "numpy<2"), marks=pytest.mark.exhaustive),
-        pytest.param(("2.4.1", "0.19.1"), marks=pytest.mark.exhaustive),
-        pytest.param(("2.9.1", "0.24.1"), marks=pytest.mark.exhaustive),
+        repeat(("2.0.1", "0.15.2", "numpy<2")),
+        repeat(("2.3.1", "0.18.1", "numpy<2")),
+        repeat(("2.4.1", "0.19.1")),
+        repeat(("2.9.1", "0.24.1")),
     ],
     ids=" ".join,
 )

@@ -8,12 +8,13 @@ import pytest
 from harness import stacks, wine
 from harness.commands import check, faults, only_fault, output
 from harness.dll import WindowsWheel, compile_pe
+from harness.marks import repeat
 from harness.wheel import FOREIGN, merge
 
 pytestmark = pytest.mark.real
 
 NEW, OLD = "2.16.0", "2.5.1"
-RELEASES = [NEW, OLD, *(pytest.param(x, marks=pytest.mark.exhaustive) for x in ("2.15.0", "2.0.1"))]
+RELEASES = [NEW, OLD, *(repeat(x) for x in ("2.15.0", "2.0.1"))]
 CALL = ("-c", "import torch; print(torch._C.call())")
 
 
