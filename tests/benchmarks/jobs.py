@@ -92,7 +92,7 @@ def _rows(scratch, what, roots, code, pairs):
     ours = job(installed_torchld(scratch), "run", "--", python, folder / "job.py", path=split)
     peer = job(python, folder / "job.py", path=[merged])
     yield compare(f"`torchld run`, {what}", ours, "Python, merged wheels", peer, pairs=pairs)
-    ours, peer = (job(folder / "bazel-bin" / name, bytecode=False) for name in ("ours", "peer"))
+    ours, peer = (job(folder / "bazel-bin" / name) for name in ("ours", "peer"))
     yield compare(
         f"`py_torch_binary`, {what}", ours, "`py_binary`, merged wheels", peer, pairs=pairs
     )
