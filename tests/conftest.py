@@ -32,13 +32,15 @@ def _choose_group(item, is_one_file, has_exhaustive):
     """Name the group of tests that run one after another, in one process, with this test."""
     folder = item.path.parent.name
     if folder == "windows" or item.path.match("real/test_windows.py"):
-        # They share Wine's server. An exhaustive test on real wheels may delete the downloads.
+        # These tests share Wine's server. With `--all` they must not run beside the tests on real
+        # wheels, which may then delete the downloaded wheels to make room.
         return "wheels" if has_exhaustive else "wine"
     if item.get_closest_marker("real"):
         return "wheels"
     if folder == "bazel":
         return "bazel"  # They share a Bazel server.
-    # A file stays together, so that its fixtures are built once. A single file is spread out.
+    # A file's tests share a process, so that its fixtures are built once. If only one file is
+    # selected, its tests use all processes, unless they are those of Pants, which is slow to start.
     return None if is_one_file and folder != "pants" else f"{folder}-{item.path.stem}"
 
 

@@ -47,6 +47,7 @@ def folders(module_folder):
 def user(folders):
     """A repository with two wheels checked in, and none from pip."""
     folder, output_base = folders
+    # Empty the folder but keep it, because the running Bazel server uses it.
     for entry in folder.iterdir():
         if entry.is_dir() and not entry.is_symlink():
             shutil.rmtree(entry)

@@ -12,7 +12,8 @@ from harness.marks import repeat
 from harness.small import Wheels
 from torchld.sources import pex as torchld_pex
 
-# The tests of the Pants backend build, run and check with the old release, so here it only repeats.
+# The tests of the Pants backend already build, run and check with the old release of pex.
+# So this file's cases for that release run only with `--all`.
 OLD, NEWEST, MODES = pants.PEX_VERSION, pants.NEWEST_PEX, pants.PEX_MODES
 
 
