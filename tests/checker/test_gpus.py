@@ -272,7 +272,7 @@ def test_damaged_gpu_code_ends_in_a_report(wheels):
     for _ in range(60):
         at = start + choose.randrange(300)
         file.write_bytes(whole[:at] + choose.randbytes(4) + whole[at + 4 :])
-        report = api.check(*roots, gpus="A100", driver=535)
+        report = api.check(*roots, gpus="A100", driver=535, live=False)
         assert {each.code for each in report.findings} <= {
             "repaired",
             "no-gpu-code",

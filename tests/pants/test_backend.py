@@ -47,6 +47,10 @@ def repository(pristine_stack, module_folder):
     repository = pants.Repository(folder, scratch / "state", scratch / "wheels")
     output(repository.pants("--pantsd", "generate-lockfiles", text=True, capture_output=True))
     yield repository
+    stop_daemons(folder)
+
+
+def stop_daemons(folder):
     for pid in folder.glob(".pids*/*/pantsd/pid"):
         with contextlib.suppress(ProcessLookupError):
             os.kill(int(pid.read_text()), signal.SIGTERM)
@@ -60,8 +64,7 @@ def goal(repository, pristine_stack):
         env = {"LD_LIBRARY_PATH": str(pristine_stack.folder / "foreign"), **options.pop("env", {})}
         options = {"input": "", "text": True, "capture_output": True, **options}
         # Without the daemon, Pants takes 15 seconds to start.
-        daemon = [] if options.pop("fresh", False) else ["--pantsd"]
-        done = repository.pants(*daemon, *arguments, env=env, **options)
+        done = repository.pants("--pantsd", *arguments, env=env, **options)
         return done.returncode, done.stdout + done.stderr
 
     return goal
@@ -219,22 +222,25 @@ def test_defaults_of_pex_binary_are_inherited(goal, repository):
     assert status == 0 and '"description": "ours"' in log and '"theirs"' in log, log
 
 
-def test_binary_without_the_torchld_requirement_says_what_to_add(goal, repository):
-    build = repository.folder / "BUILD"
-    original = build.read_text()
-    try:
-        build.write_text(original.replace('python_requirement(name="torchld"', "# "))
-        status, log = goal("dependencies", ":app", fresh=True)
-    finally:
-        build.write_text(original)
-    assert status and "//:app needs torchld. Add `torchld @ git+URL`" in log, log
+@pytest.fixture(scope="module")
+def own_repository(module_folder):
+    """A repository with this project's own `pants.toml`, and no requirements."""
+    folder = module_folder("own")
+    shutil.copy(tools.REPOSITORY / "pants.toml", folder)
+    (folder / "BUILD").write_text('torch_pex_binary(name="app", entry_point="site")')
+    yield pants.Repository(folder, folder / ".state")
+    stop_daemons(folder)
 
 
-def test_help_from_this_repositorys_own_pants_toml(repository, tmp_path):
-    shutil.copy(tools.REPOSITORY / "pants.toml", tmp_path)
-    own = pants.Repository(tmp_path, tmp_path / ".state")
+def test_binary_without_the_torchld_requirement_says_what_to_add(own_repository):
+    done = own_repository.pants("--pantsd", "dependencies", ":app", text=True, capture_output=True)
+    assert done.returncode, done.stdout
+    assert "//:app needs torchld. Add `torchld @ git+URL`" in done.stderr, done.stderr
+
+
+def test_help_from_this_repositorys_own_pants_toml(own_repository):
     things = ("torch_pex_binary", "torch_check_test", "torchld")
-    text = output(own.pants("help", *things, text=True, capture_output=True))
+    text = output(own_repository.pants("--pantsd", "help", *things, text=True, capture_output=True))
     assert all(
         word in text for word in ("strategy", "entry_point", "binaries", "--torchld-projects")
     )
