@@ -55,9 +55,11 @@ def cached(name, build, *, key=""):
 
 
 def remove(folder):
+    shutil.rmtree(folder, ignore_errors=True)
+    # Whatever is left is in read-only folders, such as those that Bazel makes.
     for parent, _, _ in os.walk(folder):
         with contextlib.suppress(OSError):
-            os.chmod(parent, 0o700)  # Bazel leaves read-only folders.
+            os.chmod(parent, 0o700)
     shutil.rmtree(folder, ignore_errors=True)
 
 
