@@ -32,11 +32,11 @@ def exact(requirements):
     return re.sub(r"(?m)^torch==", "torch===", requirements)
 
 
-def root(pin, python="3.11", platform=LINUX):
-    """The import root of one wheel."""
+def root(pin, python="3.11", platform=LINUX, *, file=None):
+    """The import root of one wheel. It is downloaded, unless you give its `.whl` file."""
 
     def build(folder):
-        _uv("install", python, platform, "--no-deps", "--target", folder, exact(pin))
+        _uv("install", python, platform, "--no-deps", "--target", folder, file or exact(pin))
 
     return tools.cached(f"wheels/{platform}-{python}/{pin}", build)
 

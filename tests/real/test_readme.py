@@ -6,6 +6,7 @@ import re
 import shutil
 
 import pytest
+from packaging.utils import parse_wheel_filename
 
 from harness import images, stacks, tools
 from harness.commands import output, run
@@ -63,15 +64,26 @@ def test_command_prints_what_is_shown(shell, command, shown):
 
 @pytest.mark.first
 def test_example_trains_and_is_checked():
-    """The example takes 12 GB, so it runs and is deleted before the tests download their stacks."""
-    env = {"XDG_CACHE_HOME": tools.CACHE.parent}
+    """The example takes 12 GB, so it runs and is deleted before the other tests on real wheels.
+
+    Those tests use the same torch, so its wheels are unpacked for them and not downloaded twice.
+    """
+    env, example = {"XDG_CACHE_HOME": tools.CACHE.parent}, tools.CACHE / "example"
     try:
         text = output(run("sh", "-c", EXAMPLE, cwd=tools.REPOSITORY, env=env, timeout=3600))
     finally:
-        for name in ("bazel-output", "bazel-wheels"):
-            tools.remove(tools.CACHE / "example" / name)
+        tools.remove(example / "bazel-output")
+    for file in (example / "bazel-wheels").glob("*.whl"):
+        project, version, *_ = parse_wheel_filename(file.name)
+        stacks.root(f"{project}=={version}", file=file)
+    tools.remove(example / "bazel-wheels")
     assert "came from wheels, 0 from the host" in text
     assert re.search(r"0 errors, 0 warnings.* Imported \d+ wheels", text), text
+
+
+def test_example_has_the_same_torch_as_the_tests():
+    lock = (tools.REPOSITORY / "examples/bazel/requirements_lock.txt").read_text()
+    assert stacks.newest()["torch"].name in lock.splitlines()
 
 
 def test_the_pages_have_commands_and_ci_runs_the_test_command():
